@@ -1,0 +1,1 @@
+//! Linux threads from the raw `clone` system call.
