@@ -1,0 +1,3 @@
+//! Times `rawthread trace` against `strace -f`.
+
+fn main() {}

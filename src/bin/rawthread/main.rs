@@ -1,0 +1,3 @@
+//! The `rawthread` command.
+
+fn main() {}
