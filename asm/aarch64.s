@@ -1,0 +1,116 @@
+// What Rust cannot say, on aarch64. x86_64.s has the same routines; src/raw/arch.rs includes this
+// file once for each, and gives the signatures.
+//
+//   C call       x0 x1 x2 x3 x4 x5               -> x0; x30 is the return address
+//   system call  x8; x0 x1 x2 x3 x4 x5           -> x0; the kernel changes nothing else
+//
+// A new thread wakes up after the svc instruction with its creator's registers, but for:
+//
+//   x0 = 0          stack + stack_size --> +-------------------+ <-- sp
+//   sp                                     | entry's frame     |
+//   tpidr_el0 = tls                        :        |          :
+//                                          :        v          :
+//                                stack --> +-------------------+
+
+.cfi_startproc
+
+// x0 = number, x1 = six arguments
+.ifc \routine, syscall
+    mov     x8, x0
+    ldp     x4, x5, [x1, #32]
+    ldp     x2, x3, [x1, #16]
+    ldp     x0, x1, [x1]
+    svc     #0
+    ret
+.endif
+
+// x0 = struct clone_args, x1 = entry, x2 = its argument
+.ifc \routine, clone
+    mov     x10, x1
+    mov     x11, x2
+    ldr     x1, [x0, #{STACK}]          // clone(flags, stack top, parent_tid, tls, child_tid):
+    ldr     x9, [x0, #{STACK_SIZE}]     // the last two are the other way round on x86_64
+    add     x1, x1, x9
+    ldr     x2, [x0, #{PARENT_TID}]
+    ldr     x3, [x0, #{TLS}]
+    ldr     x4, [x0, #{CHILD_TID}]
+    ldr     x0, [x0, #{FLAGS}]
+    mov     x8, #{SYS_CLONE}
+    svc     #0
+    .cfi_undefined x30                  // two threads run the next lines; one has no caller
+    cbnz    x0, 1f
+    b       {thread_start}
+1:  .cfi_same_value x30
+    ret
+.endif
+
+// x0 = struct clone_args, x1 = entry, x2 = its argument
+.ifc \routine, clone3
+    mov     x10, x1
+    mov     x11, x2
+    mov     x1, #{CLONE_ARGS_SIZE}      // clone3(args, size)
+    mov     x8, #{SYS_CLONE3}
+    svc     #0
+    .cfi_undefined x30
+    cbnz    x0, 1f
+    b       {thread_start}
+1:  .cfi_same_value x30
+    ret
+.endif
+
+// The outermost frame of every thread. x10 = entry, x11 = its argument
+.ifc \routine, thread_start
+    .cfi_undefined x30                  // unwinders stop here
+    mov     x29, #0                     // and so do frame-pointer walks
+    mov     x9, sp
+    and     sp, x9, #-16
+    mov     x0, x11
+    blr     x10
+    mov     x0, #0
+    mov     x8, #{SYS_EXIT}             // ends this thread only, unlike exit_group
+    svc     #0
+    brk     #1
+.endif
+
+// x0 = address, x1 = length. Between the two calls there is no stack.
+.ifc \routine, unmap_and_exit
+    .cfi_undefined x30
+    mov     x8, #{SYS_MUNMAP}
+    svc     #0
+    mov     x0, #0
+    mov     x8, #{SYS_EXIT}
+    svc     #0
+    brk     #1
+.endif
+
+.ifc \routine, thread_pointer
+    mrs     x0, tpidr_el0
+    ret
+.endif
+
+// Round to nearest, no flush to zero, no traps, no flags.
+.ifc \routine, reset_float_state
+    msr     fpcr, xzr
+    msr     fpsr, xzr
+    ret
+.endif
+
+// Older kernels hand the creator's SME matrix to a new thread, which must start without one.
+.ifc \routine, stop_matrix_unit
+    msr     s0_3_c4_c4_3, xzr           // smstop za, for assemblers without SME
+    ret
+.endif
+
+// The generic timer, times the whole nanoseconds in one of its ticks.
+.ifc \routine, rough_nanoseconds
+    mrs     x0, cntvct_el0
+    mrs     x1, cntfrq_el0
+    mov     x2, #(1 << 30)
+    udiv    x1, x2, x1
+    cmp     x1, #0
+    cinc    x1, x1, eq
+    mul     x0, x0, x1
+    ret
+.endif
+
+.cfi_endproc

@@ -1,0 +1,130 @@
+// What Rust cannot say, on x86_64. aarch64.s has the same routines; src/raw/arch.rs includes this
+// file once for each, and gives the signatures.
+//
+//   C call       rdi rsi rdx rcx r8 r9           -> rax
+//   system call  rax; rdi rsi rdx r10 r8 r9      -> rax; the kernel also changes rcx and r11
+//
+// A new thread wakes up after the syscall instruction with its creator's registers, but for:
+//
+//   rax = 0         stack + stack_size --> +-------------------+ <-- rsp
+//   rsp                                    | into thread_start |
+//   fs base = tls                          | entry's frame     |
+//                                          :        |          :
+//                                          :        v          :
+//                                stack --> +-------------------+
+
+.cfi_startproc
+
+// rdi = number, rsi = six arguments
+.ifc \routine, syscall
+    mov     rax, rdi
+    mov     rdi, [rsi]
+    mov     rdx, [rsi + 16]
+    mov     r10, [rsi + 24]
+    mov     r8, [rsi + 32]
+    mov     r9, [rsi + 40]
+    mov     rsi, [rsi + 8]
+    syscall
+    ret
+.endif
+
+// rdi = struct clone_args, rsi = entry, rdx = its argument
+.ifc \routine, clone
+    push    rbx                         // clone leaves one spare register, and we need two
+    .cfi_adjust_cfa_offset 8
+    .cfi_offset rbx, -16
+    mov     rbx, rsi
+    mov     r9, rdx
+    mov     rsi, [rdi + {STACK}]        // clone(flags, stack top, parent_tid, child_tid, tls)
+    add     rsi, [rdi + {STACK_SIZE}]
+    mov     rdx, [rdi + {PARENT_TID}]
+    mov     r10, [rdi + {CHILD_TID}]
+    mov     r8, [rdi + {TLS}]
+    mov     rdi, [rdi + {FLAGS}]
+    mov     eax, {SYS_CLONE}
+    syscall
+    .cfi_undefined rip                  // two threads run the next lines; one has no caller
+    test    rax, rax
+    jz      {thread_start}
+    .cfi_offset rip, -8
+    pop     rbx
+    .cfi_adjust_cfa_offset -8
+    .cfi_restore rbx
+    ret
+.endif
+
+// rdi = struct clone_args, rsi = entry, rdx = its argument
+.ifc \routine, clone3
+    push    rbx
+    .cfi_adjust_cfa_offset 8
+    .cfi_offset rbx, -16
+    mov     rbx, rsi
+    mov     r9, rdx
+    mov     esi, {CLONE_ARGS_SIZE}      // clone3(args, size)
+    mov     eax, {SYS_CLONE3}
+    syscall
+    .cfi_undefined rip
+    test    rax, rax
+    jz      {thread_start}
+    .cfi_offset rip, -8
+    pop     rbx
+    .cfi_adjust_cfa_offset -8
+    .cfi_restore rbx
+    ret
+.endif
+
+// The outermost frame of every thread. rbx = entry, r9 = its argument
+.ifc \routine, thread_start
+    .cfi_undefined rip                  // unwinders stop here
+    xor     ebp, ebp                    // and so do frame-pointer walks
+    and     rsp, -16
+    mov     rdi, r9
+    call    rbx
+    xor     edi, edi
+    mov     eax, {SYS_EXIT}             // ends this thread only, unlike exit_group
+    syscall
+    ud2
+.endif
+
+// rdi = address, rsi = length. Between the two calls there is no stack.
+.ifc \routine, unmap_and_exit
+    .cfi_undefined rip
+    mov     eax, {SYS_MUNMAP}
+    syscall
+    xor     edi, edi
+    mov     eax, {SYS_EXIT}
+    syscall
+    ud2
+.endif
+
+// The fs base is not cheap to read, so the ABI keeps a copy in the word it points at.
+.ifc \routine, thread_pointer
+    mov     rax, fs:[0]
+    ret
+.endif
+
+// Round to nearest, no flush to zero, no traps, no flags.
+.ifc \routine, reset_float_state
+    fninit
+    mov     dword ptr [rsp - 4], 0x1f80
+    ldmxcsr [rsp - 4]
+    ret
+.endif
+
+// Only aarch64 has a matrix unit whose state a new thread must drop.
+.ifc \routine, stop_matrix_unit
+    ret
+.endif
+
+// Takes the time-stamp counter to run at 3 GHz, which is within a factor of two.
+.ifc \routine, rough_nanoseconds
+    rdtsc
+    shl     rdx, 32
+    or      rax, rdx
+    xor     edx, edx
+    mov     ecx, 3
+    div     rcx
+    ret
+.endif
+
+.cfi_endproc

@@ -1,0 +1,80 @@
+//! The routines in `asm/`, chosen once for the architecture.
+//!
+//! They are naked functions, so their symbols are mangled and two versions of the crate link into
+//! one program.
+
+use core::ffi::c_void;
+use core::mem::offset_of;
+
+use linux_raw_sys::general::{__NR_clone, __NR_clone3, __NR_exit, __NR_munmap, clone_args};
+
+use super::Entry;
+
+#[cfg(target_arch = "x86_64")]
+macro_rules! source {
+    () => {
+        include_str!("../../asm/x86_64.s")
+    };
+}
+
+#[cfg(target_arch = "aarch64")]
+macro_rules! source {
+    () => {
+        include_str!("../../asm/aarch64.s")
+    };
+}
+
+/// Defines each function as the part of the source file that bears its name.
+macro_rules! routines {
+    ($($(#[$doc:meta])* fn $name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)?;)*) => {$(
+        $(#[$doc])*
+        #[unsafe(naked)]
+        pub(crate) unsafe extern "C" fn $name($($argument: $type),*) $(-> $result)? {
+            core::arch::naked_asm!(
+                concat!(".irp routine, ", stringify!($name)),
+                source!(),
+                ".endr",
+                thread_start = sym thread_start,
+                SYS_CLONE = const __NR_clone,
+                SYS_CLONE3 = const __NR_clone3,
+                SYS_EXIT = const __NR_exit,
+                SYS_MUNMAP = const __NR_munmap,
+                CLONE_ARGS_SIZE = const size_of::<clone_args>(),
+                FLAGS = const offset_of!(clone_args, flags),
+                STACK = const offset_of!(clone_args, stack),
+                STACK_SIZE = const offset_of!(clone_args, stack_size),
+                PARENT_TID = const offset_of!(clone_args, parent_tid),
+                CHILD_TID = const offset_of!(clone_args, child_tid),
+                TLS = const offset_of!(clone_args, tls),
+            )
+        }
+    )*};
+}
+
+routines! {
+    /// Any system call. Returns the kernel's answer: an error is `-errno`.
+    fn syscall(number: usize, arguments: &[usize; 6]) -> isize;
+    /// `clone`. Returns in the creator only; the child goes on in `thread_start`.
+    fn clone(args: &clone_args, entry: Entry, argument: *mut c_void) -> isize;
+    /// The same through `clone3`.
+    fn clone3(args: &clone_args, entry: Entry, argument: *mut c_void) -> isize;
+    /// Calls the entry function, then exits the thread. Only the two above jump here.
+    fn thread_start() -> !;
+    /// `munmap`, then `exit`, without touching the stack.
+    fn unmap_and_exit(address: usize, length: usize) -> !;
+    /// The calling thread's thread pointer. On x86_64 a libc must have set it.
+    fn thread_pointer() -> usize;
+    /// Gives the calling thread the floating-point state that a process starts with.
+    fn reset_float_state();
+    /// Turns SME's ZA storage off. On aarch64 the processor must have SME.
+    fn stop_matrix_unit();
+    /// A clock that needs no system call, good enough to bound a spin.
+    fn rough_nanoseconds() -> u64;
+}
+
+/// An address in the caller's frame, which is as near the stack pointer as we need.
+#[inline(always)]
+pub(crate) fn stack_pointer() -> usize {
+    let marker = 0u8;
+    core::hint::black_box(&raw const marker) as usize
+}

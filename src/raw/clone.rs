@@ -1,0 +1,123 @@
+//! The system call that makes a thread.
+
+use core::ffi::c_void;
+use core::ops::Range;
+use core::ptr::null_mut;
+
+use linux_raw_sys::general as linux;
+
+use super::{Errno, arch};
+
+bitflags::bitflags! {
+    /// What a new task shares with its creator, and what the kernel does for it.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    pub struct CloneFlags: u32 {
+        /// Share the address space.
+        const VM = linux::CLONE_VM;
+        /// Share the working directory, the root and the umask.
+        const FS = linux::CLONE_FS;
+        /// Share the table of file descriptors.
+        const FILES = linux::CLONE_FILES;
+        /// Share signal handlers. Needs `VM`.
+        const SIGHAND = linux::CLONE_SIGHAND;
+        /// Join the creator's thread group: one pid, one exit. Needs `SIGHAND`.
+        const THREAD = linux::CLONE_THREAD;
+        /// Share System V semaphore undo records. Without it, the thread's `SEM_UNDO` operations
+        /// are undone when it exits, while the process still relies on them.
+        const SYSVSEM = linux::CLONE_SYSVSEM;
+        /// Give the thread its own thread pointer. Without it, `errno`, malloc's cache and every
+        /// other thread-local are its creator's.
+        const SETTLS = linux::CLONE_SETTLS;
+        /// Store the new tid before either thread goes on. Without it, the child may run before
+        /// anyone has written its tid down.
+        const PARENT_SETTID = linux::CLONE_PARENT_SETTID;
+        /// Clear a word and wake its futex when the thread is gone. Without it, nothing says when
+        /// the stack may be reused, unless the thread asks with `set_tid_address`.
+        const CHILD_CLEARTID = linux::CLONE_CHILD_CLEARTID;
+    }
+}
+
+impl CloneFlags {
+    /// The five flags that make a thread.
+    pub const MINIMAL: Self =
+        Self::VM.union(Self::FS).union(Self::FILES).union(Self::SIGHAND).union(Self::THREAD);
+
+    /// Those and the four that make it a usable one: what `pthread_create` passes.
+    pub const USABLE: Self = Self::MINIMAL
+        .union(Self::SYSVSEM)
+        .union(Self::SETTLS)
+        .union(Self::PARENT_SETTID)
+        .union(Self::CHILD_CLEARTID);
+}
+
+/// The first function of a new thread. When it returns, the thread exits.
+pub type Entry = unsafe extern "C" fn(argument: *mut c_void);
+
+/// The arguments of [`clone`] and [`clone3`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct CloneArgs {
+    /// The flags.
+    pub flags: CloneFlags,
+    /// The stack's addresses. The thread starts at the end.
+    pub stack: Range<usize>,
+    /// Where [`CloneFlags::PARENT_SETTID`] stores the tid.
+    pub parent_tid: *mut u32,
+    /// The word that [`CloneFlags::CHILD_CLEARTID`] clears.
+    pub child_tid: *mut u32,
+    /// The thread pointer that [`CloneFlags::SETTLS`] sets: the `fs` base, or `tpidr_el0`.
+    pub thread_pointer: *mut c_void,
+}
+
+impl CloneArgs {
+    /// Arguments whose three pointers are null.
+    pub const fn new(flags: CloneFlags, stack: Range<usize>) -> Self {
+        Self {
+            flags,
+            stack,
+            parent_tid: null_mut(),
+            child_tid: null_mut(),
+            thread_pointer: null_mut(),
+        }
+    }
+
+    fn for_kernel(&self) -> linux::clone_args {
+        linux::clone_args {
+            flags: self.flags.bits().into(),
+            stack: self.stack.start as u64,
+            stack_size: self.stack.len() as u64,
+            parent_tid: self.parent_tid as u64,
+            child_tid: self.child_tid as u64,
+            tls: self.thread_pointer as u64,
+            pidfd: 0,
+            exit_signal: 0,
+            set_tid: 0,
+            set_tid_size: 0,
+            cgroup: 0,
+        }
+    }
+}
+
+/// Makes a thread that runs `entry(argument)`, with one `clone` system call. Returns its tid.
+///
+/// # Safety
+///
+/// - The stack is writable, large enough and the thread's alone until the thread is gone, and the
+///   words that the flags name stay valid for as long.
+/// - Unless the thread pointer is one that the libc knows, `entry` and every signal handler that
+///   the inherited mask lets in keep to the rules for [bare threads](super::bare::spawn).
+pub unsafe fn clone(args: &CloneArgs, entry: Entry, argument: *mut c_void) -> Result<u32, Errno> {
+    // SAFETY: the caller vouches for the thread.
+    Errno::check(unsafe { arch::clone(&args.for_kernel(), entry, argument) }).map(|tid| tid as u32)
+}
+
+/// [`clone`] through the newer `clone3`, which old kernels and many sandboxes answer with
+/// [`Errno::NOSYS`].
+///
+/// # Safety
+///
+/// As for [`clone`].
+pub unsafe fn clone3(args: &CloneArgs, entry: Entry, argument: *mut c_void) -> Result<u32, Errno> {
+    // SAFETY: the caller vouches for the thread.
+    Errno::check(unsafe { arch::clone3(&args.for_kernel(), entry, argument) }).map(|tid| tid as u32)
+}

@@ -1,0 +1,38 @@
+//! The building blocks of a thread, with no `std`, no allocation and no libc.
+//!
+//! | Block | What it is |
+//! |---|---|
+//! | [`clone`], [`clone3`], [`CloneFlags`] | The system call that makes a thread |
+//! | [`Stack`], [`StackSizes`], [`Guard`] | A stack from `mmap`, with red and yellow zones |
+//! | [`Handshake`] | The gate a new thread waits at |
+//! | [`JoinWord`] | The word the kernel clears when a thread is gone |
+//! | [`SignalSet`], [`futex`], [`syscall`] | What those are built on |
+//! | [`bare`] | All of the above, put together |
+//!
+//! Left out on purpose: thread-local storage. Its layout belongs to the libc, so it is the business
+//! of the safe API.
+
+#![cfg_attr(not(feature = "std"), allow(dead_code, reason = "the upper layers use these"))]
+
+pub(crate) mod arch;
+pub mod bare;
+mod clone;
+mod error;
+pub mod futex;
+mod guard;
+mod handshake;
+mod join;
+mod layout;
+mod signal;
+pub(crate) mod stack;
+pub(crate) mod syscall;
+
+pub use clone::{CloneArgs, CloneFlags, Entry, clone, clone3};
+pub use error::{Errno, Error, Step};
+pub use guard::{Guard, guard_regions_work};
+pub use handshake::{Handshake, Phase, Verdict};
+pub use join::JoinWord;
+pub use layout::{StackLayout, StackSizes};
+pub use signal::SignalSet;
+pub use stack::{Stack, page_size};
+pub use syscall::{syscall, tid};

@@ -1,0 +1,95 @@
+//! A stack from `mmap`.
+
+use core::ffi::c_void;
+use core::mem;
+use core::ops::Range;
+use core::ptr::null_mut;
+
+use linux_raw_sys::general::__NR_set_tid_address;
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+
+use super::{
+    Errno, Error, Guard, SignalSet, StackLayout, StackSizes, Step, arch, guard_regions_work,
+    syscall,
+};
+
+/// The size of a page: 4 KiB on x86_64, and 4, 16 or 64 KiB on aarch64.
+pub fn page_size() -> usize {
+    rustix::param::page_size()
+}
+
+/// A mapped stack with its zones closed. Dropping it unmaps it.
+#[derive(Debug)]
+pub struct Stack {
+    layout: StackLayout,
+}
+
+impl Stack {
+    /// Maps a stack and closes its zones. No page is touched, so it takes no memory yet.
+    pub fn map(sizes: StackSizes, guard: Guard) -> Result<Self, Error> {
+        let plan = sizes.lay_out(page_size()).ok_or(Step::CheckOptions.failed(Errno::INVAL))?;
+        let memory =
+            map_memory(plan.whole().len()).map_err(|errno| Step::MapStack.failed(errno))?;
+        let mut stack = Self { layout: plan.at(memory.start, guard) };
+        stack.close_zones().map_err(|errno| Step::GuardStack.failed(errno))?;
+        Ok(stack)
+    }
+
+    fn close_zones(&mut self) -> Result<(), Errno> {
+        // SAFETY: the mapping is ours and still empty.
+        let guard = unsafe { self.layout.guard().install(self.layout.zones()) }?;
+        self.layout = self.layout.at(self.layout.whole().start, guard);
+        if !self.layout.signal_guard().is_empty() {
+            // SAFETY: as above. A region, if there are any, saves two mappings.
+            unsafe { Guard::Region.install(self.layout.signal_guard()) }?;
+        }
+        Ok(())
+    }
+
+    /// Where the parts lie.
+    pub const fn layout(&self) -> StackLayout {
+        self.layout
+    }
+
+    /// Unmaps the stack that the calling thread stands on, and exits that thread.
+    ///
+    /// # Safety
+    ///
+    /// The caller is a bare thread, and nothing else refers to anything on the stack.
+    pub unsafe fn unmap_and_exit(self) -> ! {
+        let memory = self.layout.whole();
+        mem::forget(self);
+        // A signal would need a stack.
+        let _ = SignalSet::ALL.block();
+        // SAFETY: no one else uses the memory. Without the first call the kernel would clear the
+        // join word at exit, in memory that by then may be someone else's.
+        unsafe {
+            let _ = syscall(__NR_set_tid_address, [0]);
+            arch::unmap_and_exit(memory.start, memory.len())
+        }
+    }
+}
+
+impl Drop for Stack {
+    fn drop(&mut self) {
+        let memory = self.layout.whole();
+        // SAFETY: the mapping is ours, and whoever ran a thread on it promised to outwait it.
+        let _ = unsafe { mm::munmap(memory.start as *mut c_void, memory.len()) };
+    }
+}
+
+/// Maps zeroed memory that is paid for page by page, as it is touched.
+pub(crate) fn map_memory(length: usize) -> Result<Range<usize>, Errno> {
+    let flags = MapFlags::PRIVATE | MapFlags::STACK | MapFlags::NORESERVE;
+    let protection = ProtFlags::READ | ProtFlags::WRITE;
+    // SAFETY: the kernel picks an address that nothing uses.
+    let start = unsafe { mm::mmap_anonymous(null_mut(), length, protection, flags) }
+        .map_err(|errno| Errno::from_code(errno.raw_os_error()))?;
+    // One touch of a huge page costs 2 MiB. `MAP_STACK` rules them out from Linux 6.7, which any
+    // kernel with guard regions is past.
+    if !guard_regions_work() {
+        // SAFETY: the advice changes no content. A kernel without huge pages refuses it.
+        let _ = unsafe { mm::madvise(start, length, Advice::LinuxNoHugepage) };
+    }
+    Ok(start as usize..start as usize + length)
+}
