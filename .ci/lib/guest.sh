@@ -1,0 +1,87 @@
+# Emulated arm64 machines. They run real kernels: qemu-user refuses our clone flags and has no ptrace.
+
+# glibc, kernel, CPU, and the tests to run if not all. `max` has SME and signs return addresses.
+guests=(
+    '2.36 4k  neoverse-n1'
+    '2.44 16k max'
+    # Before 2.36, glibc on aarch64 has another flag for "single-threaded".
+    '2.34 16k max glibc::'
+)
+
+need_guest_tools() {
+    need jq make cpio cc:gcc libc6-dev aarch64-linux-gnu-gcc:gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+    have qemu-system-aarch64 || (
+        lock apt
+        echo "installing qemu-system-arm" >&2
+        # Debian 12's own qemu cannot be installed beside a qemu-utils from backports.
+        open_archive amd64 bookworm bookworm-backports
+        apt_install "${archive[@]}" qemu-system-{arm,common,data}/bookworm-backports
+    )
+}
+
+# kernel 4k|16k: prints a folder that holds `vmlinuz`.
+kernel() {
+    case $1 in
+        # Linux 6.1, which has no guard regions.
+        4k) cached kernel-4k fetch_kernel bookworm linux-image-cloud-arm64 ;;
+        16k) cached kernel-16k fetch_kernel trixie-backports linux-image-arm64-16k ;;
+    esac
+}
+
+fetch_kernel() {
+    local folder=$1 tree packages package
+    tree=$(mktemp -d -p "$scratch")
+    open_archive arm64 "$2"
+    packages=$(depends "$3")
+    # Newer kernels have the image in a package of its own, apart from the modules.
+    package=$(grep -m1 '^linux-binary-[0-9]' <<<"$packages" || grep -m1 '^linux-image-[0-9]' <<<"$packages")
+    unpack "$tree" "$package"
+    mkdir "$folder"
+    find "$tree" -type f -name 'vmlinuz*' -exec cp {} "$folder/vmlinuz" \;
+    [[ -s $folder/vmlinuz ]] || die "$package holds no kernel"
+}
+
+# Prints the root that all guests start from.
+userland() {
+    cached userland fetch_userland busybox-static strace gdb-minimal libc-bin
+}
+
+fetch_userland() {
+    local folder=$1 packages
+    shift
+    open_archive arm64 bookworm
+    packages=$(depends "$@")
+    # shellcheck disable=SC2086 # A list of words.
+    unpack "$folder" $packages
+    # Where conda-forge's glibc looks for libraries.
+    ln -s usr/lib/aarch64-linux-gnu "$folder/lib64"
+    printf '%s\n' root:x:0:0::/tmp:/bin/sh nobody:x:65534:65534::/:/bin/sh >"$folder/etc/passwd"
+    echo '127.0.0.1 localhost' >"$folder/etc/hosts"
+}
+
+# pack_guest INITRD STAGE GLIBC [FILTER…]
+pack_guest() {
+    local initrd=$1 stage=$2 glibc=$3 root=$scratch/root userland libc filter
+    userland=$(userland)
+    libc=$(libc "$glibc" aarch64)
+    shift 3
+    cp -a "$userland" "$root"
+    cp --remove-destination "$libc"/* "$root/lib64/"
+    cp -a "$stage" "$root/stage"
+    cp .ci/lib/{init,run-tests} "$root"
+    write_skips "$root/stage" "aarch64-$glibc"
+    for filter; do echo "$filter"; done >"$root/filters"
+    (cd "$root" && find . | cpio --quiet --create --format=newc --owner=0:0) >"$initrd"
+    rm -rf "$root"
+}
+
+# boot KERNEL INITRD CPU FACTS: succeeds if the guest says that it has those FACTS and that it passed.
+boot() {
+    local log=$scratch/console
+    limited qemu-system-aarch64 -M virt -cpu "$3" -smp 2 -m 2048 -nic none -display none -monitor none \
+        -chardev "stdio,id=console,signal=off,logfile=$log" -serial chardev:console \
+        -no-reboot -kernel "$1" -initrd "$2" \
+        -append 'console=ttyAMA0 quiet loglevel=1 oops=panic panic=-1 cryptomgr.notests' || return
+    grep -q '^guest: exit status 0' "$log" || complain "the guest failed or crashed" || return
+    grep -q "^guest: Linux .*, $4" "$log" || complain "the guest should have $4"
+}

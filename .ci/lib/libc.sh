@@ -1,0 +1,53 @@
+# Builds of glibc other than the machine's.
+
+supported_glibcs=(2.34 2.36 2.39 2.41 2.43 2.44)
+refused_libcs=(2.31 static)
+own_glibc=$(getconf GNU_LIBC_VERSION | cut -d" " -f2)
+
+# libc VERSION x86_64|aarch64: prints a folder with that glibc's shared objects and a libgcc_s.
+libc() {
+    local from libgcc_from
+    case $1 in
+        2.31) from=bullseye libgcc_from=bullseye ;;
+        2.34) from=conda-forge libgcc_from=bullseye ;;
+        2.36) from=bookworm libgcc_from=bookworm ;;
+        2.39) from=conda-forge libgcc_from=bookworm ;;
+        2.41) from=trixie libgcc_from=trixie ;;
+        2.43) from=forky libgcc_from=forky ;;
+        2.44) from=experimental libgcc_from=forky ;;
+        *) die "no source of glibc $1 is listed in .ci/lib/libc.sh" ;;
+    esac
+    cached "glibc-$1-$2" fetch_libc "$1" "$2" "$from" "$libgcc_from"
+}
+
+fetch_libc() {
+    local folder=$1 version=$2 cpu=$3 from=$4 libgcc_from=$5 debian=arm64 conda=aarch64 tree libraries
+    if [[ $cpu == x86_64 ]]; then debian=amd64 conda=64; fi
+    tree=$(mktemp -d -p "$scratch")
+    libraries=$tree/usr/lib/$cpu-linux-gnu
+    (open_archive "$debian" "$libgcc_from" && unpack "$tree" libgcc-s1)
+    if [[ $from == conda-forge ]]; then
+        conda_unpack "$tree/conda" "sysroot_linux-$conda=$version"
+        cp -L "$tree/conda/$cpu-conda-linux-gnu"/sysroot/lib64/{ld-linux*,lib{c,m,dl,pthread,resolv,rt,thread_db,util}}.so.? "$libraries"
+    else
+        (open_archive "$debian" "$from" && unpack "$tree" libc6)
+    fi
+    # Debian's testing and experimental suites move on.
+    grep -qaF "release version $version" "$libraries/libc.so.6" ||
+        die "$from no longer has glibc $version: update .ci/lib/libc.sh"
+    mkdir "$folder"
+    cp -L "$libraries"/*.so.? "$folder"
+}
+
+# Prints a root to link against for glibc 2.31, which lacks the symbol versions of 2.34.
+old_sysroot() {
+    cached sysroot-2.31 fetch_old_sysroot
+}
+
+fetch_old_sysroot() {
+    local link
+    open_archive amd64 bullseye
+    unpack "$1" libc6 libc6-dev libgcc-s1
+    # Absolute links would lead to the machine's own libraries.
+    find "$1" -lname '/*' | while read -r link; do ln -sfn "$1$(readlink "$link")" "$link"; done
+}
