@@ -18,6 +18,7 @@ if ((EUID == 0)); then export CI=true; fi
 running=
 finish() {
     if [[ $running ]]; then kill "$running" 2>/dev/null || true; fi
+    # A background install is left to finish: apt does not recover from being killed.
     wait
     rm -rf "$scratch"
 }
@@ -52,7 +53,7 @@ cached() (
     shift 2
     folder=$cache/$name-$(digest "$(declare -f "$fill")" "$@")
     lock "$name"
-    if [[ ! -e $folder.done ]]; then
+    if [[ ! -e $folder.done || ! -e $folder ]]; then
         echo "fetching $name" >&2
         rm -rf "$folder"
         "$fill" "$folder" "$@" >&2
