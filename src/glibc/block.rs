@@ -1,0 +1,215 @@
+//! A control block: a thread's descriptor and static thread-local storage. The creator's side.
+//!
+//! Blocks are reused and never freed. glibc does not export the function that empties a thread's
+//! malloc cache, so a discarded block would leak 6 to 34 KB; a reused one hands it on.
+
+use std::ffi::c_void;
+use std::mem::{self, MaybeUninit, offset_of};
+use std::ops::Range;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+use super::Glibc;
+use super::descriptor::{Descriptor, RobustHead, RobustList, StackBlock, header};
+use super::layout::{JOINABLE, Layout, MOST_LIBC_TLS, ROBUST_FUTEX_OFFSET};
+use crate::raw::futex::{self, Kind};
+use crate::raw::stack::map_memory;
+use crate::raw::{self, CloneArgs, CloneFlags, Entry, Errno, JoinWord, StackLayout, page_size};
+
+/// Blocks are mapped this many bytes at a time, so that they cost few mappings.
+const BATCH: usize = 512 << 10;
+
+pub(crate) struct ControlBlock {
+    glibc: &'static Glibc,
+    thread_pointer: usize,
+    /// Whether the loader has allocated its table of TLS blocks.
+    has_tls: bool,
+    /// Whether libc's own thread-locals have been initialised.
+    has_libc_tls: bool,
+}
+
+impl Glibc {
+    pub(crate) fn blocks_per_batch(&self) -> usize {
+        BATCH.div_ceil(self.layout.block_size())
+    }
+
+    /// Maps a batch of blocks.
+    pub(crate) fn map_blocks(&'static self) -> Result<impl Iterator<Item = ControlBlock>, Errno> {
+        let (count, size) = (self.blocks_per_batch(), self.layout.block_size());
+        let alignment = self.layout.block_alignment();
+        let memory = map_memory(count * size + alignment - page_size())?;
+        let first =
+            memory.start.next_multiple_of(alignment) + self.layout.thread_pointer_in_block();
+        Ok((0..count).map(move |index| ControlBlock {
+            glibc: self,
+            thread_pointer: first + index * size,
+            has_tls: false,
+            has_libc_tls: false,
+        }))
+    }
+}
+
+impl Layout {
+    fn block_alignment(&self) -> usize {
+        self.alignment.max(page_size())
+    }
+
+    fn block_size(&self) -> usize {
+        (self.room_below() + self.extent.end as usize).next_multiple_of(self.block_alignment())
+    }
+
+    fn room_below(&self) -> usize {
+        self.extent.start.unsigned_abs().next_multiple_of(self.alignment)
+    }
+
+    /// The far end of the TLS is spare room for `dlopen`. With the descriptor at the block's other
+    /// edge, a thread of an ordinary program touches only one page.
+    fn thread_pointer_in_block(&self) -> usize {
+        match self.descriptor {
+            0 => (self.block_size() - self.extent.end as usize) / self.alignment * self.alignment,
+            _ => self.room_below(),
+        }
+    }
+}
+
+impl ControlBlock {
+    /// The word that the kernel clears when the block's thread is gone.
+    pub(crate) fn join_word(&self) -> &JoinWord {
+        // SAFETY: the block is never unmapped, and the word is written plainly only through
+        // `&mut self`.
+        unsafe { &*self.descriptor().address(self.glibc.layout.fields.join_word).cast() }
+    }
+
+    /// Makes the block that of a new thread on `stack`, and tells glibc of it.
+    ///
+    /// # Safety
+    ///
+    /// The block's last thread, if any, is gone.
+    pub(crate) unsafe fn build(&mut self, stack: &StackLayout) -> Result<Listed<'_>, Errno> {
+        let glibc = self.glibc;
+        // SAFETY: the block is ours alone until it is linked.
+        unsafe {
+            if mem::take(&mut self.has_tls) {
+                (glibc.symbols.deallocate_tls)(self.thread_pointer, false);
+            }
+            self.fill_descriptor(stack);
+            Descriptor::current().set(header::MULTIPLE_THREADS, 1);
+            // Linked before its TLS is filled in, or a `dlopen` in between would miss it.
+            glibc.threads.lock().link(self.descriptor().address(glibc.layout.fields.list));
+        }
+        glibc.symbols.thread_count.fetch_add(1, Relaxed);
+        let listed = Listed(self);
+        // SAFETY: no thread runs on the block yet.
+        unsafe { listed.0.fill_tls() }?;
+        Ok(listed)
+    }
+
+    unsafe fn fill_descriptor(&mut self, stack: &StackLayout) {
+        let (new, fields) = (self.descriptor(), &self.glibc.layout.fields);
+        let head = new.0 + fields.robust_list.0 + offset_of!(RobustList, head);
+        let no_mutexes = RobustHead { next: head, futex_offset: ROBUST_FUTEX_OFFSET, pending: 0 };
+        let (start, guard) = (stack.zones().start, stack.zones().len());
+        let size = stack.usable().end - start;
+        // SAFETY: the caller owns the block, and `Layout::find` checked each field.
+        unsafe {
+            // The tail is left as it is: it owns buffers (strerror's, getrandom's) that only glibc
+            // can free, and that serve the next thread as well.
+            (new.0 as *mut u8).write_bytes(0, fields.resolver.end());
+            for &field in header::SELF_POINTERS {
+                new.set(field, new.0);
+            }
+            for &field in header::INHERITED {
+                new.set(field, Descriptor::current().get(field));
+            }
+            new.set(header::MULTIPLE_THREADS, 1);
+            new.set(fields.robust_list, RobustList { previous: head, head: no_mutexes });
+            (*new.address(fields.key_blocks))[0] = new.address(fields.first_key_block);
+            new.set(fields.user_stack.0, fields.user_stack.1);
+            new.set(fields.stack_block, StackBlock { start, size, guard, reported_guard: guard });
+            if fields.join_word.0 != fields.tid.0 {
+                new.set(fields.join_word, JOINABLE);
+            }
+        }
+    }
+
+    /// Gives every thread-local its initial value, except libc's own, which hold malloc's cache.
+    /// The new thread resets the rest of those itself.
+    unsafe fn fill_tls(&mut self) -> Result<(), Errno> {
+        let Glibc { symbols, layout, rseq, .. } = self.glibc;
+        let at = |offset| self.thread_pointer.wrapping_add_signed(offset) as *mut u8;
+        let kept = if self.has_libc_tls { layout.libc_tls.len() } else { 0 };
+        let mut saved = MaybeUninit::<[u8; MOST_LIBC_TLS]>::uninit();
+        // SAFETY: the caller owns the block, and `Layout::find` saw that libc's part fits `saved`.
+        unsafe {
+            at(layout.libc_tls.start).copy_to(saved.as_mut_ptr().cast(), kept);
+            if (symbols.allocate_tls)(self.thread_pointer) == 0 {
+                return Err(Errno::NOMEM);
+            }
+            at(layout.libc_tls.start).copy_from(saved.as_ptr().cast(), kept);
+            let resolver = self.descriptor().address(layout.fields.resolver);
+            at(layout.resolver_pointer).cast::<usize>().write(resolver as usize);
+            if let Some(rseq) = rseq {
+                rseq.reset(self.thread_pointer);
+            }
+        }
+        (self.has_tls, self.has_libc_tls) = (true, true);
+        Ok(())
+    }
+
+    fn descriptor(&self) -> Descriptor {
+        Descriptor(self.thread_pointer.wrapping_add_signed(self.glibc.layout.descriptor))
+    }
+}
+
+/// A block that glibc counts and lists, but that has no thread yet. Dropping it undoes both.
+pub(crate) struct Listed<'a>(&'a mut ControlBlock);
+
+// `setxid_futex`, by which a `setuid` waits for a thread that is being cloned.
+const CLONING: u32 = -1i32 as u32;
+const CLONING_AND_AWAITED: u32 = -2i32 as u32;
+
+impl Listed<'_> {
+    /// Gives the block its thread, which takes it off the list at its exit.
+    ///
+    /// # Safety
+    ///
+    /// As for [`raw::clone`], with [`HELD_SIGNALS`](super::HELD_SIGNALS) blocked. `entry` begins
+    /// with [`Glibc::enter`] and ends with [`Glibc::leave`].
+    pub(crate) unsafe fn clone_thread(
+        self,
+        stack: Range<usize>,
+        entry: Entry,
+        argument: *mut c_void,
+    ) -> Result<u32, Errno> {
+        let (glibc, new) = (self.0.glibc, self.0.descriptor());
+        let mut args = CloneArgs::new(CloneFlags::USABLE, stack);
+        args.thread_pointer = self.0.thread_pointer as *mut c_void;
+        args.parent_tid = new.address(glibc.layout.fields.tid);
+        args.child_tid = self.0.join_word().as_ptr();
+
+        // The child copies our credentials, so no `setuid` may be half done. The lock waits out one
+        // in progress; the futex holds off a later one, without making other creators wait.
+        // SAFETY: the word is in the block, which is never unmapped.
+        let setxid = unsafe { AtomicU32::from_ptr(new.address(glibc.layout.fields.setxid_futex)) };
+        let list = glibc.threads.lock();
+        setxid.store(CLONING, Relaxed);
+        drop(list);
+        // SAFETY: glibc knows the thread pointer, and the caller vouches for the rest.
+        let cloned = unsafe { raw::clone(&args, entry, argument) };
+        if setxid.swap(0, Release) == CLONING_AND_AWAITED {
+            futex::wake_all(setxid, Kind::Private);
+        }
+        cloned.inspect(|_| mem::forget(self))
+    }
+}
+
+impl Drop for Listed<'_> {
+    fn drop(&mut self) {
+        let glibc = self.0.glibc;
+        glibc.symbols.thread_count.fetch_sub(1, Relaxed);
+        // SAFETY: `build` linked it, and no thread was made to unlink it.
+        unsafe {
+            glibc.threads.lock().unlink(self.0.descriptor().address(glibc.layout.fields.list))
+        };
+    }
+}

@@ -1,0 +1,93 @@
+//! The destructors of `pthread_key_create`, which glibc runs from a function it does not export.
+
+use std::ffi::c_void;
+use std::mem;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Glibc;
+use super::descriptor::Descriptor;
+
+/// A key of the process. Its sequence number changes when it is created or deleted.
+#[repr(C)]
+pub(super) struct Key {
+    sequence: AtomicUsize,
+    destructor: AtomicUsize,
+}
+
+impl Key {
+    pub(super) const MOST: usize = 1024;
+}
+
+/// A thread's value for a key, which counts only if the sequence numbers match.
+#[repr(C)]
+pub(super) struct Value {
+    sequence: usize,
+    data: *mut c_void,
+}
+
+const PER_BLOCK: usize = 32;
+pub(super) type KeyBlock = [Value; PER_BLOCK];
+/// The first block is in the descriptor. The others come from malloc, on demand.
+pub(super) type KeyBlocks = [*mut KeyBlock; Key::MOST / PER_BLOCK];
+
+type Destructor = Option<unsafe extern "C" fn(*mut c_void)>;
+
+impl Glibc {
+    /// Destroys the calling thread's values. False if none has been set since the last round.
+    ///
+    /// # Safety
+    ///
+    /// The thread is exiting.
+    pub(super) unsafe fn destroy_key_values(&self) -> bool {
+        let (own, fields) = (Descriptor::current(), &self.layout.fields);
+        // SAFETY: only this thread uses its keys.
+        if !unsafe { own.address(fields.keys_used).replace(false) } {
+            return false;
+        }
+        for (block, keys) in self.symbols.keys.chunks(PER_BLOCK).enumerate() {
+            // SAFETY: as above. It is read now, since a destructor may have added the block.
+            let values = unsafe { (*own.address(fields.key_blocks))[block] };
+            if !values.is_null() {
+                for (index, key) in keys.iter().enumerate() {
+                    // SAFETY: a block stays until `free_key_blocks`.
+                    unsafe { destroy(key, &raw mut (*values)[index]) };
+                }
+            }
+        }
+        true
+    }
+
+    /// # Safety
+    ///
+    /// The calling thread will not use a key again.
+    pub(super) unsafe fn free_key_blocks(&self) {
+        let blocks = Descriptor::current().address(self.layout.fields.key_blocks);
+        // SAFETY: only this thread uses its keys.
+        for block in unsafe { &mut *blocks }[1..].iter_mut().filter(|block| !block.is_null()) {
+            // SAFETY: glibc got it from calloc, and no longer points at it.
+            unsafe { libc::free(mem::take(block).cast()) };
+        }
+    }
+}
+
+/// # Safety
+///
+/// `value` is the calling thread's value for `key`.
+unsafe fn destroy(key: &Key, value: *mut Value) {
+    // SAFETY: no reference is held across the destructor, which may set the value again. The key's
+    // creator vouched for the destructor.
+    unsafe {
+        let Value { sequence, data } = value.read();
+        if data.is_null() {
+            return;
+        }
+        (*value).data = std::ptr::null_mut();
+        if sequence == key.sequence.load(Relaxed)
+            && let Some(destructor) =
+                mem::transmute::<usize, Destructor>(key.destructor.load(Relaxed))
+        {
+            destructor(data);
+        }
+    }
+}
