@@ -1,0 +1,40 @@
+//! Surviving a stack overflow.
+//!
+//! A thread that runs into its yellow zone is let in and marked. Its next poll, a
+//! [`checkpoint`](crate::checkpoint) or a [`check`], delivers a [`StackOverflow`], and the zone is
+//! closed again once the thread is back above it. Code that never polls runs on into the red zone,
+//! which ends the process with a report.
+//!
+//! Nothing unwinds or jumps out of the signal handler: that would skip destructors, and could leave
+//! `malloc` locked.
+//!
+//! ```
+//! use rawthread::{checkpoint, overflow};
+//!
+//! fn depth(n: u64) -> u64 {
+//!     checkpoint();
+//!     if n == 0 { 0 } else { std::hint::black_box(depth(n - 1)) + 1 }
+//! }
+//!
+//! rawthread::spawn(|| {
+//!     assert!(overflow::catch(|| depth(u64::MAX)).is_err());
+//!     assert_eq!(overflow::catch(|| depth(10)), Ok(10));
+//! })
+//! .join()
+//! .unwrap();
+//! ```
+
+mod handler;
+mod recover;
+mod report;
+mod signal;
+mod signal_stack;
+mod watch;
+
+pub use handler::handle_fault;
+pub(crate) use handler::install_handler;
+pub(crate) use recover::deliver;
+pub use recover::{StackOverflow, catch, check, critical};
+pub(crate) use signal::{Handler, Registers, action, call_handler, registers};
+pub(crate) use signal_stack::SignalStack;
+pub(crate) use watch::{Poll, Watch};

@@ -1,0 +1,103 @@
+//! Delivering an overflow, and catching it.
+
+use std::cell::Cell;
+use std::panic::{self, AssertUnwindSafe};
+use std::{error, fmt};
+
+use super::Watch;
+
+/// The thread ran into its yellow zone.
+///
+/// When nothing catches it, it ends the thread and is the payload that `join` returns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StackOverflow;
+
+impl fmt::Display for StackOverflow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad("stack overflow")
+    }
+}
+
+impl error::Error for StackOverflow {}
+
+/// Runs `f`, and returns an error if it overflows the stack.
+///
+/// A [`checkpoint`](crate::checkpoint) inside `f` unwinds to the nearest `catch`, running every
+/// destructor. The end of `f` is a poll too. Other panics pass through.
+///
+/// As after a panic, a mutex that was held is poisoned, and data that `f` was changing may be half
+/// changed: use [`critical`] around changes that must be whole.
+pub fn catch<T>(f: impl FnOnce() -> T) -> Result<T, StackOverflow> {
+    let outcome = {
+        let _inside = Inside::new(|watch| &watch.catches);
+        panic::catch_unwind(AssertUnwindSafe(f))
+    };
+    match outcome {
+        Ok(value) => check().map(|()| value),
+        Err(payload) if payload.is::<StackOverflow>() => {
+            Watch::with(Watch::close_zone);
+            Err(StackOverflow)
+        }
+        Err(payload) => panic::resume_unwind(payload),
+    }
+}
+
+/// Polls for an overflow without unwinding: for code that prefers `?`, or is built with
+/// `panic=abort`.
+///
+/// It fails once for each overflow, and for as long as the caller is inside the yellow zone. The
+/// first call from above the zone closes it again.
+#[inline]
+pub fn check() -> Result<(), StackOverflow> {
+    if Watch::with(Watch::zone_is_open) { check_open_zone() } else { Ok(()) }
+}
+
+#[cold]
+fn check_open_zone() -> Result<(), StackOverflow> {
+    // A second unwind during the first would abort.
+    let due = |watch: &Watch| {
+        watch.critical_sections.get() == 0 && !std::thread::panicking() && watch.should_report()
+    };
+    if Watch::with(due) { Err(StackOverflow) } else { Ok(()) }
+}
+
+/// Runs `f` with no overflow delivered inside it, like HotSpot's reserved zone. One that happens
+/// is delivered by the first poll after it.
+///
+/// `f` has what is left of the yellow zone to finish in. Beyond that is the red zone.
+pub fn critical<T>(f: impl FnOnce() -> T) -> T {
+    let _inside = Inside::new(|watch| &watch.critical_sections);
+    f()
+}
+
+/// Unwinds if an overflow is due. With `panic=abort` it is left for [`check`].
+pub(crate) fn deliver() {
+    if cfg!(panic = "unwind") && check().is_err() {
+        Watch::with(|watch| {
+            // No panic hook runs, so a thread that this will end would end in silence.
+            if watch.catches.get() == 0 {
+                eprintln!("thread '{}' overflowed its stack", watch.name().escape_debug());
+            }
+        });
+        panic::resume_unwind(Box::new(StackOverflow));
+    }
+}
+
+/// Counts the calling thread as inside one more section until dropped.
+struct Inside(fn(&Watch) -> &Cell<usize>);
+
+impl Inside {
+    #[inline]
+    fn new(depth: fn(&Watch) -> &Cell<usize>) -> Self {
+        Watch::with(|watch| depth(watch).set(depth(watch).get().wrapping_add(1)));
+        Self(depth)
+    }
+}
+
+impl Drop for Inside {
+    #[inline]
+    fn drop(&mut self) {
+        Watch::with(|watch| self.0(watch).set(self.0(watch).get().wrapping_sub(1)));
+    }
+}

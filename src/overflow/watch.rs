@@ -1,0 +1,166 @@
+//! What a thread and its fault handler share: the zones, and the word that `checkpoint` polls.
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU8};
+
+use super::SignalStack;
+use crate::raw::{Errno, StackLayout, arch};
+
+thread_local! {
+    // No destructor: it must outlast the others, which can overflow too.
+    static WATCH: Watch = const {
+        Watch {
+            poll: Poll(AtomicU8::new(0)),
+            reported: AtomicBool::new(false),
+            stack: Cell::new(None),
+            name: Cell::new(None),
+            critical_sections: Cell::new(0),
+            catches: Cell::new(0),
+        }
+    };
+}
+
+/// The reasons for a thread to leave `checkpoint`'s fast path.
+pub(crate) struct Poll(AtomicU8);
+
+/// The yellow zone is open.
+const ZONE_OPEN: u8 = 1 << 0;
+/// Another thread wants this one to look at its safepoint word.
+const SAFEPOINT: u8 = 1 << 1;
+
+impl Poll {
+    #[inline(always)]
+    pub(crate) fn is_raised(&self) -> bool {
+        self.0.load(Relaxed) != 0
+    }
+
+    /// The one thing that another thread may do to a watch.
+    pub(crate) fn request_safepoint(&self) {
+        self.0.fetch_or(SAFEPOINT, Release);
+    }
+
+    pub(crate) fn take_safepoint_request(&self) -> bool {
+        self.0.fetch_and(!SAFEPOINT, Acquire) & SAFEPOINT != 0
+    }
+}
+
+/// One thread's watch on its stack.
+///
+/// ```text
+///            fault               poll                 poll, back above the zone
+///   closed --------> open -------------> reported -----------------------------> closed
+/// ```
+pub(crate) struct Watch {
+    pub(crate) poll: Poll,
+    /// Whether the thread has been told since the zone was opened.
+    reported: AtomicBool,
+    /// This and `name` change only while the handler cannot find the watch.
+    stack: Cell<Option<StackLayout>>,
+    name: Cell<Option<*const str>>,
+    pub(super) critical_sections: Cell<usize>,
+    pub(super) catches: Cell<usize>,
+}
+
+impl Watch {
+    /// Calls `f` with the calling thread's watch.
+    #[inline(always)]
+    pub(crate) fn with<T>(f: impl FnOnce(&Self) -> T) -> T {
+        WATCH.with(f)
+    }
+
+    /// Begins to watch the calling thread's `stack`.
+    ///
+    /// # Safety
+    ///
+    /// The thread runs on `stack`, whose zones are closed. All three arguments stay valid until
+    /// [`end`](Self::end) or the thread's exit.
+    pub(crate) unsafe fn begin(
+        stack: StackLayout,
+        name: Option<&str>,
+        signal_stack: SignalStack,
+    ) -> Result<(), Errno> {
+        Self::with(|watch| {
+            watch.stack.set(Some(stack));
+            watch.name.set(name.map(|name| &raw const *name));
+            // SAFETY: passed on to the caller; a thread-local lasts as long as its thread.
+            unsafe { signal_stack.install(watch) }
+        })
+    }
+
+    /// Ends the watch, once the handler can no longer find it. The zones are left as they are.
+    pub(crate) fn end(&self) {
+        self.stack.set(None);
+        self.name.set(None);
+        self.poll.0.fetch_and(!ZONE_OPEN, SeqCst);
+    }
+
+    /// The watched stack.
+    #[inline]
+    pub(crate) fn stack(&self) -> Option<StackLayout> {
+        self.stack.get()
+    }
+
+    /// The part of the watched stack that can be touched now.
+    pub(crate) fn open_stack(&self) -> Option<Range<usize>> {
+        let stack = self.stack()?;
+        let lowest = if self.zone_is_open() { stack.yellow_zone() } else { stack.usable() };
+        Some(lowest.start..stack.usable().end)
+    }
+
+    pub(super) fn name(&self) -> &str {
+        // SAFETY: the caller of `begin` keeps the name for as long as it is set.
+        self.name.get().map_or("<unnamed>", |name| unsafe { &*name })
+    }
+
+    /// From here on overflows are not delivered: a thread's destructors must not unwind.
+    pub(crate) fn stop_delivery(&self) {
+        self.critical_sections.set(self.critical_sections.get() + 1);
+    }
+
+    #[inline(always)]
+    pub(crate) fn zone_is_open(&self) -> bool {
+        self.poll.0.load(Relaxed) & ZONE_OPEN != 0
+    }
+
+    /// Handler: lets the thread into its yellow zone, and marks it.
+    pub(super) fn open_zone(&self, stack: &StackLayout) -> Result<(), Errno> {
+        // SAFETY: the zone is this thread's, and the red one stays closed.
+        unsafe { stack.guard().open(stack.yellow_zone()) }?;
+        self.reported.store(false, SeqCst);
+        self.poll.0.fetch_or(ZONE_OPEN, SeqCst);
+        Ok(())
+    }
+
+    /// With the zone open: whether to tell the thread now. It is told once in any case, and again
+    /// at each poll from inside the zone, where nothing else stands between it and the red one.
+    pub(super) fn should_report(&self) -> bool {
+        let Some(stack) = self.stack() else { return false };
+        if !self.reported.swap(true, SeqCst) || stack.yellow_zone().contains(&arch::stack_pointer())
+        {
+            return true;
+        }
+        self.close_zone();
+        false
+    }
+
+    /// Closes the yellow zone if the thread is clear of it. Returns whether it is closed now.
+    pub(crate) fn close_zone(&self) -> bool {
+        /// Room for the calls below.
+        const MARGIN: usize = 4096;
+        let Some(stack) = self.stack().filter(|_| self.zone_is_open()) else { return true };
+        // On any other stack, such as a coroutine's, we cannot know what lives in the zone.
+        if !(stack.usable().start + MARGIN..stack.usable().end).contains(&arch::stack_pointer()) {
+            return false;
+        }
+        // Unmarked first, so that the mark of a fault right after the call is not lost.
+        self.poll.0.fetch_and(!ZONE_OPEN, SeqCst);
+        // SAFETY: the zone lies below the stack pointer, so nothing lives in it.
+        let closed = unsafe { stack.guard().close(stack.yellow_zone()) }.is_ok();
+        if !closed {
+            self.poll.0.fetch_or(ZONE_OPEN, SeqCst);
+        }
+        closed
+    }
+}
