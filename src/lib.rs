@@ -1,4 +1,34 @@
-//! Linux threads from the raw `clone` system call.
+//! Linux threads from the raw `clone` system call, on x86_64 and aarch64.
+//!
+//! rawthread does itself what `pthread_create` does: it maps a stack, builds the thread's glibc
+//! state and calls `clone`. Any closure runs safely on the result, and the API is `std::thread`'s.
+//!
+//! ```
+//! # #[cfg(feature = "std")] {
+//! use rawthread as thread;
+//!
+//! let worker = thread::spawn(|| format!("hello from {}", thread::current().tid()));
+//! println!("{}", worker.join().unwrap());
+//! # }
+//! ```
+#![cfg_attr(
+    feature = "std",
+    doc = "
+| To | See |
+|---|---|
+| Make a thread now and start it later | [`Builder::create`] |
+| Set its CPUs, priority, signals or stack before it runs | [`Builder`] |
+| Survive a stack overflow | [`overflow`], [`checkpoint`], [`stack`], [`attach`] |
+| Join with a time limit | [`JoinHandle::join_timeout`] |
+| Interrupt, suspend or stop threads | [`Thread::interrupt`], [`Thread::suspend`], [`stop_the_world`] |
+| See what they are doing | [`threads`], [`dump`], [`add_hooks`] |
+| Make threads with no `std` and no libc | [`raw`] |
+"
+)]
+//!
+//! The safe API needs the `std` feature and a dynamically linked glibc from 2.34 to 2.44; with any
+//! other libc, `spawn` returns an error. The `cli` feature builds the `rawthread` command. Both are
+//! on by default, so a library user wants `default-features = false, features = ["std"]`.
 
 #![cfg_attr(not(feature = "std"), no_std)]
 
@@ -9,4 +39,25 @@
 )))]
 compile_error!("rawthread needs Linux on x86_64 or aarch64");
 
+// The layers. Each uses only those before it.
+
 pub mod raw;
+
+#[cfg(feature = "std")]
+mod glibc;
+
+#[cfg(feature = "std")]
+pub mod overflow;
+
+#[cfg(feature = "std")]
+mod thread;
+
+#[cfg(feature = "std")]
+#[doc(no_inline)]
+pub use std::thread::{AccessError, LocalKey, Result, available_parallelism, panicking, yield_now};
+
+#[cfg(feature = "std")]
+pub use {
+    raw::{Guard, Step},
+    thread::*,
+};

@@ -30,6 +30,8 @@ pub(crate) use cases;
 /// The `main` of a test program.
 pub fn main(modules: &[&[Case]]) -> ExitCode {
     if let Ok(offset) = env::var(RUN) {
+        // Else a test that hangs would outlive a harness that is killed.
+        nix::sys::prctl::set_pdeathsig(Signal::SIGKILL).unwrap();
         let address = origin().wrapping_add(offset.parse().unwrap());
         // SAFETY: `program` took this offset from a `fn()` of this same executable.
         let body = unsafe { mem::transmute::<usize, fn()>(address) };

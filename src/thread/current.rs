@@ -1,0 +1,90 @@
+//! The calling thread's handle.
+
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::mem::ManuallyDrop;
+use std::ptr;
+
+use once_cell::race::OnceBox;
+
+use super::identity::{Inner, Thread};
+use super::{attach, process};
+
+thread_local! {
+    /// Kept alive by the slot for a thread of ours, and by [`exit_key`] for any other. It has no
+    /// destructor, so it works inside the others'.
+    static CURRENT: Cell<*const Inner> = const { Cell::new(ptr::null()) };
+}
+
+/// The calling thread, whoever made it.
+pub fn current() -> Thread {
+    existing().unwrap_or_else(adopt)
+}
+
+/// The calling thread, if it has a handle yet.
+pub(super) fn existing() -> Option<Thread> {
+    let inner = CURRENT.get();
+    // SAFETY: the count that keeps `CURRENT` alive is only borrowed.
+    (!inner.is_null())
+        .then(|| Thread::clone(&ManuallyDrop::new(unsafe { Thread::from_raw(inner) })))
+}
+
+/// Like [`existing`], without counting a reference.
+pub(super) fn with<T>(f: impl FnOnce(Option<&Inner>) -> T) -> T {
+    // SAFETY: it lives until the thread exits, which is after `f` returns.
+    f(unsafe { CURRENT.get().as_ref() })
+}
+
+pub(super) fn is(thread: &Inner) -> bool {
+    ptr::eq(CURRENT.get(), thread)
+}
+
+/// Called by a new thread of ours.
+///
+/// # Safety
+///
+/// `thread` is from [`Thread::as_ptr`], and lives until the calling thread is gone.
+pub(super) unsafe fn enter(thread: *const Inner) {
+    CURRENT.set(thread);
+}
+
+/// Whether [`on_exit`] will run for the calling thread.
+pub(super) fn exit_is_followed() -> bool {
+    // SAFETY: the key is never deleted.
+    exit_key().is_some_and(|key| !unsafe { libc::pthread_getspecific(key) }.is_null())
+}
+
+#[cold]
+fn adopt() -> Thread {
+    // Without memory for either of these, the handle misses a fork, or the thread's end.
+    let _ = process::follow_forks();
+    let thread = Thread::adopted();
+    CURRENT.set(thread.clone().into_raw());
+    if let Some(key) = exit_key() {
+        // SAFETY: the key's destructor expects this pointer.
+        unsafe { libc::pthread_setspecific(key, CURRENT.get().cast()) };
+    }
+    thread
+}
+
+/// A key, since key destructors run after those of thread-locals, which may use the handle.
+fn exit_key() -> Option<libc::pthread_key_t> {
+    static KEY: OnceBox<libc::pthread_key_t> = OnceBox::new();
+    let create = || {
+        let mut key = 0;
+        // SAFETY: `adopt` stores what `on_exit` expects.
+        match unsafe { libc::pthread_key_create(&mut key, Some(on_exit)) } {
+            0 => Ok(Box::new(key)),
+            code => Err(code),
+        }
+    };
+    KEY.get_or_try_init(create).ok().copied()
+}
+
+unsafe extern "C" fn on_exit(inner: *mut c_void) {
+    // SAFETY: this is the count that `adopt` took.
+    let thread = unsafe { Thread::from_raw(inner.cast()) };
+    attach::detach_at_exit(&thread);
+    let _ = thread.inner().handshake.finish();
+    CURRENT.set(ptr::null());
+}

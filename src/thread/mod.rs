@@ -1,0 +1,46 @@
+//! The safe API.
+//!
+//! [`spawn`] is the creator's path and [`entry`] the child's: read those two first.
+
+mod attach;
+mod builder;
+mod control;
+mod current;
+mod deadline;
+mod dump;
+mod entry;
+mod error;
+mod fork;
+mod handle;
+mod hooks;
+mod identity;
+mod limits;
+mod native;
+mod options;
+mod packet;
+mod process;
+mod reaped;
+mod registry;
+mod running;
+mod schedule;
+mod scope;
+mod slot;
+mod spawn;
+pub mod stack;
+
+pub use attach::{Attached, attach};
+pub use builder::{Builder, spawn};
+pub use control::{
+    Interrupted, Stragglers, blocking, checkpoint, interrupted, park, park_timeout, sleep,
+    sleep_interruptibly, stop_the_world,
+};
+pub use current::current;
+pub use dump::dump;
+pub use error::{SpawnError, check_libc};
+pub use handle::{Initialized, JoinHandle};
+pub use hooks::add_hooks;
+pub use identity::{State, Thread, ThreadId};
+pub use limits::{Limit, LimitKind};
+pub use registry::{threads, wait_for_non_daemons};
+pub use schedule::Policy;
+pub use scope::{Scope, ScopedJoinHandle, scope};

@@ -1,0 +1,93 @@
+//! What a builder has been told, and whether it makes sense.
+
+use std::env;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::error::SpawnError;
+use super::schedule::Schedule;
+use super::slot::{Shape, StackPlan, SuppliedStack};
+use crate::raw::{Guard, SignalSet, StackSizes, page_size};
+
+/// The least stack that a closure gets.
+pub(super) const LEAST_STACK: usize = 16 << 10;
+/// Added to each stack for the frames below which the closure starts.
+const ENTRY_FRAMES: usize = 4 << 10;
+/// More than a process can map without asking the kernel for high addresses.
+const ADDRESS_SPACE: usize = 1 << 48;
+
+#[derive(Debug, Default)]
+pub(super) struct Options {
+    pub(super) name: Option<String>,
+    pub(super) stack_size: Option<usize>,
+    pub(super) yellow_zone: Option<usize>,
+    pub(super) red_zone: Option<usize>,
+    pub(super) guard: Guard,
+    pub(super) prefault_stack: bool,
+    pub(super) lock_stack: bool,
+    pub(super) supplied_stack: Option<SuppliedStack>,
+    pub(super) schedule: Schedule,
+    pub(super) signal_mask: Option<SignalSet>,
+    bad_signal: Option<i32>,
+    pub(super) reset_float_state: bool,
+    pub(super) daemon: bool,
+    pub(super) ignores_world: bool,
+}
+
+impl Options {
+    pub(super) fn set_signal_mask(&mut self, signals: impl IntoIterator<Item = i32>) {
+        let mut mask = SignalSet::EMPTY;
+        self.bad_signal = signals.into_iter().find(|&signal| {
+            mask = mask.with(signal);
+            !mask.contains(signal)
+        });
+        self.signal_mask = Some(mask);
+    }
+
+    /// Finds what is wrong without asking the kernel, and works out the stack.
+    pub(super) fn check(&self) -> Result<StackPlan, SpawnError> {
+        if self.name.as_ref().is_some_and(|name| name.contains('\0')) {
+            return Err(SpawnError::bad_option("name", "it contains a NUL byte"));
+        }
+        if let Some(signal) = self.bad_signal {
+            return Err(SpawnError::bad_option(
+                "signal_mask",
+                format!("{signal} is not from 1 to 64"),
+            ));
+        }
+        self.schedule.check()?;
+        let default = || if self.supplied_stack.is_some() { 0 } else { default_stack_size() };
+        let usable = possible("stack_size", self.stack_size.unwrap_or_else(default))?;
+        let usable = (usable.max(LEAST_STACK) + ENTRY_FRAMES).next_multiple_of(page_size());
+        let shape = Shape { sizes: self.with_zones(usable)?, guard: self.guard };
+        Ok(StackPlan { shape, prefault: self.prefault_stack, lock: self.lock_stack })
+    }
+
+    pub(super) fn with_zones(&self, usable: usize) -> Result<StackSizes, SpawnError> {
+        let mut sizes = StackSizes::new(usable);
+        if let Some(bytes) = self.yellow_zone {
+            sizes = sizes.yellow_zone(possible("yellow_zone", bytes)?);
+        }
+        if let Some(bytes) = self.red_zone {
+            sizes = sizes.red_zone(possible("red_zone", bytes)?);
+        }
+        Ok(sizes)
+    }
+}
+
+fn possible(option: &str, bytes: usize) -> Result<usize, SpawnError> {
+    let why = || format!("{bytes} bytes are more than the address space");
+    (bytes < ADDRESS_SPACE).then_some(bytes).ok_or_else(|| SpawnError::bad_option(option, why()))
+}
+
+/// Like std, we read the variable once, and ignore a value that is no size.
+fn default_stack_size() -> usize {
+    static SIZE: AtomicUsize = AtomicUsize::new(0);
+    if SIZE.load(Relaxed) == 0 {
+        let parse =
+            |text: String| parse_size::Config::new().with_binary().parse_size(text.trim()).ok();
+        let size = env::var("RUST_MIN_STACK").ok().and_then(parse);
+        SIZE.store(size.map_or(2 << 20, |size| size.max(1) as usize), Relaxed);
+    }
+    SIZE.load(Relaxed)
+}

@@ -1,0 +1,147 @@
+//! Threads that may borrow from their creator's stack.
+
+use std::marker::PhantomData;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
+use std::thread::Result;
+use std::time::Duration;
+use std::{fmt, io};
+
+use memmap2::MmapMut;
+
+use super::control::{Activity, while_away};
+use super::running::Running;
+use super::spawn::Start;
+use super::{Builder, JoinHandle, SpawnError, Thread};
+
+/// Runs `f`, which may spawn threads that borrow, and waits for all of them.
+///
+/// When this returns, their thread-locals have been destroyed too.
+///
+/// ```
+/// let mut counts = [0; 3];
+/// rawthread::scope(|scope| {
+///     for (index, count) in counts.iter_mut().enumerate() {
+///         scope.spawn(move || *count = index * 10);
+///     }
+/// });
+/// assert_eq!(counts, [0, 10, 20]);
+/// ```
+///
+/// # Panics
+///
+/// If `f` does, or a thread that was not joined did. In the child of a `fork` made inside the
+/// scope, if any of its threads stayed behind.
+#[track_caller]
+pub fn scope<'env, F, T>(f: F) -> T
+where
+    F: for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> T,
+{
+    let scope = Scope { running: Arc::new(Running::new()), scope: PhantomData, env: PhantomData };
+    let result = catch_unwind(AssertUnwindSafe(|| f(&scope)));
+    let all_ended = while_away(Activity::Blocked, || scope.running.wait());
+    match result {
+        Err(payload) => resume_unwind(payload),
+        Ok(_) if !all_ended => panic!("a scoped thread was made before this process forked"),
+        Ok(_) if scope.running.any_panicked() => panic!("a scoped thread panicked"),
+        Ok(result) => result,
+    }
+}
+
+/// Spawns the threads of one [`scope`].
+pub struct Scope<'scope, 'env: 'scope> {
+    running: Arc<Running>,
+    // Invariant, so that neither lifetime can be shortened.
+    scope: PhantomData<&'scope mut &'scope ()>,
+    env: PhantomData<&'env mut &'env ()>,
+}
+
+impl<'scope> Scope<'scope, '_> {
+    /// Spawns a thread that ends before the scope does.
+    ///
+    /// # Panics
+    ///
+    /// If the thread cannot be made. [`Builder::spawn_scoped`] returns the error.
+    #[track_caller]
+    pub fn spawn<F, T>(&'scope self, f: F) -> ScopedJoinHandle<'scope, T>
+    where
+        F: FnOnce() -> T + Send + 'scope,
+        T: Send + 'scope,
+    {
+        super::error::expect_thread(Builder::new().spawn_scoped(self, f))
+    }
+}
+
+impl Builder {
+    /// Spawns a thread that ends before `scope` does.
+    pub fn spawn_scoped<'scope, 'env, F, T>(
+        self,
+        scope: &'scope Scope<'scope, 'env>,
+        f: F,
+    ) -> io::Result<ScopedJoinHandle<'scope, T>>
+    where
+        F: FnOnce() -> T + Send + 'scope,
+        T: Send + 'scope,
+    {
+        if scope.running.was_forked() {
+            return Err(
+                SpawnError::bad_option("scope", "it began before this process forked").into()
+            );
+        }
+        // SAFETY: the scope waits until the thread has ended and its result is gone.
+        let thread = unsafe { self.launch(f, Some(Arc::clone(&scope.running)), Start::AtOnce) }?;
+        Ok(ScopedJoinHandle(thread.start(), PhantomData))
+    }
+}
+
+impl fmt::Debug for Scope<'_, '_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scope").finish_non_exhaustive()
+    }
+}
+
+/// The right to join a scoped thread. Each method is that of [`JoinHandle`].
+pub struct ScopedJoinHandle<'scope, T>(JoinHandle<T>, PhantomData<&'scope ()>);
+
+impl<T> ScopedJoinHandle<'_, T> {
+    /// See [`JoinHandle::thread`].
+    pub fn thread(&self) -> &Thread {
+        self.0.thread()
+    }
+
+    /// See [`JoinHandle::is_finished`].
+    pub fn is_finished(&self) -> bool {
+        self.0.is_finished()
+    }
+
+    /// See [`JoinHandle::join`].
+    pub fn join(self) -> Result<T> {
+        self.0.join()
+    }
+
+    /// See [`JoinHandle::join_timeout`].
+    pub fn join_timeout(self, timeout: Duration) -> std::result::Result<Result<T>, Self> {
+        self.0.join_timeout(timeout).map_err(|handle| Self(handle, PhantomData))
+    }
+
+    /// See [`JoinHandle::try_join`].
+    pub fn try_join(self) -> std::result::Result<Result<T>, Self> {
+        self.join_timeout(Duration::ZERO)
+    }
+
+    /// See [`JoinHandle::join_reaped`].
+    pub fn join_reaped(self) -> Result<T> {
+        self.0.join_reaped()
+    }
+
+    /// See [`JoinHandle::join_with_stack`].
+    pub fn join_with_stack(self) -> (Result<T>, Option<MmapMut>) {
+        self.0.join_with_stack()
+    }
+}
+
+impl<T> fmt::Debug for ScopedJoinHandle<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ScopedJoinHandle").field(self.thread()).finish()
+    }
+}

@@ -1,0 +1,166 @@
+//! Slots that no thread needs.
+//!
+//! Exiting threads use the cache after their destructors have run, when they must not allocate or
+//! free. So the lists have room for every slot there is, and slots are never dropped.
+
+#![allow(clippy::vec_box, reason = "a slot moves between owners as one pointer")]
+
+use std::collections::VecDeque;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{Shape, Slot, tidy};
+use crate::glibc::Glibc;
+use crate::raw::{Errno, Error, Step};
+use crate::thread::fork::ForkLocal;
+use crate::thread::process;
+
+static CACHE: ForkLocal<Cache> = ForkLocal::new(Cache::new());
+static LIMIT: AtomicUsize = AtomicUsize::new(1 << 30);
+
+struct Cache {
+    /// With a clean stack, oldest first.
+    warm: VecDeque<Box<Slot>>,
+    /// What those count against the limit.
+    warm_bytes: usize,
+    /// Of detached threads that have finished, but may not be gone.
+    retired: Vec<Box<Slot>>,
+    /// With no stack.
+    spare: Vec<Box<Slot>>,
+    /// How many slots there are, here or in use.
+    slots: usize,
+}
+
+impl Cache {
+    const fn new() -> Self {
+        Self {
+            warm: VecDeque::new(),
+            warm_bytes: 0,
+            retired: Vec::new(),
+            spare: Vec::new(),
+            slots: 0,
+        }
+    }
+
+    fn remove_warm(&mut self, index: usize) -> Option<Box<Slot>> {
+        self.warm.remove(index).inspect(|slot| self.warm_bytes -= cost(slot))
+    }
+
+    fn remove_excess(&mut self, limit: usize) -> Option<Box<Slot>> {
+        (self.warm_bytes > limit).then(|| self.remove_warm(0))?
+    }
+
+    fn remove_gone(&mut self) -> Option<Box<Slot>> {
+        let index = self.retired.iter().position(|slot| slot.join_word().is_clear())?;
+        Some(self.retired.swap_remove(index))
+    }
+}
+
+/// Small stacks count as large ones, so that the limit bounds mappings and memory too.
+fn cost(slot: &Slot) -> usize {
+    slot.mapping.as_ref().map_or(0, |stack| stack.layout().whole().len()).max(1 << 20)
+}
+
+/// How much address space the stacks of ended threads may keep for reuse: 1 GiB unless set.
+///
+/// Each stack counts as at least 1 MiB, and keeps at most 16 KiB (or one page) of its memory.
+pub fn cache_limit() -> usize {
+    LIMIT.load(Relaxed)
+}
+
+/// Sets the [`cache_limit`], and unmaps the stacks that are over it. With 0, every spawn maps a new
+/// stack.
+pub fn set_cache_limit(bytes: usize) {
+    LIMIT.store(bytes, Relaxed);
+    // If this fails, so does every spawn, and the cache stays empty.
+    if process::follow_forks().is_ok() {
+        reap();
+        shrink_to(bytes);
+    }
+}
+
+/// The most recently used slot with a stack of this shape.
+pub(super) fn take_warm(shape: Shape) -> Option<Box<Slot>> {
+    let take = || {
+        let mut cache = CACHE.lock();
+        let index = cache.warm.iter().rposition(|slot| slot.shape == Some(shape))?;
+        cache.remove_warm(index)
+    };
+    take().or_else(|| reap().then(take)?)
+}
+
+/// A slot with no stack.
+pub(super) fn take_spare(glibc: &'static Glibc) -> Result<Box<Slot>, Error> {
+    const OUT_OF_MEMORY: Error = Step::BuildControlBlock.failed(Errno::NOMEM);
+    let mut cache = CACHE.lock();
+    if cache.spare.is_empty() {
+        let Cache { warm, retired, spare, slots, .. } = &mut *cache;
+        let room = *slots + glibc.blocks_per_batch();
+        warm.try_reserve(room - warm.len()).map_err(|_| OUT_OF_MEMORY)?;
+        retired.try_reserve(room - retired.len()).map_err(|_| OUT_OF_MEMORY)?;
+        spare.try_reserve(room).map_err(|_| OUT_OF_MEMORY)?;
+        let blocks = glibc.map_blocks().map_err(|errno| Step::BuildControlBlock.failed(errno))?;
+        let slot = |block| Slot { block, mapping: None, shape: None, supplied: None, tenant: None };
+        spare.extend(blocks.map(slot).map(Box::new));
+        *slots = room;
+    }
+    cache.spare.pop().ok_or(OUT_OF_MEMORY)
+}
+
+/// Takes the slot of a detached thread that has finished.
+pub(super) fn retire(slot: Box<Slot>) {
+    CACHE.lock().retired.push(slot);
+    // Each exit tidies up after those before it, so memory goes back even if no one spawns again.
+    reap();
+}
+
+/// Recycles the retired slots whose threads are gone. Returns whether there were any.
+fn reap() -> bool {
+    let next = || CACHE.lock().remove_gone();
+    std::iter::from_fn(next).map(recycle).count() > 0
+}
+
+/// Takes a slot whose thread is gone.
+pub(super) fn recycle(mut slot: Box<Slot>) {
+    slot.supplied = None;
+    let limit = cache_limit();
+    match &slot.mapping {
+        Some(stack) if slot.shape.is_some() && slot.is_fit() && cost(&slot) <= limit => {
+            // SAFETY: the thread is gone.
+            unsafe { tidy::scrub_top(&stack.layout()) };
+            let mut cache = CACHE.lock();
+            cache.warm_bytes += cost(&slot);
+            cache.warm.push_back(slot);
+            if cache.warm_bytes > limit {
+                drop(cache);
+                shrink_to(limit);
+            }
+        }
+        _ => unmap_stack(slot),
+    }
+}
+
+/// Unmaps every cached stack. Returns whether there were any.
+pub(super) fn empty() -> bool {
+    shrink_to(0)
+}
+
+fn shrink_to(limit: usize) -> bool {
+    let next = || CACHE.lock().remove_excess(limit);
+    std::iter::from_fn(next).map(unmap_stack).count() > 0
+}
+
+fn unmap_stack(mut slot: Box<Slot>) {
+    (slot.mapping, slot.shape) = (None, None);
+    CACHE.lock().spare.push(slot);
+}
+
+/// In the child of a fork, malloc no longer counts the cached blocks as users of its arenas.
+///
+/// # Safety
+///
+/// As for [`ForkLocal::replace`].
+pub(crate) unsafe fn forget_cache() {
+    // SAFETY: passed on to the caller.
+    unsafe { CACHE.replace(Cache::new()) }
+}
