@@ -3,6 +3,23 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod doctor;
+mod experiment;
+mod explain;
+mod host_tools;
+mod report;
+mod signals;
+mod trace;
+mod usage;
+
 fn main() -> std::process::ExitCode {
-    support::main(&[])
+    support::main(&[
+        doctor::CASES,
+        experiment::CASES,
+        explain::CASES,
+        host_tools::CASES,
+        signals::CASES,
+        trace::CASES,
+        usage::CASES,
+    ])
 }

@@ -1,0 +1,21 @@
+//! This program again, in a fresh process, for work that must start clean or may crash.
+
+use std::env;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+pub const FAILED: &str = "cannot start a process";
+
+/// A command for one of the hidden subcommands.
+pub fn command(subcommand: &str) -> Result<Command> {
+    let mut command = Command::new(env::current_exe().context("cannot find this program")?);
+    command.arg(subcommand).env("NO_COLOR", "1");
+    Ok(command)
+}
+
+/// What such a process printed, unwrapped and without its `error:`.
+pub fn one_line(printed: &[u8]) -> String {
+    let text = String::from_utf8_lossy(printed);
+    text.trim_start_matches("error:").split_whitespace().collect::<Vec<_>>().join(" ")
+}

@@ -1,0 +1,197 @@
+//! Says which step a call belongs to, from what it does and to which memory.
+
+use linux_raw_sys::prctl::{PR_GET_TID_ADDRESS, PR_SET_VMA};
+use syscalls::Sysno;
+
+use super::StepKind::{self, *};
+use super::handshake::{self, is_hotspot_mask};
+use super::record::Record;
+use super::space::overlap;
+use super::{Lane, MemoryMap, Part};
+use crate::event::{Advice, AltStack, Call, MapFlags, MaskChange, Op, Signals, Span};
+
+/// Whether a call of this kind is ever part of a step, in any program.
+pub fn may_matter(op: &Op) -> bool {
+    use Sysno::*;
+    match op {
+        Op::Other(call, _) => matches!(
+            call,
+            rseq | set_robust_list
+                | set_tid_address
+                | rt_sigaction
+                | gettid
+                | prctl
+                | sched_getaffinity
+                | sched_setaffinity
+                | sched_setscheduler
+                | setpriority
+                | getrusage
+                | exit
+        ),
+        Op::Sleep(_) | Op::Unknown(_) => false,
+        _ => true,
+    }
+}
+
+/// Whether a thread's call is worth keeping however late it comes. A thread that attaches itself
+/// to a JVM, as the launcher's does, makes its guard zones long after its start.
+pub fn is_landmark(call: &Call, map: &MemoryMap) -> bool {
+    let is_on_stack = call.span().is_some_and(|span| map.touches_stack(&span));
+    let is_advice = matches!(call.op, Op::Advise(..));
+    is_hotspot_mask(call) || matches!(call.op, Op::SetName(_)) || is_on_stack && !is_advice
+}
+
+/// The step of each of the creator's calls before the clone.
+pub fn before_clone(record: &Record) -> Vec<Option<StepKind>> {
+    let map = &record.map;
+    let is_glibcs = |set: Signals| set == Signals::of(&[32, Signals::SETXID]);
+    let last_mask = record.before.iter().rposition(|call| matches!(call.op, Op::Mask(..)));
+    let step = |(index, call): (usize, &Call)| match (&call.op, call.span()) {
+        (Op::Map { .. } | Op::Advise(_, Advice::MADV_NOHUGEPAGE), Some(span))
+            if map.touches_stack(&span) && !record.reuses_stack =>
+        {
+            Some(MapStack)
+        }
+        (Op::Protect(..) | Op::Advise(_, Advice::MADV_GUARD_INSTALL), Some(span))
+            if map.touches_stack(&span) =>
+        {
+            Some(GuardStack)
+        }
+        (_, Some(span)) if meets(&map.control_mapping, &span) => Some(BuildControlBlock),
+        (Op::Advise(span, _), _) if *span == (0..0) => Some(ProbeGuards),
+        (Op::Other(Sysno::rt_sigaction, [signal, ..]), _) if *signal as i32 == Signals::SETXID => {
+            Some(PrepareLibc)
+        }
+        (Op::Mask(MaskChange::SIG_UNBLOCK, Some(set)), _) if is_glibcs(*set) => Some(PrepareLibc),
+        (Op::Mask(_, Some(set)), _) if set.is_nearly_all() && Some(index) == last_mask => {
+            Some(BlockSignals)
+        }
+        // A `clone3` that a sandbox refused, which the libc repeats as `clone`.
+        (Op::Clone(request), _) if request.stack_top == record.request.stack_top => Some(Clone),
+        _ => None,
+    };
+    record.before.iter().enumerate().map(step).collect()
+}
+
+/// The step of each of the creator's calls after the clone.
+pub fn after_clone(record: &Record) -> Vec<Option<StepKind>> {
+    let first_mask = record.after.iter().position(|call| matches!(call.op, Op::Mask(..)));
+    let is_child = |tid: u64| tid as i32 == record.tid;
+    let step = |(index, call): (usize, &Call)| match call.op {
+        Op::Mask(MaskChange::SIG_SETMASK, _) if Some(index) == first_mask => Some(RestoreSignals),
+        Op::Other(Sysno::sched_setaffinity, [tid, ..]) if is_child(tid) => Some(SetAffinity),
+        Op::Other(Sysno::sched_setscheduler, [tid, ..]) if is_child(tid) => Some(SetPolicy),
+        Op::Other(Sysno::setpriority, [_, tid, ..]) if is_child(tid) => Some(SetNice),
+        _ => handshake::step(call, Lane::Creator, record.map.handshake_word),
+    };
+    record.after.iter().enumerate().map(step).collect()
+}
+
+/// The step of each of the thread's own calls, which are in order.
+pub fn in_child(record: &Record, calls: &[Call], is_hotspot: bool) -> Vec<Option<StepKind>> {
+    let map = &record.map;
+    let has_exited = matches!(calls.last(), Some(Call { op: Op::Other(Sysno::exit, _), .. }));
+    let farewell = calls.iter().rev().map_while(|call| at_exit(call, map).filter(|_| has_exited));
+    let farewell: Vec<_> = farewell.collect();
+
+    let mut steps = Vec::with_capacity(calls.len());
+    for call in &calls[..calls.len() - farewell.len()] {
+        let is_starting = record.at_work.is_none_or(|at_work| call.at < at_work);
+        let step = at_any_time(call, map, is_hotspot)
+            .or_else(|| hotspot_mask(call, &steps))
+            .or_else(|| at_start(call, record, &steps).filter(|_| is_starting));
+        steps.push(step);
+    }
+    steps.extend(farewell.into_iter().rev().map(Some));
+    steps
+}
+
+/// Calls that a program might make for reasons of its own, but not as its thread's first.
+fn at_start(call: &Call, record: &Record, earlier: &[Option<StepKind>]) -> Option<StepKind> {
+    let is_first = |step| !earlier.contains(&Some(step));
+    let step = match call.op {
+        Op::Other(Sysno::rseq, _) => RegisterRseq,
+        Op::Other(Sysno::set_robust_list, _) => RegisterRobustList,
+        Op::Other(Sysno::set_tid_address, _) => RegisterTidWord,
+        Op::Other(Sysno::gettid, _) => LearnTid,
+        Op::Other(Sysno::sched_getaffinity, [tid, ..]) if tid as i32 == record.tid => FindStack,
+        Op::Other(Sysno::prctl, [option, ..]) if option as u32 == PR_SET_VMA => SetName,
+        Op::Mask(MaskChange::SIG_SETMASK, _) if is_first(UnblockSignals) => UnblockSignals,
+        Op::AltStack(AltStack::Ask) => SetSignalStack,
+        _ if call.span().is_some_and(|span| meets(&record.map.arena, &span)) => {
+            // Later calls only grow the heap.
+            let goes_on = earlier.last() == Some(&Some(CreateArena));
+            return (is_first(CreateArena) || goes_on).then_some(CreateArena);
+        }
+        _ => return None,
+    };
+    Some(step)
+}
+
+/// HotSpot's telling call, and the one after it that leaves SIGQUIT to the VM thread.
+fn hotspot_mask(call: &Call, earlier: &[Option<StepKind>]) -> Option<StepKind> {
+    let is_quit = matches!(call.op, Op::Mask(_, Some(set)) if set == Signals::of(&[libc::SIGQUIT]));
+    let follows = earlier.last() == Some(&Some(SetHotSpotSignals));
+    (is_hotspot_mask(call) || is_quit && follows).then_some(SetHotSpotSignals)
+}
+
+fn at_any_time(call: &Call, map: &MemoryMap, is_hotspot: bool) -> Option<StepKind> {
+    let is_on_zones = is_hotspot && touches(call, map, Part::GuardZones);
+    match &call.op {
+        Op::SetName(_) => Some(SetName),
+        Op::AltStack(AltStack::Set(_)) => Some(SetSignalStack),
+        Op::AltStack(AltStack::Disable) => Some(DropSignalStack),
+        Op::Map { protection, .. } if is_on_zones && protection.is_empty() => {
+            Some(RemoveGuardZones)
+        }
+        Op::Map { .. } | Op::Protect(..) if is_on_zones => Some(CreateGuardZones),
+        _ if touches(call, map, Part::SignalStack) || touches(call, map, Part::SignalGuard) => {
+            Some(if let Op::Unmap(_) = call.op { DropSignalStack } else { SetSignalStack })
+        }
+        _ => handshake::step(call, Lane::Child, map.handshake_word),
+    }
+}
+
+/// Calls that belong to the exit if nothing else comes between them and it.
+fn at_exit(call: &Call, map: &MemoryMap) -> Option<StepKind> {
+    match &call.op {
+        Op::Other(Sysno::exit, _) => Some(Exit),
+        Op::Mask(_, Some(set)) if set.is_nearly_all() => Some(ShutOutSignals),
+        Op::Other(Sysno::getrusage, _) => Some(TrimStack),
+        Op::Advise(span, _) if map.touches_stack(span) => Some(TrimStack),
+        Op::Other(Sysno::prctl, [option, ..]) if *option as u32 == PR_SET_VMA => Some(TrimStack),
+        Op::Other(Sysno::set_tid_address, [0, ..]) => Some(FreeStack),
+        Op::Unmap(span) if map.touches_stack(span) => Some(FreeStack),
+        _ => None,
+    }
+}
+
+/// The step of a call that fits no other, in a program that does nothing but make the thread.
+pub fn by_elimination(call: &Call) -> StepKind {
+    let is_fault = |signal: u64| [libc::SIGSEGV, libc::SIGBUS].contains(&(signal as i32));
+    match call.op {
+        Op::Sleep(_) => Run,
+        Op::Futex(futex) if futex.private => Lock,
+        Op::Other(Sysno::brk, _) => GrowHeap,
+        Op::Other(Sysno::rt_sigaction, [signal, ..]) if is_fault(signal) => WatchStack,
+        Op::Other(Sysno::gettid | Sysno::get_robust_list, _) => CheckLibc,
+        Op::Other(Sysno::prctl, [option, ..]) if option as u32 == PR_GET_TID_ADDRESS => CheckLibc,
+        _ => Other,
+    }
+}
+
+/// Whether glibc's malloc reserves an arena: 64 MiB, or twice that to find an aligned place.
+pub fn reserves_arena(call: &Call) -> bool {
+    matches!(call.op, Op::Map { length, protection, flags, .. }
+        if [64 << 20, 128 << 20].contains(&length)
+            && protection.is_empty()
+            && !flags.contains(MapFlags::MAP_STACK))
+}
+
+fn touches(call: &Call, map: &MemoryMap, part: Part) -> bool {
+    call.span().zip(map.find(part)).is_some_and(|(span, part)| overlap(&span, part) > 0)
+}
+
+fn meets(place: &Option<Span>, span: &Span) -> bool {
+    place.as_ref().is_some_and(|place| overlap(place, span) > 0)
+}

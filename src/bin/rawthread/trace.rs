@@ -1,0 +1,131 @@
+//! `rawthread trace`: follows any command, and stays out of its way.
+
+use std::ffi::OsString;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, ExitCode, ExitStatus};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use nix::sys::resource::{Resource, setrlimit};
+use nix::sys::signal::Signal::{self, SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+use nix::sys::signal::{SigSet, kill};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::Pid;
+
+use crate::args::ReportOptions;
+use crate::model::{Keep, Recorder};
+use crate::output::{Output, Stream};
+use crate::report::{Report, Trace};
+use crate::tracer::{Launched, thread_name};
+
+/// The signals that are meant for the command when they are sent to us.
+const FORWARDED: [Signal; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM];
+
+/// How long a command has to end after Ctrl-C, before the report is written without its ending.
+const GRACE: Duration = Duration::from_millis(500);
+
+enum News {
+    Interrupted,
+    Ended(Result<ExitStatus>),
+}
+
+pub fn run(words: &[OsString], options: &ReportOptions) -> Result<ExitCode> {
+    let output = Output::open(options, Stream::Stderr)?;
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]);
+    // SAFETY: the first thread is made below.
+    let launched = unsafe { Launched::new(command) }?;
+
+    let (tell, news) = mpsc::channel();
+    forward_signals(launched.pid(), tell.clone())?;
+    let shared = Arc::new(Mutex::new(Some(Recorder::new(Keep::Recognised))));
+    let recorder = Arc::clone(&shared);
+    // On a thread of its own, whose end lets go of any descendant that outlives the command.
+    thread::Builder::new().spawn(move || {
+        let status = launched.trace(|event| {
+            if let Some(recorder) = recorder.lock().unwrap().as_mut() {
+                recorder.observe(event);
+            }
+        });
+        let _ = tell.send(News::Ended(status));
+    })?;
+
+    let status = match news.recv()? {
+        News::Ended(status) => Some(status?),
+        News::Interrupted => wait_for_end(&news, GRACE)?,
+    };
+    if status.is_some() {
+        // With no command left to take them, they end us again.
+        SigSet::from_iter(FORWARDED).thread_unblock()?;
+    }
+    let recorder = shared.lock().unwrap().take().expect("it is taken only here");
+    let written = output.write(&report(words, status, recorder));
+    let status = match status {
+        Some(status) => status,
+        None => wait_for_end(&news, Duration::MAX)?.context("the tracer is gone")?,
+    };
+    written?;
+    Ok(end_like(status))
+}
+
+fn report(words: &[OsString], status: Option<ExitStatus>, recorder: Recorder) -> Report {
+    let foreign = "A 32-bit program ran. Its calls are not decoded, so its threads are missing.";
+    Report::Trace(Trace {
+        command: words.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
+        status,
+        warnings: recorder.saw_foreign_calls().then_some(foreign).into_iter().collect(),
+        threads: recorder.finish(thread_name),
+    })
+}
+
+fn forward_signals(command: Pid, tell: Sender<News>) -> Result<()> {
+    let signals = SigSet::from_iter(FORWARDED);
+    signals.thread_block()?;
+    let source = SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC)?;
+    thread::Builder::new().spawn(move || {
+        while let Ok(Some(info)) = source.read_signal() {
+            let signal = Signal::try_from(info.ssi_signo as i32).ok();
+            // What is typed at the terminal reaches the command without our help.
+            let is_typed =
+                info.ssi_code == libc::SI_KERNEL && matches!(signal, Some(SIGINT | SIGQUIT));
+            // Nor is the command's own signal, to its group or its parent, sent back to it.
+            if !is_typed && info.ssi_pid as i32 != command.as_raw() {
+                let _ = kill(command, signal);
+            }
+            if signal == Some(SIGINT) {
+                let _ = tell.send(News::Interrupted);
+            }
+        }
+    })?;
+    Ok(())
+}
+
+fn wait_for_end(news: &Receiver<News>, limit: Duration) -> Result<Option<ExitStatus>> {
+    let start = Instant::now();
+    loop {
+        match news.recv_timeout(limit.saturating_sub(start.elapsed())) {
+            Ok(News::Ended(status)) => return status.map(Some),
+            Ok(News::Interrupted) => {}
+            Err(_) => return Ok(None),
+        }
+    }
+}
+
+/// Ends as the command did. A shell stops a loop only if its child died of the Ctrl-C.
+fn end_like(status: ExitStatus) -> ExitCode {
+    let Some(signal) = status.signal() else {
+        return ExitCode::from(status.code().unwrap_or_default() as u8);
+    };
+    // Our core would overwrite the command's.
+    let _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);
+    let _ = SigSet::empty().thread_set_mask();
+    // SAFETY: the default action runs none of our code. nix cannot name a real-time signal.
+    unsafe {
+        libc::signal(signal, libc::SIG_DFL);
+        libc::raise(signal);
+    }
+    ExitCode::from(128 + signal as u8)
+}

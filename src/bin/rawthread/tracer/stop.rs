@@ -1,0 +1,131 @@
+//! Waits for a traced thread to stop, and lets it go on.
+//!
+//! These calls go to libc because nix has no value for a real-time signal, and glibc sends one to
+//! every thread on `setuid`.
+
+use std::collections::VecDeque;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::{iter, mem, ptr};
+
+use linux_raw_sys::ptrace as linux;
+use nix::errno::Errno;
+use nix::unistd::Pid;
+
+use crate::event::Outcome;
+
+/// Why a thread needs attention.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stop {
+    /// It enters or leaves a system call.
+    Syscall,
+    /// It has made a thread or a process.
+    Cloned,
+    Executed,
+    Exiting,
+    /// It is about to receive this signal.
+    Signal(i32),
+    /// Its process was stopped, as by Ctrl-Z.
+    Suspended,
+    /// It is new, or its process was continued.
+    Paused,
+    Gone(ExitStatus),
+}
+
+/// Where in a system call a thread has stopped.
+pub enum Syscall {
+    Entry { number: u64, args: [u64; 6] },
+    Exit(Outcome),
+    Foreign,
+}
+
+/// The stops of all traced threads.
+#[derive(Default)]
+pub struct Stops {
+    waiting: VecDeque<(Pid, Stop)>,
+    waits: u64,
+}
+
+impl Stops {
+    /// Waits for the next one.
+    ///
+    /// The kernel reports the same threads first every time, so a busy one could starve the rest.
+    /// Now and then, every thread that has stopped gets a turn.
+    pub fn next(&mut self) -> nix::Result<(Pid, Stop)> {
+        const FAIR_EVERY: u64 = 32;
+        loop {
+            if let Some(stop) = self.waiting.pop_front() {
+                return Ok(stop);
+            }
+            self.waiting.extend(wait(0)?);
+            self.waits += 1;
+            if self.waits.is_multiple_of(FAIR_EVERY) {
+                self.waiting.extend(iter::from_fn(|| wait(libc::WNOHANG).ok()?));
+            }
+        }
+    }
+}
+
+fn wait(options: i32) -> nix::Result<Option<(Pid, Stop)>> {
+    let mut status = 0;
+    // SAFETY: the call writes only `status`.
+    let tid = Errno::result(unsafe { libc::waitpid(-1, &mut status, libc::__WALL | options) })?;
+    Ok((tid != 0).then(|| (Pid::from_raw(tid), Stop::from_status(status))))
+}
+
+impl Stop {
+    fn from_status(status: i32) -> Self {
+        const SYSCALL_TRAP: i32 = libc::SIGTRAP | 0x80;
+        if !libc::WIFSTOPPED(status) {
+            return Self::Gone(ExitStatus::from_raw(status));
+        }
+        match (status as u32 >> 16, libc::WSTOPSIG(status)) {
+            (0, SYSCALL_TRAP) => Self::Syscall,
+            (0, signal) => Self::Signal(signal),
+            (linux::PTRACE_EVENT_STOP, libc::SIGTRAP) => Self::Paused,
+            (linux::PTRACE_EVENT_STOP, _) => Self::Suspended,
+            (linux::PTRACE_EVENT_EXEC, _) => Self::Executed,
+            (linux::PTRACE_EVENT_EXIT, _) => Self::Exiting,
+            _ => Self::Cloned,
+        }
+    }
+
+    /// Lets `tid` do what it would have done untraced.
+    pub fn resume(self, tid: Pid) {
+        let (request, signal) = match self {
+            Self::Gone(_) => return,
+            Self::Suspended => (linux::PTRACE_LISTEN, 0),
+            Self::Signal(signal) => (linux::PTRACE_SYSCALL, signal as usize),
+            _ => (linux::PTRACE_SYSCALL, 0),
+        };
+        // SAFETY: neither request touches memory. They fail only if the thread has been killed,
+        // which the next wait reports.
+        unsafe { libc::ptrace(request as _, tid.as_raw(), ptr::null_mut::<u8>(), signal) };
+    }
+}
+
+impl Syscall {
+    /// The call at which `tid` has stopped.
+    pub fn of(tid: Pid) -> nix::Result<Self> {
+        #[cfg(target_arch = "x86_64")]
+        const NATIVE: u32 = linux::AUDIT_ARCH_X86_64;
+        #[cfg(target_arch = "aarch64")]
+        const NATIVE: u32 = linux::AUDIT_ARCH_AARCH64;
+
+        // SAFETY: the struct holds only integers.
+        let mut info: linux::ptrace_syscall_info = unsafe { mem::zeroed() };
+        let (request, size) = (linux::PTRACE_GET_SYSCALL_INFO, size_of_val(&info));
+        // SAFETY: the kernel writes at most `size` bytes.
+        Errno::result(unsafe { libc::ptrace(request as _, tid.as_raw(), size, &raw mut info) })?;
+        // SAFETY: both members hold only integers, and all their bytes are initialised.
+        let (entry, exit) = unsafe { (info.__bindgen_anon_1.entry, info.__bindgen_anon_1.exit) };
+        Ok(match info.op.into() {
+            // A kill has moved it on to its last stop.
+            linux::PTRACE_SYSCALL_INFO_NONE => return Err(Errno::ESRCH),
+            _ if info.arch != NATIVE => Self::Foreign,
+            linux::PTRACE_SYSCALL_INFO_ENTRY => Self::Entry { number: entry.nr, args: entry.args },
+            _ if exit.is_error != 0 => Self::Exit(Err(-exit.rval as i32)),
+            _ => Self::Exit(Ok(exit.rval as u64)),
+        })
+    }
+}

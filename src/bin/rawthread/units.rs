@@ -1,0 +1,36 @@
+//! Sizes, times and counts, as people write them.
+
+use std::time::Duration;
+
+/// `8 MiB`, `2052 KiB`, `2368 B`. Only a size with a decimal point is rounded.
+pub fn size(bytes: u64) -> String {
+    let units = [(1 << 40, "TiB"), (1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB")];
+    match units.into_iter().find(|&(unit, _)| bytes >= unit && bytes.is_multiple_of(unit)) {
+        Some((unit, name)) => format!("{} {name}", bytes / unit),
+        None if bytes < 16 << 10 => format!("{bytes} B"),
+        None => format!("{:.1} KiB", bytes as f64 / 1024.0),
+    }
+}
+
+/// `12 µs`, `3.4 ms`, `1.25 s`.
+pub fn time(time: Duration) -> String {
+    match time.as_micros() {
+        micros @ ..1_000 => format!("{micros} µs"),
+        micros @ ..1_000_000 => format!("{:.1} ms", micros as f64 / 1e3),
+        _ => format!("{:.2} s", time.as_secs_f64()),
+    }
+}
+
+/// `1 thread`, `2 threads`.
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// Reads a stack size. `k`, `M` and `G` are powers of 1024.
+pub fn parse_stack_size(text: &str) -> Result<usize, String> {
+    let bytes = parse_size::Config::new().with_binary().parse_size(text);
+    match bytes.map_err(|error| format!("{error}; write a size such as 64k or \"8 MiB\""))? {
+        0 => Err("a stack cannot be empty".to_owned()),
+        bytes => Ok(bytes as usize),
+    }
+}

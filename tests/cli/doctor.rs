@@ -1,0 +1,47 @@
+use std::fs;
+
+use nix::sys::resource::{Resource, setrlimit};
+use rawthread::raw::{guard_regions_work, page_size};
+
+use crate::report::{assert_fits, assert_has, rawthread};
+use crate::support::{Case, cases};
+
+pub const CASES: &[Case] =
+    cases![describes_the_machine, predicts_how_many_threads_fit, says_when_none_fits];
+
+fn describes_the_machine() {
+    let text = rawthread(&["doctor"]).success().stdout;
+    let setting = |name| fs::read_to_string(format!("/proc/sys/{name}")).unwrap().trim().to_owned();
+    assert_fits(&text);
+    assert_has(
+        &text,
+        &[
+            &format!("kernel Linux {}", setting("kernel/osrelease")),
+            "libc glibc 2.",
+            &format!("page size {} KiB", page_size() >> 10),
+            "clone3 ",
+            if guard_regions_work() { "regions available" } else { "regions unavailable" },
+            "glibc checks pass",
+            &format!("vm.max_map_count {}", setting("vm/max_map_count")),
+        ],
+    );
+}
+
+fn predicts_how_many_threads_fit() {
+    setrlimit(Resource::RLIMIT_AS, 16 << 30, 16 << 30).unwrap();
+    let text = rawthread(&["doctor", "--stack-size", "512m"]).success().stdout;
+    assert_has(&text, &["with 512 MiB stacks fit: RLIMIT_AS binds first"]);
+    let promised = text.split_once("At most ").unwrap().1.split(' ').next().unwrap();
+    let promised: usize = promised.parse().unwrap();
+
+    let create = || rawthread::Builder::new().stack_size(512 << 20).create(|| ()).ok();
+    let made = std::iter::from_fn(create).collect::<Vec<_>>().len();
+    // malloc's arenas take the rest, 64 MiB for each thread at the most.
+    assert!((promised * 8 / 9 - 1..=promised).contains(&made), "{made} fit\n{text}");
+}
+
+fn says_when_none_fits() {
+    let outcome = rawthread(&["doctor", "--stack-size", "1024 TiB"]);
+    assert_eq!(outcome.status.code(), Some(1));
+    assert_has(&outcome.stderr, &["not even one thread with a stack of 1024 TiB fits"]);
+}

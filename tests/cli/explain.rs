@@ -1,0 +1,124 @@
+use std::collections::BTreeSet;
+
+use rawthread::raw::page_size;
+
+use crate::report::{Report, Thread, assert_fits, assert_has, rawthread};
+use crate::support::{Case, cases, command_line, strace};
+
+pub const CASES: &[Case] = cases![
+    labels_every_call,
+    shows_the_calls_that_strace_shows,
+    maps_the_memory,
+    a_warm_spawn_maps_no_stack,
+    a_bare_thread_waits_to_be_started,
+    takes_sizes_as_people_write_them,
+    shows_the_other_kinds_when_one_fails,
+    is_the_default_and_is_short,
+];
+
+fn explain(arguments: &[&str]) -> Vec<Thread> {
+    Report::parse(&rawthread(&[&["explain", "--json"], arguments].concat()).success().stdout)
+        .threads
+}
+
+fn all_kinds() -> Vec<Thread> {
+    [explain(&[]), explain(&["bare"])].into_iter().flatten().collect()
+}
+
+fn labels_every_call() {
+    let threads = all_kinds();
+    let kinds: Vec<_> = threads.iter().map(|thread| thread.kind.as_deref().unwrap()).collect();
+    assert_eq!(kinds, ["pthread", "std", "rawthread", "bare"].map(|kind| [kind; 2]).concat());
+    for thread in &threads {
+        assert!(thread.step("other").is_none(), "{:?}: {:#?}", thread.kind, thread.step("other"));
+        assert!(thread.steps.iter().all(|step| step.omitted_calls == 0 && step.why.ends_with('.')));
+        let run: Vec<_> = thread.step("run").unwrap().calls.iter().map(|call| &call.name).collect();
+        assert_eq!(run, ["nanosleep"]);
+        assert_has(
+            &thread.step("clone").unwrap().calls[0].text,
+            &["CLONE_VM|CLONE_FS", "tid word"],
+        );
+    }
+}
+
+/// Whether a futex is needed depends on timing, and how an arena is trimmed on its address.
+fn shows_the_calls_that_strace_shows() {
+    let is_steady = |name: &&str| !["futex", "munmap"].contains(name);
+    for threads in all_kinds().chunks(2) {
+        let kind = threads[0].kind.as_deref().unwrap();
+        let trace = strace(command_line().args(["internal-subject", kind, "trace"]), &[]);
+        let spawns = trace.calls.split(|call| call.name == "getppid").skip(1).step_by(2);
+        assert_eq!(spawns.clone().count(), 2, "{trace}");
+        for (thread, calls) in threads.iter().zip(spawns) {
+            for (lane, is_creator) in [("creator", true), ("child", false)] {
+                let ours = thread.calls(lane).map(|call| &*call.name).filter(is_steady);
+                let in_lane = calls.iter().filter(|c| (c.tid == trace.calls[0].tid) == is_creator);
+                let theirs = in_lane.map(|call| &*call.name).filter(is_steady);
+                assert_eq!(ours.collect::<Vec<_>>(), theirs.collect::<Vec<_>>(), "{kind}, {lane}");
+            }
+        }
+    }
+}
+
+fn maps_the_memory() {
+    for thread in all_kinds() {
+        let (stack, guard) = (thread.part("stack"), thread.part("guard"));
+        assert_eq!(guard.end, stack.start);
+        assert!(guard.end - guard.start >= page_size() as u64);
+        assert!((stack.end - 64..=stack.end).contains(&thread.stack_pointer), "{thread:#x?}");
+        if thread.kind.as_deref() == Some("bare") {
+            assert_eq!(thread.thread_pointer, 0);
+            continue;
+        }
+        let (block, tls) = (thread.part("control block"), thread.part("TLS"));
+        assert!(block.contains(&thread.thread_pointer));
+        let (low, high) = if cfg!(target_arch = "x86_64") { (tls, block) } else { (block, tls) };
+        assert_eq!(low.end, high.start);
+        if thread.kind.as_deref() != Some("pthread") {
+            assert_eq!(thread.part("signal guard").end, thread.part("signal stack").start);
+        }
+    }
+}
+
+fn a_warm_spawn_maps_no_stack() {
+    for thread in all_kinds() {
+        let is_first = thread.spawn.as_deref() == Some("first");
+        let steps = ["map stack", "guard stack", "reuse stack"].map(|s| thread.step(s).is_some());
+        assert_eq!(steps, [is_first, is_first, !is_first], "{thread:#?}");
+    }
+}
+
+/// `create` returns only once the child has arrived, so the start always takes a wake.
+fn a_bare_thread_waits_to_be_started() {
+    for thread in explain(&["bare"]) {
+        let start = thread.step("start").unwrap_or_else(|| panic!("{thread:#?}"));
+        assert_has(&start.calls[0].text, &["futex(handshake word, FUTEX_WAKE_PRIVATE"]);
+    }
+}
+
+fn takes_sizes_as_people_write_them() {
+    let size = |text| explain(&["bare", "--stack-size", text])[0].stack_size.unwrap();
+    let sizes = BTreeSet::from(["256k", "256 KiB", "256KB", "262144"].map(size));
+    assert_eq!(sizes.len(), 1);
+    assert!((255 << 10..=256 << 10).contains(sizes.first().unwrap()));
+}
+
+fn shows_the_other_kinds_when_one_fails() {
+    let text = rawthread(&["--stack-size", "1k"]).success().stdout;
+    assert_has(&text, &["pthread: cannot be shown here", "PTHREAD_STACK_MIN", "std::thread: a"]);
+
+    let alone = rawthread(&["explain", "pthread", "--stack-size", "1k"]);
+    assert_eq!(alone.status.code(), Some(1));
+    assert_has(&alone.stderr, &["error: cannot make a thread with pthread", "PTHREAD_STACK_MIN"]);
+}
+
+fn is_the_default_and_is_short() {
+    let [brief, full] = [&[][..], &["-v"]].map(|arguments| rawthread(arguments).success().stdout);
+    for text in [&brief, &full] {
+        assert_fits(text);
+        assert_has(text, &["pthread:", "std::thread:", "rawthread:", "First instruction: stack"]);
+        assert_has(text, &["first spawn and join", "warm spawn and join"]);
+    }
+    assert!(brief.lines().count() < 200, "{brief}");
+    assert_eq!([&brief, &full].map(|text| text.matches("reuse stack").count()), [0, 3]);
+}

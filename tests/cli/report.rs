@@ -1,0 +1,131 @@
+//! Runs the command, and reads its JSON as the docs describe it.
+
+use std::fs;
+use std::process::Command;
+
+use serde::Deserialize;
+
+use crate::support::{self, Outcome, command_line, run};
+
+#[derive(Debug, Deserialize)]
+pub struct Report {
+    pub threads: Vec<Thread>,
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Thread {
+    pub tid: u32,
+    pub pid: u32,
+    pub creator: u32,
+    pub name: Option<String>,
+    pub kind: Option<String>,
+    pub spawn: Option<String>,
+    pub runtime: Option<String>,
+    pub flags: Vec<String>,
+    pub stack_size: Option<u64>,
+    pub guard_size: Option<u64>,
+    pub lifetime_ns: Option<u64>,
+    pub stack_pointer: u64,
+    pub thread_pointer: u64,
+    pub memory: Vec<Part>,
+    pub steps: Vec<Step>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Part {
+    pub name: String,
+    pub start: u64,
+    pub size: u64,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Step {
+    pub name: String,
+    pub lane: String,
+    pub why: String,
+    pub calls: Vec<Call>,
+    pub omitted_calls: u64,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Call {
+    pub name: String,
+    pub size: Option<u64>,
+    pub text: String,
+}
+
+impl Report {
+    #[track_caller]
+    pub fn parse(json: &str) -> Self {
+        serde_json::from_str(json).unwrap_or_else(|error| panic!("{error} in {json:?}"))
+    }
+
+    pub fn names(&self) -> Vec<&str> {
+        self.threads.iter().map(|thread| thread.name.as_deref().unwrap()).collect()
+    }
+}
+
+impl Thread {
+    pub fn step(&self, name: &str) -> Option<&Step> {
+        self.steps.iter().find(|step| step.name == name)
+    }
+
+    pub fn calls(&self, lane: &str) -> impl Iterator<Item = &Call> {
+        self.steps.iter().filter(move |step| step.lane == lane).flat_map(|step| &step.calls)
+    }
+
+    #[track_caller]
+    pub fn part(&self, name: &str) -> std::ops::Range<u64> {
+        let part = self.memory.iter().find(|part| part.name == name);
+        let part = part.unwrap_or_else(|| panic!("no {name} in {self:#x?}"));
+        part.start..part.start + part.size
+    }
+}
+
+/// Runs `rawthread` with `arguments`.
+pub fn rawthread(arguments: &[&str]) -> Outcome {
+    run(command_line().args(arguments))
+}
+
+/// `rawthread trace` with `options`, for `command`.
+pub fn tracing(command: &Command, options: &[&str]) -> Command {
+    let mut tracer = command_line();
+    tracer.arg("trace").args(options).arg("--").arg(command.get_program()).args(command.get_args());
+    tracer.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    tracer
+}
+
+/// Traces `command` to its end.
+pub fn trace(command: &Command) -> (Report, Outcome) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let outcome = run(&mut tracing(command, &["--json", "-o", file.path().to_str().unwrap()]));
+    let json = fs::read_to_string(file.path()).unwrap();
+    assert!(!json.is_empty(), "{outcome}");
+    (Report::parse(&json), outcome)
+}
+
+/// The calls with which strace saw a thread made.
+pub fn thread_clones(trace: &support::Trace) -> Vec<&support::Call> {
+    let made_one = |call: &&support::Call| {
+        call.args.contains("CLONE_THREAD") && call.result.parse::<u32>().is_ok()
+    };
+    trace.calls.iter().filter(made_one).collect()
+}
+
+#[track_caller]
+pub fn assert_fits(text: &str) {
+    for line in text.lines() {
+        assert!(line.chars().count() <= 100, "too wide: {line}");
+        assert!(!line.contains(char::is_control), "not plain: {line:?}");
+    }
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, parts: &[&str]) {
+    let unwrapped = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    for part in parts {
+        assert!(unwrapped.contains(part), "no {part:?} in\n{text}");
+    }
+}
