@@ -169,7 +169,7 @@ impl Nptl {
             return Ok(memory);
         }
         // On aarch64, compilers assume that a frame of up to 64 KiB cannot step over the guard.
-        let guard = raw::page_size().max(if X86_64 { 0 } else { 64 << 10 });
+        let guard = if X86_64 { raw::page_size() } else { 64 << 10 };
         let size = guard + self.glibc.stack_size;
         let (closed, open) = (PROT_NONE as usize, (PROT_READ | PROT_WRITE) as usize);
         let flags = (MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK) as usize;
