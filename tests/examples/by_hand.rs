@@ -4,6 +4,7 @@
 //! decides where its threads' stacks end.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
@@ -71,7 +72,7 @@ fn compare(options: &[&str]) -> Calls {
 
 /// A run's calls, as text that does not depend on addresses, tids or timing.
 struct Calls {
-    /// From the example's first line of output to its last.
+    /// Between the example's first line of output and its last.
     creator: Vec<String>,
     children: Vec<Vec<String>>,
     /// The creator's futex calls, without their results.
@@ -89,7 +90,10 @@ impl Calls {
 
         let names = Names::find(trace, &creator);
         let text = |call: &Call| names.apply(&format!("{}({})", call.name, call.args));
-        let whole = |call: &&Call| format!("{} = {}", text(call), names.apply(&call.result));
+        let whole = |call: &&Call| {
+            let result = if call.is_clone() { "tid" } else { &call.result };
+            format!("{} = {}", text(call), names.apply(result))
+        };
         let child = |clone: &&Call| trace.of(clone.child()).iter().map(whole).collect();
         Self {
             creator: creator.iter().map(whole).collect(),
@@ -106,18 +110,16 @@ impl Calls {
 
 /// What to put in place of each number that changes from run to run.
 struct Names {
-    /// Tids, functions, and the descriptor's fields, whose offsets are glibc's secret.
+    /// Functions, and the descriptor's fields, whose offsets are glibc's secret.
     known: HashMap<String, &'static str>,
+    tids: Vec<u32>,
     /// Any other address in here must be at the same offset.
-    mapping: std::ops::Range<usize>,
+    mapping: Range<usize>,
 }
 
 impl Names {
     fn find(trace: &Trace, creator: &[&Call]) -> Self {
         let mut known = HashMap::new();
-        for call in trace.clones() {
-            known.insert(call.result.clone(), "tid");
-        }
         for call in trace.named("set_robust_list") {
             known.insert(call.argument(0).to_owned(), "robust_list");
         }
@@ -134,7 +136,8 @@ impl Names {
         }
         let mmap = creator.iter().find(|call| call.name == "mmap").unwrap();
         let start = number(&mmap.result);
-        Self { known, mapping: start..start + number(mmap.argument(1)) }
+        let tids = trace.clones().into_iter().map(Call::child).collect();
+        Self { known, tids, mapping: start..start + number(mmap.argument(1)) }
     }
 
     fn apply(&self, text: &str) -> String {
@@ -150,6 +153,12 @@ impl Names {
             };
             name + &piece[word.len()..]
         };
-        text.split_inclusive(is_separator).map(rename).collect()
+        let mut text: String = text.split_inclusive(is_separator).map(rename).collect();
+        // Only where a tid is expected: in a new pid namespace it may equal a size.
+        for tid in &self.tids {
+            text = text.replace(&format!("[{tid}]"), "[tid]");
+            text = text.replace(&format!("REALTIME, {tid},"), "REALTIME, tid,");
+        }
+        text
     }
 }
