@@ -9,6 +9,8 @@ use std::ops::Range;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
+use linux_raw_sys::general::{__NR_madvise, MADV_DONTNEED};
+
 use super::Glibc;
 use super::descriptor::{Descriptor, RobustHead, RobustList, StackBlock, header};
 use super::layout::{JOINABLE, Layout, MOST_LIBC_TLS, ROBUST_FUTEX_OFFSET};
@@ -80,6 +82,49 @@ impl ControlBlock {
         unsafe { &*self.descriptor().address(self.glibc.layout.fields.join_word).cast() }
     }
 
+    pub(crate) fn size(&self) -> usize {
+        self.glibc.layout.block_size()
+    }
+
+    /// Whether the block is on glibc's list.
+    pub(crate) fn is_listed(&self) -> bool {
+        // SAFETY: the block is never unmapped, and the node is two atomics.
+        unsafe { &*self.descriptor().address(self.glibc.layout.fields.list) }.is_linked()
+    }
+
+    /// Frees the thread-locals of libraries that were loaded later, and the table of them.
+    ///
+    /// # Safety
+    ///
+    /// The block's last thread, if any, is gone.
+    pub(crate) unsafe fn free_dynamic_tls(&mut self) {
+        if mem::take(&mut self.has_tls) {
+            // SAFETY: passed on to the caller. `false` leaves the block itself alone.
+            unsafe { (self.glibc.symbols.deallocate_tls)(self.thread_pointer, false) };
+        }
+    }
+
+    /// Gives back the whole pages of static TLS, if the program has that much, other than libc's.
+    ///
+    /// # Safety
+    ///
+    /// The block's last thread, if any, is gone.
+    pub(crate) unsafe fn discard_static_tls(&mut self) {
+        let Layout { extent, libc_tls, .. } = &self.glibc.layout;
+        let (tls, page) = (header::static_tls(extent), page_size());
+        for part in [tls.start..libc_tls.start, libc_tls.end..tls.end] {
+            let [start, end] =
+                [part.start, part.end].map(|at| self.thread_pointer.wrapping_add_signed(at));
+            let pages = start.next_multiple_of(page)..end / page * page;
+            if !pages.is_empty() {
+                // SAFETY: `build` fills them in again.
+                let _ = unsafe {
+                    raw::syscall(__NR_madvise, [pages.start, pages.len(), MADV_DONTNEED as usize])
+                };
+            }
+        }
+    }
+
     /// Makes the block that of a new thread on `stack`, and tells glibc of it.
     ///
     /// # Safety
@@ -89,9 +134,7 @@ impl ControlBlock {
         let glibc = self.glibc;
         // SAFETY: the block is ours alone until it is linked.
         unsafe {
-            if mem::take(&mut self.has_tls) {
-                (glibc.symbols.deallocate_tls)(self.thread_pointer, false);
-            }
+            self.free_dynamic_tls();
             self.fill_descriptor(stack);
             Descriptor::current().set(header::MULTIPLE_THREADS, 1);
             // Linked before its TLS is filled in, or a `dlopen` in between would miss it.
@@ -108,8 +151,9 @@ impl ControlBlock {
         let (new, fields) = (self.descriptor(), &self.glibc.layout.fields);
         let head = new.0 + fields.robust_list.0 + offset_of!(RobustList, head);
         let no_mutexes = RobustHead { next: head, futex_offset: ROBUST_FUTEX_OFFSET, pending: 0 };
-        let (start, guard) = (stack.zones().start, stack.zones().len());
-        let size = stack.usable().end - start;
+        // Without the zones, since glibc lets its `alloca` take a quarter of the block.
+        let (start, size) = (stack.usable().start, stack.usable().len());
+        let stack = StackBlock { start, size, guard: 0, reported_guard: stack.zones().len() };
         // SAFETY: the caller owns the block, and `Layout::find` checked each field.
         unsafe {
             // The tail is left as it is: it owns buffers (strerror's, getrandom's) that only glibc
@@ -125,7 +169,7 @@ impl ControlBlock {
             new.set(fields.robust_list, RobustList { previous: head, head: no_mutexes });
             (*new.address(fields.key_blocks))[0] = new.address(fields.first_key_block);
             new.set(fields.user_stack.0, fields.user_stack.1);
-            new.set(fields.stack_block, StackBlock { start, size, guard, reported_guard: guard });
+            new.set(fields.stack_block, stack);
             if fields.join_word.0 != fields.tid.0 {
                 new.set(fields.join_word, JOINABLE);
             }

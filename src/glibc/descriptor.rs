@@ -116,6 +116,11 @@ pub(super) mod header {
     pub(in crate::glibc) const fn extent(descriptor: usize, static_tls: usize) -> Range<isize> {
         descriptor as isize - static_tls as isize..descriptor as isize
     }
+
+    /// The part of that which holds thread-locals.
+    pub(in crate::glibc) const fn static_tls(extent: &Range<isize>) -> Range<isize> {
+        extent.start..0
+    }
 }
 
 /// The descriptor's head on aarch64, where the thread pointer points past it and TLS lies above.
@@ -138,5 +143,10 @@ pub(super) mod header {
     /// What a control block covers, seen from the thread pointer.
     pub(in crate::glibc) const fn extent(descriptor: usize, static_tls: usize) -> Range<isize> {
         -(descriptor as isize)..static_tls as isize
+    }
+
+    /// The part of that which holds thread-locals, after two words of the loader's.
+    pub(in crate::glibc) const fn static_tls(extent: &Range<isize>) -> Range<isize> {
+        16..extent.end
     }
 }

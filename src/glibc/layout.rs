@@ -22,7 +22,7 @@ use super::descriptor::{Descriptor, Field, Resolver, RobustList, StackBlock, hea
 use super::keys::{Key, KeyBlock, KeyBlocks};
 use super::library::{Library, Version};
 use super::list::{Node, ThreadList};
-use super::{Refusal, check, each_loaded_object, own_stack};
+use super::{Refusal, check, own_stack};
 use crate::raw::{self, arch, syscall};
 
 /// `joinstate` of a thread that runs and has not been detached.
@@ -83,8 +83,11 @@ impl Layout {
 
         // SAFETY: a plain address; for a thread-local, that of the calling thread's copy.
         let resolver_pointer = from_thread_pointer(unsafe { library.get(c"__resp") }?);
-        let libc_tls = tls_block_around(resolver_pointer).unwrap_or_default();
-        let fits = (1..=MOST_LIBC_TLS).contains(&libc_tls.len()) && contains(&extent, &libc_tls);
+        let libc_tls = library.own_tls()?;
+        let libc_tls = from_thread_pointer(libc_tls.start)..from_thread_pointer(libc_tls.end);
+        let fits = libc_tls.len() <= MOST_LIBC_TLS
+            && libc_tls.contains(&resolver_pointer)
+            && contains(&header::static_tls(&extent), &libc_tls);
         check(fits && alignment.is_power_of_two(), "thread-local storage")?;
 
         let fields = Fields::find(library, version, size, threads)?;
@@ -226,18 +229,6 @@ fn registered_robust_list() -> Option<usize> {
     unsafe { syscall(__NR_get_robust_list, [0, &raw mut head as usize, &raw mut size as usize]) }
         .ok()?;
     (head != 0).then_some(head)
-}
-
-/// The block of thread-locals, of one loaded object, that holds the byte at `offset`.
-fn tls_block_around(offset: isize) -> Option<Range<isize>> {
-    let mut found = None;
-    each_loaded_object(|object, segments| {
-        let start = from_thread_pointer(object.dlpi_tls_data as usize);
-        let tls = segments.iter().find(|segment| segment.p_type == libc::PT_TLS);
-        let block = tls.map(|tls| start..start + tls.p_memsz as isize);
-        found = found.take().or(block.filter(|block| block.contains(&offset)));
-    });
-    found
 }
 
 pub(super) fn contains(outer: &Range<isize>, inner: &Range<isize>) -> bool {

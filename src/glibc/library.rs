@@ -1,13 +1,14 @@
 //! Finds the libc and its private symbols at run time, so that programs do not depend on
 //! `GLIBC_PRIVATE`.
 
-use std::ffi::{CStr, c_char, c_int, c_long, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::atomic::AtomicU32;
-use std::{env, mem};
+use std::{env, mem, slice};
 
 use super::keys::Key;
-use super::loader::LOADED_ONLY;
+use super::loader::{LOADED_ONLY, object_at};
 use super::{Refusal, check};
 
 /// The N of glibc 2.N.
@@ -75,13 +76,37 @@ impl Library {
         }
     }
 
-    fn namespace(&self) -> Result<c_long, Refusal> {
+    fn namespace(&self) -> Result<usize, Refusal> {
         const RTLD_DI_LMID: c_int = 1;
-        type Dlinfo = unsafe extern "C" fn(*mut c_void, c_int, *mut c_long) -> c_int;
-        let mut namespace = -1;
-        // SAFETY: that is its type, and this request stores one `long`.
-        unsafe { self.get::<Dlinfo>(c"dlinfo")?(self.0.as_ptr(), RTLD_DI_LMID, &mut namespace) };
-        Ok(namespace)
+        self.ask(RTLD_DI_LMID)
+    }
+
+    /// The calling thread's copy of libc's own thread-locals.
+    ///
+    /// Not by `dl_iterate_phdr`, whose lock may be held for good in the child of a fork.
+    pub(super) fn own_tls(&self) -> Result<Range<usize>, Refusal> {
+        const RTLD_DI_TLS_DATA: c_int = 10;
+        let start = self.ask(RTLD_DI_TLS_DATA)?;
+        // SAFETY: a plain address.
+        let libc = object_at(unsafe { self.get(c"gnu_get_libc_version") }?);
+        // SAFETY: libc's file is mapped from its first byte, program headers included.
+        let segments = libc.map_or(&[][..], |libc| unsafe {
+            let file = &*libc.dli_fbase.cast::<libc::Elf64_Ehdr>();
+            let first = libc.dli_fbase.byte_add(file.e_phoff as usize).cast::<libc::Elf64_Phdr>();
+            slice::from_raw_parts(first, file.e_phnum.into())
+        });
+        let tls = segments.iter().find(|segment| segment.p_type == libc::PT_TLS);
+        Ok(start..start + tls.map_or(0, |tls| tls.p_memsz as usize))
+    }
+
+    /// A `dlinfo` request whose answer is one word.
+    fn ask(&self, request: c_int) -> Result<usize, Refusal> {
+        type Dlinfo = unsafe extern "C" fn(*mut c_void, c_int, *mut usize) -> c_int;
+        let mut answer = 0;
+        // SAFETY: that is its type, and both of our requests store one word.
+        let failed =
+            unsafe { self.get::<Dlinfo>(c"dlinfo")?(self.0.as_ptr(), request, &mut answer) };
+        check(failed == 0, "dlinfo").map(|()| answer)
     }
 
     /// The address of `name`.

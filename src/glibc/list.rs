@@ -16,6 +16,13 @@ pub(super) struct Node {
     previous: AtomicPtr<Node>,
 }
 
+impl Node {
+    /// Of a node of ours, which begins as zeroes.
+    pub(super) fn is_linked(&self) -> bool {
+        !self.previous.load(Relaxed).is_null()
+    }
+}
+
 /// A stretch of the loader's `_rtld_global`.
 #[repr(C)]
 struct Globals {
@@ -108,6 +115,7 @@ impl Locked<'_> {
             let (previous, next) = ((*node).previous.load(Relaxed), (*node).next.load(Relaxed));
             (*next).previous.store(previous, Release);
             (*previous).next.store(next, Release);
+            (*node).previous.store(std::ptr::null_mut(), Relaxed);
         }
     }
 }

@@ -47,16 +47,18 @@ where
     unsafe { libc::dl_iterate_phdr(Some(call::<F>), (&raw mut visit).cast()) };
 }
 
+/// The loaded object that holds `address`.
+pub(super) fn object_at(address: usize) -> Option<libc::Dl_info> {
+    // SAFETY: `Dl_info` is plain pointers, and `dladdr` takes any address.
+    unsafe {
+        let mut object: libc::Dl_info = mem::zeroed();
+        (libc::dladdr(address as *const c_void, &mut object) != 0).then_some(object)
+    }
+}
+
 /// Keeps a shared library that holds this crate loaded for good: our signal handler, and threads on
 /// their way out, would outlive a `dlclose`.
 pub(crate) fn pin_own_library() {
-    let object_at = |address: usize| {
-        // SAFETY: `Dl_info` is plain pointers, and `dladdr` takes any address.
-        unsafe {
-            let mut object: libc::Dl_info = mem::zeroed();
-            (libc::dladdr(address as *const c_void, &mut object) != 0).then_some(object)
-        }
-    };
     // SAFETY: getauxval has no preconditions.
     let program = object_at(unsafe { libc::getauxval(libc::AT_PHDR) } as usize);
     if let (Some(own), Some(program)) = (object_at(pin_own_library as fn() as usize), program)

@@ -55,8 +55,8 @@ impl Glibc {
         unsafe { Descriptor::current().get(self.layout.fields.tid) }
     }
 
-    /// Destroys the thread's thread-locals and key values. If it is the last thread, ends the
-    /// process.
+    /// Destroys the thread's thread-locals and key values, and blocks signals for good. If it is the
+    /// last thread, ends the process.
     ///
     /// # Safety
     ///
@@ -89,6 +89,10 @@ impl Glibc {
             // SAFETY: no other thread is left to race with.
             unsafe { libc::exit(0) }
         }
+        let _ = super::HELD_SIGNALS.block();
+        // A handler may have registered one more, and the list would go to the block's next thread.
+        // SAFETY: as above.
+        unsafe { (self.symbols.call_tls_destructors)() };
     }
 
     /// Takes the thread off glibc's list.

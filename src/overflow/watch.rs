@@ -137,12 +137,9 @@ impl Watch {
     /// at each poll from inside the zone, where nothing else stands between it and the red one.
     pub(super) fn should_report(&self) -> bool {
         let Some(stack) = self.stack() else { return false };
-        if !self.reported.swap(true, SeqCst) || stack.yellow_zone().contains(&arch::stack_pointer())
-        {
-            return true;
-        }
+        let is_news = !self.reported.swap(true, SeqCst);
         self.close_zone();
-        false
+        is_news || stack.yellow_zone().contains(&arch::stack_pointer())
     }
 
     /// Closes the yellow zone if the thread is clear of it. Returns whether it is closed now.

@@ -8,7 +8,7 @@ use std::ptr;
 use once_cell::race::OnceBox;
 
 use super::identity::{Inner, Thread};
-use super::{attach, process};
+use super::{attach, fork};
 
 thread_local! {
     /// Kept alive by the slot for a thread of ours, and by [`exit_key`] for any other. It has no
@@ -17,6 +17,9 @@ thread_local! {
 }
 
 /// The calling thread, whoever made it.
+///
+/// On a thread that rawthread did not make, the first call allocates, so a global allocator must not
+/// be the one to make it.
 pub fn current() -> Thread {
     existing().unwrap_or_else(adopt)
 }
@@ -57,7 +60,7 @@ pub(super) fn exit_is_followed() -> bool {
 #[cold]
 fn adopt() -> Thread {
     // Without memory for either of these, the handle misses a fork, or the thread's end.
-    let _ = process::follow_forks();
+    let _ = fork::follow();
     let thread = Thread::adopted();
     CURRENT.set(thread.clone().into_raw());
     if let Some(key) = exit_key() {

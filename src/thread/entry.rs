@@ -40,7 +40,6 @@ pub(super) unsafe extern "C" fn thread_entry(launch: *mut c_void) {
     Watch::with(Watch::stop_delivery);
     // SAFETY: nothing below allocates or runs the user's code.
     unsafe { setup.glibc.run_destructors() };
-    let _ = glibc::HELD_SIGNALS.block();
     slot::tidy_own_stack(thread);
     finish(thread);
     // SAFETY: this is the thread's last call into libc.

@@ -9,7 +9,8 @@ use super::slot::SuppliedStack;
 use crate::glibc::{Glibc, Refusal};
 use crate::raw::{self, Errno, StackSizes, Step, page_size};
 
-/// Why a thread could not be made. It comes inside an [`io::Error`].
+/// Why a thread could not be made. It comes inside an [`io::Error`], whose `kind` follows the
+/// kernel's error but whose `raw_os_error` is `None`: the number is in [`errno`](Self::errno).
 ///
 /// ```
 /// use rawthread::{Builder, SpawnError, Step};

@@ -1,27 +1,82 @@
-//! State that does not outlive a `fork`.
+//! Noticing a `fork`, and state that does not outlive one.
 
 use std::cell::UnsafeCell;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use crate::glibc;
+use crate::raw::{self, Errno};
+
+/// How many forks lie between this process and the first.
+static FORKS: AtomicU32 = AtomicU32::new(0);
+/// How many threads are inside `fork`. In a child it is not 0 until the child has started again.
+static FORKING: AtomicU32 = AtomicU32::new(0);
+/// The process that they are in.
+static PARENT: AtomicU32 = AtomicU32::new(0);
+
+/// Has `fork` call us from now on. This comes before any use of a [`ForkLocal`]. Racing callers each
+/// do it, which is harmless.
+pub(super) fn follow() -> Result<(), Errno> {
+    static DONE: AtomicBool = AtomicBool::new(false);
+    extern "C" fn before() {
+        // We may be inside another library's handler, in a child that forks again.
+        catch_up();
+        PARENT.store(std::process::id(), Relaxed);
+        FORKING.fetch_add(1, Release);
+    }
+    extern "C" fn in_parent() {
+        FORKING.fetch_sub(1, Relaxed);
+    }
+    if !DONE.load(Acquire) {
+        glibc::pin_own_library();
+        // SAFETY: the handlers take no lock and do not allocate.
+        match unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) } {
+            0 => DONE.store(true, Release),
+            code => return Err(Errno::from_code(code)),
+        }
+    }
+    Ok(())
+}
+
+/// # Safety
+///
+/// The caller is the thread that forked, in the child.
+unsafe extern "C" fn in_child() {
+    if FORKING.load(Relaxed) != 0 {
+        let generation = Generation(FORKS.fetch_add(1, Relaxed) + 1);
+        // SAFETY: any other thread is new, and `catch_up` keeps it from our state.
+        unsafe { super::process::start_again(generation) };
+        FORKING.store(0, Release);
+    }
+}
+
+/// Another library's fork handler may run before ours, and spawn. So each use of our state first
+/// looks whether it is in a child that has not started again.
+#[inline]
+fn catch_up() {
+    while FORKING.load(Acquire) != 0 && std::process::id() != PARENT.load(Relaxed) {
+        if raw::tid() == std::process::id() {
+            // SAFETY: in a child, the thread that forked has the process's id.
+            unsafe { in_child() }
+        } else {
+            std::thread::yield_now();
+        }
+    }
+}
 
 /// Tells this process from the one that it was forked from.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Generation(pub(super) u32);
 
-static FORKS: AtomicU32 = AtomicU32::new(0);
-
 impl Generation {
     pub(super) fn current() -> Self {
+        catch_up();
         Self(FORKS.load(Relaxed))
     }
 
     pub(super) fn is_current(self) -> bool {
         self == Self::current()
-    }
-
-    pub(super) fn advance() {
-        FORKS.fetch_add(1, Relaxed);
     }
 }
 
@@ -30,7 +85,7 @@ impl Generation {
 /// So `fork` need not take our locks, and cannot deadlock on them.
 pub(super) struct ForkLocal<T>(UnsafeCell<Mutex<T>>);
 
-// SAFETY: it is a mutex, except in `replace`, when there is no other thread.
+// SAFETY: it is a mutex, except in `replace`, when no other thread uses it.
 unsafe impl<T: Send> Sync for ForkLocal<T> {}
 
 impl<T> ForkLocal<T> {
@@ -39,6 +94,7 @@ impl<T> ForkLocal<T> {
     }
 
     pub(super) fn lock(&self) -> MutexGuard<'_, T> {
+        catch_up();
         // SAFETY: `replace` is never called while a reference is in use.
         unsafe { &*self.0.get() }.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -47,7 +103,7 @@ impl<T> ForkLocal<T> {
     ///
     /// # Safety
     ///
-    /// The caller is the only thread, and does not hold the lock.
+    /// No living thread holds the lock or is taking it.
     pub(super) unsafe fn replace(&self, value: T) {
         // SAFETY: passed on to the caller.
         unsafe { self.0.get().write(Mutex::new(value)) }

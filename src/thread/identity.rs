@@ -213,13 +213,13 @@ impl Inner {
 
     /// Whether this is the child of a fork that left the thread behind.
     pub(super) fn stayed_in_parent(&self) -> bool {
-        !Generation(self.generation.load(Relaxed)).is_current()
+        Generation::current() != Generation(self.generation.load(Relaxed))
     }
 
     /// In the child of a fork, on the thread that called it.
-    pub(super) fn survive_fork(&self) {
+    pub(super) fn survive_fork(&self, generation: Generation) {
         self.set_tid(raw::tid());
-        self.generation.store(Generation::current().0, Relaxed);
+        self.generation.store(generation.0, Relaxed);
         self.safepoint.release_all();
         self.tenancy.abandon();
     }

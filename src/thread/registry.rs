@@ -8,9 +8,8 @@ use std::{mem, ptr};
 
 use super::control::{Activity, Hold, while_away};
 use super::current::current;
-use super::fork::ForkLocal;
+use super::fork::{self, ForkLocal};
 use super::identity::{Inner, Thread, ThreadId};
-use super::process;
 use crate::overflow::{Poll, Watch};
 
 static REGISTRY: ForkLocal<Registry> = ForkLocal::new(Registry::new(None));
@@ -51,7 +50,7 @@ impl Membership {
 
 pub(super) fn lock() -> MutexGuard<'static, Registry> {
     // If this fails, so does every spawn, and the registry stays empty.
-    let _ = process::follow_forks();
+    let _ = fork::follow();
     REGISTRY.lock()
 }
 

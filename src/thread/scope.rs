@@ -37,6 +37,8 @@ pub fn scope<'env, F, T>(f: F) -> T
 where
     F: for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> T,
 {
+    // If this fails, so does every spawn.
+    let _ = super::fork::follow();
     let scope = Scope { running: Arc::new(Running::new()), scope: PhantomData, env: PhantomData };
     let result = catch_unwind(AssertUnwindSafe(|| f(&scope)));
     let all_ended = while_away(Activity::Blocked, || scope.running.wait());

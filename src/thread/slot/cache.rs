@@ -12,8 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::{Shape, Slot, tidy};
 use crate::glibc::Glibc;
 use crate::raw::{Errno, Error, Step};
-use crate::thread::fork::ForkLocal;
-use crate::thread::process;
+use crate::thread::fork::{self, ForkLocal};
 
 static CACHE: ForkLocal<Cache> = ForkLocal::new(Cache::new());
 static LIMIT: AtomicUsize = AtomicUsize::new(1 << 30);
@@ -58,12 +57,14 @@ impl Cache {
 
 /// Small stacks count as large ones, so that the limit bounds mappings and memory too.
 fn cost(slot: &Slot) -> usize {
-    slot.mapping.as_ref().map_or(0, |stack| stack.layout().whole().len()).max(1 << 20)
+    let stack = slot.mapping.as_ref().map_or(0, |stack| stack.layout().whole().len());
+    (stack + slot.block.size()).max(1 << 20)
 }
 
 /// How much address space the stacks of ended threads may keep for reuse: 1 GiB unless set.
 ///
-/// Each stack counts as at least 1 MiB, and keeps at most 16 KiB (or one page) of its memory.
+/// Each stack counts with its thread-locals, and as at least 1 MiB. It keeps at most 16 KiB (or one
+/// page) of its memory.
 pub fn cache_limit() -> usize {
     LIMIT.load(Relaxed)
 }
@@ -73,7 +74,7 @@ pub fn cache_limit() -> usize {
 pub fn set_cache_limit(bytes: usize) {
     LIMIT.store(bytes, Relaxed);
     // If this fails, so does every spawn, and the cache stays empty.
-    if process::follow_forks().is_ok() {
+    if fork::follow().is_ok() {
         reap();
         shrink_to(bytes);
     }
@@ -81,12 +82,14 @@ pub fn set_cache_limit(bytes: usize) {
 
 /// The most recently used slot with a stack of this shape.
 pub(super) fn take_warm(shape: Shape) -> Option<Box<Slot>> {
-    let take = || {
-        let mut cache = CACHE.lock();
-        let index = cache.warm.iter().rposition(|slot| slot.shape == Some(shape))?;
-        cache.remove_warm(index)
-    };
-    take().or_else(|| reap().then(take)?)
+    let mut cache = CACHE.lock();
+    if !cache.retired.is_empty() {
+        drop(cache);
+        reap();
+        cache = CACHE.lock();
+    }
+    let index = cache.warm.iter().rposition(|slot| slot.shape == Some(shape))?;
+    cache.remove_warm(index)
 }
 
 /// A slot with no stack.
@@ -114,10 +117,10 @@ pub(super) fn retire(slot: Box<Slot>) {
     reap();
 }
 
-/// Recycles the retired slots whose threads are gone. Returns whether there were any.
-fn reap() -> bool {
+/// Recycles the retired slots whose threads are gone.
+fn reap() {
     let next = || CACHE.lock().remove_gone();
-    std::iter::from_fn(next).map(recycle).count() > 0
+    std::iter::from_fn(next).filter_map(Slot::vacated).for_each(recycle);
 }
 
 /// Takes a slot whose thread is gone.
@@ -152,6 +155,8 @@ fn shrink_to(limit: usize) -> bool {
 
 fn unmap_stack(mut slot: Box<Slot>) {
     (slot.mapping, slot.shape) = (None, None);
+    // SAFETY: the thread is gone.
+    unsafe { slot.block.discard_static_tls() };
     CACHE.lock().spare.push(slot);
 }
 

@@ -55,6 +55,16 @@ impl Slot {
         self.block.join_word()
     }
 
+    /// The slot of a thread that is gone, if that left by the door. One that was killed, or made
+    /// the exit call itself, is still on glibc's list and its stack was not unwound: we leak those.
+    fn vacated(self: Box<Self>) -> Option<Box<Self>> {
+        if self.block.is_listed() {
+            Box::leak(self);
+            return None;
+        }
+        Some(self)
+    }
+
     /// Whether the last thread left the stack as the cache needs it.
     fn is_fit(&self) -> bool {
         self.tenant.as_ref().is_some_and(|it| it.inner().tenancy.stack_is_reusable.load(Relaxed))
@@ -141,7 +151,10 @@ fn map(shape: Shape) -> Result<Stack, SpawnError> {
 }
 
 /// Takes back a slot whose thread is gone, or never was. Returns a supplied stack.
-pub(super) fn release(mut slot: Box<Slot>) -> Option<MmapMut> {
+pub(super) fn release(slot: Box<Slot>) -> Option<MmapMut> {
+    let mut slot = slot.vacated()?;
+    // SAFETY: no thread runs on it.
+    unsafe { slot.block.free_dynamic_tls() };
     let supplied = slot.supplied.take();
     cache::recycle(slot);
     supplied?.into_memory()
