@@ -79,14 +79,13 @@ unsafe fn destroy(key: &Key, value: *mut Value) {
     // creator vouched for the destructor.
     unsafe {
         let Value { sequence, data } = value.read();
-        if data.is_null() {
-            return;
-        }
-        (*value).data = std::ptr::null_mut();
-        if sequence == key.sequence.load(Relaxed)
+        // A value with no destructor stays, so our fault handler's key works to the very end.
+        if !data.is_null()
+            && sequence == key.sequence.load(Relaxed)
             && let Some(destructor) =
                 mem::transmute::<usize, Destructor>(key.destructor.load(Relaxed))
         {
+            (*value).data = std::ptr::null_mut();
             destructor(data);
         }
     }

@@ -11,6 +11,7 @@ mod block;
 mod descriptor;
 mod keys;
 mod layout;
+mod lazy_key;
 mod library;
 mod list;
 mod loader;
@@ -21,6 +22,7 @@ mod threaded;
 use once_cell::race::OnceBox;
 
 pub(crate) use block::{ControlBlock, Listed};
+pub(crate) use lazy_key::LazyKey;
 pub(crate) use loader::{each_loaded_object, own_stack, pin_own_library};
 
 use crate::raw::SignalSet;

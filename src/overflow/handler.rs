@@ -9,7 +9,9 @@ use libc::{SIG_DFL, SIG_IGN, SIGBUS, SIGSEGV, sigaction, siginfo_t};
 use once_cell::race::OnceBox;
 
 use super::report::{Cause, report_and_abort};
-use super::{Handler, SignalStack, action, call_handler, registers};
+use super::watch::KEY;
+use super::{Handler, SignalStack, Watch, action, call_handler, registers};
+use crate::raw::Errno;
 
 /// Takes a fault if it is a stack overflow of the calling thread.
 ///
@@ -23,11 +25,12 @@ use super::{Handler, SignalStack, action, call_handler, registers};
 pub unsafe fn handle_fault(signal: c_int, info: *mut siginfo_t, context: *mut c_void) -> bool {
     // SAFETY: the kernel made both for this handler.
     let (info, context) = unsafe { (&*info, &*context.cast::<libc::ucontext_t>()) };
-    if !matches!(signal, SIGSEGV | SIGBUS) || was_sent(info) {
+    // A thread with no signal stack is not one that we watch, and may be a bare one.
+    if !matches!(signal, SIGSEGV | SIGBUS) || was_sent(info) || context.uc_stack.ss_size == 0 {
         return false;
     }
-    // SAFETY: the kernel saved the calling thread's signal stack there.
-    let Some(watch) = (unsafe { SignalStack::watch(&context.uc_stack) }) else { return false };
+    // SAFETY: this is a handler, on a thread of the libc.
+    let Some(watch) = (unsafe { Watch::find() }) else { return false };
     let Some(stack) = watch.stack() else { return false };
     // SAFETY: faults have an address.
     let address = unsafe { info.si_addr() } as usize;
@@ -68,7 +71,8 @@ struct Previous {
 static PREVIOUS: [Previous; 2] = [Previous::of(SIGSEGV), Previous::of(SIGBUS)];
 
 /// Installs the handler. Threads may race to do so.
-pub(crate) fn install_handler() {
+pub(crate) fn install_handler() -> Result<(), Errno> {
+    KEY.create()?;
     for previous in &PREVIOUS {
         let current = action(previous.signal);
         if current.sa_sigaction != on_fault as Handler as usize {
@@ -76,6 +80,7 @@ pub(crate) fn install_handler() {
             previous.replace();
         }
     }
+    Ok(())
 }
 
 unsafe extern "C" fn on_fault(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {

@@ -8,6 +8,9 @@
 //! Nothing unwinds or jumps out of the signal handler: that would skip destructors, and could leave
 //! `malloc` locked.
 //!
+//! A thread that blocks `SIGSEGV`, or inherits a mask that does, is killed by an overflow with no
+//! report, as any thread is.
+//!
 //! ```
 //! use rawthread::{checkpoint, overflow};
 //!

@@ -9,7 +9,7 @@ use super::Watch;
 /// The thread ran into its yellow zone.
 ///
 /// When nothing catches it, it ends the thread and is the payload that `join` returns.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct StackOverflow;
 

@@ -2,11 +2,13 @@
 
 use std::cell::Cell;
 use std::ops::Range;
+use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8};
 
 use super::SignalStack;
-use crate::raw::{Errno, StackLayout, arch};
+use crate::glibc::LazyKey;
+use crate::raw::{Errno, Guard, StackLayout, arch};
 
 thread_local! {
     // No destructor: it must outlast the others, which can overflow too.
@@ -14,6 +16,7 @@ thread_local! {
         Watch {
             poll: Poll(AtomicU8::new(0)),
             reported: AtomicBool::new(false),
+            protected: AtomicBool::new(false),
             stack: Cell::new(None),
             name: Cell::new(None),
             critical_sections: Cell::new(0),
@@ -21,6 +24,10 @@ thread_local! {
         }
     };
 }
+
+/// How a signal handler finds [`WATCH`]. It runs on any thread, where the first use of a
+/// thread-local may allocate; reading a key never does. HotSpot does the same.
+pub(super) static KEY: LazyKey = LazyKey::new(None);
 
 /// The reasons for a thread to leave `checkpoint`'s fast path.
 pub(crate) struct Poll(AtomicU8);
@@ -56,6 +63,8 @@ pub(crate) struct Watch {
     pub(crate) poll: Poll,
     /// Whether the thread has been told since the zone was opened.
     reported: AtomicBool,
+    /// Whether the zone was last closed by `mprotect`, whatever the stack's guard.
+    protected: AtomicBool,
     /// This and `name` change only while the handler cannot find the watch.
     stack: Cell<Option<StackLayout>>,
     name: Cell<Option<*const str>>,
@@ -68,6 +77,16 @@ impl Watch {
     #[inline(always)]
     pub(crate) fn with<T>(f: impl FnOnce(&Self) -> T) -> T {
         WATCH.with(f)
+    }
+
+    /// The calling thread's watch, if it has begun. Safe in a signal handler.
+    ///
+    /// # Safety
+    ///
+    /// The libc knows the calling thread, and the result is not kept past the handler.
+    pub(crate) unsafe fn find<'a>() -> Option<&'a Self> {
+        // SAFETY: `begin` stored the address of this thread's own.
+        unsafe { KEY.value().cast::<Self>().as_ref() }
     }
 
     /// Begins to watch the calling thread's `stack`.
@@ -84,13 +103,15 @@ impl Watch {
         Self::with(|watch| {
             watch.stack.set(Some(stack));
             watch.name.set(name.map(|name| &raw const *name));
-            // SAFETY: passed on to the caller; a thread-local lasts as long as its thread.
-            unsafe { signal_stack.install(watch) }
+            // SAFETY: the key has no destructor, and the caller vouches for the signal stack.
+            unsafe { KEY.set(ptr::from_ref(watch).cast()).and_then(|()| signal_stack.install()) }
         })
     }
 
-    /// Ends the watch, once the handler can no longer find it. The zones are left as they are.
+    /// Ends the watch. The zones are left as they are.
     pub(crate) fn end(&self) {
+        // SAFETY: the key has no destructor.
+        let _ = unsafe { KEY.set(ptr::null()) };
         self.stack.set(None);
         self.name.set(None);
         self.poll.0.fetch_and(!ZONE_OPEN, SeqCst);
@@ -114,7 +135,7 @@ impl Watch {
         self.name.get().map_or("<unnamed>", |name| unsafe { &*name })
     }
 
-    /// From here on overflows are not delivered: a thread's destructors must not unwind.
+    /// From here on, overflows are not delivered.
     pub(crate) fn stop_delivery(&self) {
         self.critical_sections.set(self.critical_sections.get() + 1);
     }
@@ -126,8 +147,9 @@ impl Watch {
 
     /// Handler: lets the thread into its yellow zone, and marks it.
     pub(super) fn open_zone(&self, stack: &StackLayout) -> Result<(), Errno> {
+        let guard = if self.protected.load(SeqCst) { Guard::Mprotect } else { stack.guard() };
         // SAFETY: the zone is this thread's, and the red one stays closed.
-        unsafe { stack.guard().open(stack.yellow_zone()) }?;
+        unsafe { guard.open(stack.yellow_zone()) }?;
         self.reported.store(false, SeqCst);
         self.poll.0.fetch_or(ZONE_OPEN, SeqCst);
         Ok(())
@@ -142,22 +164,42 @@ impl Watch {
         is_news || stack.yellow_zone().contains(&arch::stack_pointer())
     }
 
-    /// Closes the yellow zone if the thread is clear of it. Returns whether it is closed now.
-    pub(crate) fn close_zone(&self) -> bool {
+    /// Closes the yellow zone if the thread is clear of it.
+    ///
+    /// Always by `mprotect`. A guard region would erase the zone, and frames may live there if the
+    /// thread is now on a coroutine whose stack lies inside its own.
+    pub(super) fn close_zone(&self) {
         /// Room for the calls below.
         const MARGIN: usize = 4096;
-        let Some(stack) = self.stack().filter(|_| self.zone_is_open()) else { return true };
-        // On any other stack, such as a coroutine's, we cannot know what lives in the zone.
-        if !(stack.usable().start + MARGIN..stack.usable().end).contains(&arch::stack_pointer()) {
-            return false;
+        let Some(stack) = self.stack().filter(|_| self.zone_is_open()) else { return };
+        if (stack.usable().start + MARGIN..stack.usable().end).contains(&arch::stack_pointer()) {
+            // Unmarked first, so that the mark of a fault right after the call is not lost.
+            self.protected.store(true, SeqCst);
+            self.poll.0.fetch_and(!ZONE_OPEN, SeqCst);
+            // SAFETY: the zone is this thread's, and keeps its contents.
+            if unsafe { Guard::Mprotect.close(stack.yellow_zone()) }.is_err() {
+                self.poll.0.fetch_or(ZONE_OPEN, SeqCst);
+            }
         }
-        // Unmarked first, so that the mark of a fault right after the call is not lost.
-        self.poll.0.fetch_and(!ZONE_OPEN, SeqCst);
-        // SAFETY: the zone lies below the stack pointer, so nothing lives in it.
-        let closed = unsafe { stack.guard().close(stack.yellow_zone()) }.is_ok();
-        if !closed {
-            self.poll.0.fetch_or(ZONE_OPEN, SeqCst);
+    }
+
+    /// Leaves the yellow zone as the thread found it, for the stack's next user.
+    ///
+    /// # Safety
+    ///
+    /// The thread is back in its entry function, and on its way out.
+    pub(crate) unsafe fn restore_zone(&self) -> Result<(), Errno> {
+        let Some(stack) = self.stack() else { return Ok(()) };
+        let is_foreign = stack.guard() != Guard::Mprotect && self.protected.load(Relaxed);
+        // SAFETY: nothing lives in the zone any more.
+        unsafe {
+            if is_foreign {
+                Guard::Mprotect.open(stack.yellow_zone())?;
+            }
+            if is_foreign || self.zone_is_open() {
+                stack.guard().close(stack.yellow_zone())?;
+            }
         }
-        closed
+        Ok(())
     }
 }

@@ -19,7 +19,8 @@ pub enum Guard {
     #[default]
     Mprotect,
     /// `madvise(MADV_GUARD_INSTALL)`, from Linux 6.13: marks in the page table, so neighbouring
-    /// stacks stay one mapping. Where it does not work, `Mprotect` is used.
+    /// stacks stay one mapping. Where it does not work, `Mprotect` is used, as it is for the yellow zone
+    /// of a thread that has overflowed, until that thread ends.
     Region,
 }
 
@@ -43,7 +44,7 @@ impl Guard {
     ///
     /// # Safety
     ///
-    /// The pages are the caller's, and nothing lives in them.
+    /// The pages are the caller's. A region erases them, so for that nothing may live in them.
     pub(crate) unsafe fn close(self, pages: Range<usize>) -> Result<(), Errno> {
         // SAFETY: passed on to the caller.
         unsafe { self.change(pages, PROT_NONE, MADV_GUARD_INSTALL) }

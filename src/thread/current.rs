@@ -5,16 +5,18 @@ use std::ffi::c_void;
 use std::mem::ManuallyDrop;
 use std::ptr;
 
-use once_cell::race::OnceBox;
-
 use super::identity::{Inner, Thread};
 use super::{attach, fork};
+use crate::glibc::LazyKey;
 
 thread_local! {
-    /// Kept alive by the slot for a thread of ours, and by [`exit_key`] for any other. It has no
+    /// Kept alive by the slot for a thread of ours, and by [`EXIT`] for any other. It has no
     /// destructor, so it works inside the others'.
     static CURRENT: Cell<*const Inner> = const { Cell::new(ptr::null()) };
 }
+
+/// A key, since key destructors run after those of thread-locals, which may use the handle.
+static EXIT: LazyKey = LazyKey::new(Some(on_exit));
 
 /// The calling thread, whoever made it.
 ///
@@ -53,35 +55,18 @@ pub(super) unsafe fn enter(thread: *const Inner) {
 
 /// Whether [`on_exit`] will run for the calling thread.
 pub(super) fn exit_is_followed() -> bool {
-    // SAFETY: the key is never deleted.
-    exit_key().is_some_and(|key| !unsafe { libc::pthread_getspecific(key) }.is_null())
+    !EXIT.value().is_null()
 }
 
 #[cold]
 fn adopt() -> Thread {
-    // Without memory for either of these, the handle misses a fork, or the thread's end.
-    let _ = fork::follow();
     let thread = Thread::adopted();
     CURRENT.set(thread.clone().into_raw());
-    if let Some(key) = exit_key() {
-        // SAFETY: the key's destructor expects this pointer.
-        unsafe { libc::pthread_setspecific(key, CURRENT.get().cast()) };
-    }
+    // Without memory for either of these, the handle misses a fork, or the thread's end.
+    let _ = fork::follow();
+    // SAFETY: `on_exit` expects this pointer.
+    let _ = unsafe { EXIT.set(CURRENT.get().cast()) };
     thread
-}
-
-/// A key, since key destructors run after those of thread-locals, which may use the handle.
-fn exit_key() -> Option<libc::pthread_key_t> {
-    static KEY: OnceBox<libc::pthread_key_t> = OnceBox::new();
-    let create = || {
-        let mut key = 0;
-        // SAFETY: `adopt` stores what `on_exit` expects.
-        match unsafe { libc::pthread_key_create(&mut key, Some(on_exit)) } {
-            0 => Ok(Box::new(key)),
-            code => Err(code),
-        }
-    };
-    KEY.get_or_try_init(create).ok().copied()
 }
 
 unsafe extern "C" fn on_exit(inner: *mut c_void) {

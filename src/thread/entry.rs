@@ -37,13 +37,14 @@ pub(super) unsafe extern "C" fn thread_entry(launch: *mut c_void) {
         main();
     }
 
-    Watch::with(Watch::stop_delivery);
-    // SAFETY: nothing below allocates or runs the user's code.
-    unsafe { setup.glibc.run_destructors() };
-    slot::tidy_own_stack(thread);
-    finish(thread);
-    // SAFETY: this is the thread's last call into libc.
-    unsafe { setup.glibc.leave() };
+    // SAFETY: these are the thread's last steps. None after the first allocates, or runs the user's
+    // code.
+    unsafe {
+        setup.glibc.run_destructors();
+        slot::tidy_own_stack(thread);
+        finish(thread);
+        setup.glibc.leave();
+    }
     // Back in the assembly the thread exits, and the kernel clears the join word.
 }
 

@@ -1,18 +1,15 @@
 //! Functions that run on every thread, around its closure.
 
 use std::any::Any;
-use std::iter;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use once_cell::race::OnceBox;
+use super::chain::Chain;
 
-/// A list that only grows, so that a thread can walk it with no lock.
-static FIRST: OnceBox<Hooks> = OnceBox::new();
+static HOOKS: Chain<Hooks> = Chain::new();
 
 struct Hooks {
     on_start: Box<dyn Fn() + Send + Sync>,
     on_exit: Box<dyn Fn() + Send + Sync>,
-    next: OnceBox<Hooks>,
 }
 
 /// Has every thread that starts from now on call `on_start` before its closure and `on_exit` after
@@ -25,15 +22,7 @@ pub fn add_hooks(
     on_start: impl Fn() + Send + Sync + 'static,
     on_exit: impl Fn() + Send + Sync + 'static,
 ) {
-    let (on_start, on_exit) = (Box::new(on_start), Box::new(on_exit));
-    let mut hooks = Box::new(Hooks { on_start, on_exit, next: OnceBox::new() });
-    while let Err(refused) = all().last().map_or(&FIRST, |last| &last.next).set(hooks) {
-        hooks = refused;
-    }
-}
-
-fn all() -> impl Iterator<Item = &'static Hooks> {
-    iter::successors(FIRST.get(), |hooks| hooks.next.get())
+    HOOKS.push(Hooks { on_start: Box::new(on_start), on_exit: Box::new(on_exit) });
 }
 
 /// The pairs whose `on_start` has returned on this thread.
@@ -42,7 +31,7 @@ pub(super) struct Entered(Vec<&'static Hooks>);
 
 impl Entered {
     pub(super) fn enter(&mut self) {
-        for hooks in all() {
+        for hooks in HOOKS.iter() {
             (hooks.on_start)();
             self.0.push(hooks);
         }

@@ -4,6 +4,7 @@
 
 mod attach;
 mod builder;
+mod chain;
 mod control;
 mod current;
 mod deadline;

@@ -63,6 +63,22 @@ impl Options {
         Ok(StackPlan { shape, prefault: self.prefault_stack, lock: self.lock_stack })
     }
 
+    /// An option that is set, and that only a new thread can be given.
+    pub(super) fn for_new_threads_only(&self) -> Option<&'static str> {
+        let options = [
+            ("name", self.name.is_some()),
+            ("stack_size", self.stack_size.is_some()),
+            ("guard", self.guard != Guard::Mprotect),
+            ("prefault_stack", self.prefault_stack),
+            ("lock_stack", self.lock_stack),
+            ("stack", self.supplied_stack.is_some()),
+            ("affinity, nice or policy", !self.schedule.is_inherited()),
+            ("signal_mask", self.signal_mask.is_some()),
+            ("reset_float_state", self.reset_float_state),
+        ];
+        options.into_iter().find(|(_, is_set)| *is_set).map(|(option, _)| option)
+    }
+
     pub(super) fn with_zones(&self, usable: usize) -> Result<StackSizes, SpawnError> {
         let mut sizes = StackSizes::new(usable);
         if let Some(bytes) = self.yellow_zone {

@@ -8,6 +8,7 @@ use std::thread::Result;
 
 use super::hooks;
 use super::running::Running;
+use crate::overflow::{self, Watch};
 
 /// All that a thread runs of its owner's code, with the types erased. It does not unwind.
 pub(super) type Main = Box<dyn FnOnce() + Send>;
@@ -37,6 +38,8 @@ where
             hooks.enter();
             __rust_begin_short_backtrace(f)
         }));
+        // What follows, from hooks to destructors, has nowhere to unwind to.
+        Watch::with(Watch::stop_delivery);
         theirs.put(result, hooks.leave());
     });
     // SAFETY: only the lifetime changes, and the caller vouches for that.
@@ -72,7 +75,7 @@ impl<T> Drop for Packet<T> {
         let result = self.result.get_mut().unwrap_or_else(PoisonError::into_inner);
         let unseen_panic = matches!(result, Some(Err(_)));
         // The scope must not end before what the result borrows is let go, even by unwinding.
-        if catch_unwind(AssertUnwindSafe(|| *result = None)).is_err() {
+        if catch_unwind(AssertUnwindSafe(|| overflow::critical(|| *result = None))).is_err() {
             eprintln!("fatal: a thread's result panicked when it was dropped");
             std::process::abort();
         }

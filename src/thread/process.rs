@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::fork::{self, Generation};
-use super::{current, dump, registry, slot};
+use super::{attach, current, dump, registry, slot};
 use crate::overflow;
 use crate::raw::{Error, Step};
 
@@ -12,8 +12,9 @@ use crate::raw::{Error, Step};
 pub(super) fn prepare() -> Result<(), Error> {
     static DONE: AtomicBool = AtomicBool::new(false);
     if !DONE.load(Acquire) {
-        fork::follow().map_err(|errno| Step::WatchStack.failed(errno))?;
-        overflow::install_handler();
+        fork::follow()
+            .and_then(|()| overflow::install_handler())
+            .map_err(|errno| Step::WatchStack.failed(errno))?;
         DONE.store(true, Release);
     }
     Ok(())
@@ -28,6 +29,7 @@ pub(super) fn prepare() -> Result<(), Error> {
 pub(super) unsafe fn start_again(generation: Generation) {
     let survivor = current::existing();
     survivor.iter().for_each(|thread| thread.inner().survive_fork(generation));
+    attach::open_orphaned_zones();
     // SAFETY: the caller holds none of our locks across `fork`.
     unsafe {
         registry::start_again(survivor);

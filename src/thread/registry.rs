@@ -13,7 +13,7 @@ use super::identity::{Inner, Thread, ThreadId};
 use crate::overflow::{Poll, Watch};
 
 static REGISTRY: ForkLocal<Registry> = ForkLocal::new(Registry::new(None));
-/// Told when a thread leaves or begins to wait, and when a stop ends.
+/// Told when a thread leaves, when waiters are let go, and when a stop ends.
 static CHANGED: Condvar = Condvar::new();
 
 pub(super) struct Registry {
@@ -22,7 +22,7 @@ pub(super) struct Registry {
     survivor: Option<Thread>,
     /// Who has stopped the world.
     pub(super) stopper: Option<Thread>,
-    /// Who is in [`wait_for_non_daemons`].
+    /// The non-daemons that are in [`wait_for_non_daemons`]. They are let go together.
     waiting_for_all: Vec<ThreadId>,
     /// How many sleep on `CHANGED`: with none, telling it would be a wasted system call.
     sleepers: usize,
@@ -178,15 +178,26 @@ pub fn wait_for_non_daemons() {
     let caller = current();
     while_away(Activity::Blocked, || {
         let mut registry = lock();
-        registry.waiting_for_all.push(caller.id());
-        registry.announce_change();
-        let awaited = |registry: &Registry, thread: &Thread| {
-            let excused = !caller.is_daemon() && registry.waiting_for_all.contains(&thread.id());
-            !thread.is_daemon() && thread.inner().handshake.is_started() && !excused
-        };
-        while registry.members().any(|thread| awaited(&registry, thread)) {
-            registry = Registry::sleep(registry, Duration::MAX);
+        let awaited =
+            |thread: &&Thread| !thread.is_daemon() && thread.inner().handshake.is_started();
+        if caller.is_daemon() {
+            while registry.members().any(|thread| awaited(&thread)) {
+                registry = Registry::sleep(registry, Duration::MAX);
+            }
+            return;
         }
-        registry.waiting_for_all.retain(|id| *id != caller.id());
+        registry.waiting_for_all.push(caller.id());
+        while registry.waiting_for_all.contains(&caller.id()) {
+            if registry
+                .members()
+                .filter(awaited)
+                .all(|it| registry.waiting_for_all.contains(&it.id()))
+            {
+                registry.waiting_for_all.clear();
+                registry.announce_change();
+            } else {
+                registry = Registry::sleep(registry, Duration::MAX);
+            }
+        }
     });
 }

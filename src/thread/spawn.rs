@@ -14,7 +14,6 @@ use super::running::Running;
 use super::slot::Lease;
 use super::{process, registry};
 use crate::glibc::{self, Glibc};
-use crate::overflow::SignalStack;
 use crate::raw::Step;
 
 /// When the new thread may pass the gate.
@@ -53,9 +52,8 @@ fn create_thread(
     let launch = Pending(NonNull::from(Box::leak(launch)));
     // SAFETY: signals are held. `Native` keeps the slot, and so the stack, until the thread is
     // gone, and `Gated` keeps the launch until the thread has passed the gate or is gone.
-    let tid = unsafe {
-        block.clone_thread(SignalStack::frames(&layout), thread_entry, launch.0.as_ptr().cast())
-    };
+    let tid =
+        unsafe { block.clone_thread(layout.usable(), thread_entry, launch.0.as_ptr().cast()) };
     // SAFETY: this is the mask that we had.
     unsafe { creator_mask.set_mask() };
     let tid = tid.map_err(|errno| Step::Clone.failed(errno))?;

@@ -6,6 +6,10 @@
 use std::ops::Range;
 
 use super::slot::lowest_used;
+/// The memory that [`Builder::stack`](crate::Builder::stack) takes, from `memmap2` 0.9.
+#[doc(no_inline)]
+pub use memmap2::{MmapMut, MmapOptions};
+
 pub use super::slot::{cache_limit, set_cache_limit};
 use crate::overflow::Watch;
 use crate::raw::{StackLayout, arch};
@@ -16,7 +20,8 @@ pub fn layout() -> Option<StackLayout> {
     Watch::with(Watch::stack)
 }
 
-/// The addresses of the usable stack, exactly: the yellow zone ends where this begins.
+/// The addresses of the usable stack, exactly: the yellow zone ends where this begins. On an attached
+/// thread the top is the libc's, which may keep the thread-locals there.
 #[inline]
 pub fn bounds() -> Option<Range<usize>> {
     layout().map(|layout| layout.usable())

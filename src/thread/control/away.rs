@@ -1,7 +1,7 @@
 //! A thread's own side of a safepoint: polling, and blocking regions.
 
-use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU8};
 
 use crate::overflow::{self, Watch};
 use crate::thread::current;
@@ -58,11 +58,13 @@ impl<'a> Away<'a> {
     fn new(thread: &'a Inner, activity: Activity) -> Option<Self> {
         let before = thread.doing.get();
         // A poll inside a blocking region changes nothing.
-        if activity == Activity::Running && before != Activity::Running {
+        if activity == Activity::Running && thread.safepoint.is_safe() {
             return None;
         }
         thread.doing.set(activity);
-        Some(Self { thread, before, outermost: thread.safepoint.enter() })
+        // If the stopper could be suspended, it would be with the world in its hand.
+        let outermost = !thread.doing.is_stopper.load(Relaxed) && thread.safepoint.enter();
+        Some(Self { thread, before, outermost })
     }
 }
 
@@ -84,17 +86,26 @@ pub(crate) enum Activity {
     Blocked,
 }
 
-/// An [`Activity`] that one thread sets and any may read.
+/// What one thread says of itself, for any to read.
 #[derive(Default)]
-pub(crate) struct Doing(AtomicU8);
+pub(crate) struct Doing {
+    activity: AtomicU8,
+    is_stopper: AtomicBool,
+}
 
 impl Doing {
     pub(crate) fn get(&self) -> Activity {
         use Activity::{Blocked, Parked, Running, Sleeping};
-        [Running, Parked, Sleeping, Blocked][usize::from(self.0.load(Relaxed))]
+        [Running, Parked, Sleeping, Blocked][usize::from(self.activity.load(Relaxed))]
     }
 
     fn set(&self, activity: Activity) {
-        self.0.store(activity as u8, Relaxed);
+        self.activity.store(activity as u8, Relaxed);
+    }
+
+    pub(super) fn set_stopper(&self, is_stopper: bool) {
+        self.is_stopper.store(is_stopper, Relaxed);
+        // Polls made during the stop were not answered.
+        Watch::with(|watch| watch.poll.request_safepoint());
     }
 }

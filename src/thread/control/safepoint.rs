@@ -59,15 +59,15 @@ impl Safepoint {
         self.word.fetch_or(hold as u32, AcqRel);
     }
 
-    /// Holder: whether the thread is safe.
-    pub(crate) fn is_safe(&self) -> bool {
-        self.word.load(Acquire) & SAFE != 0
+    /// Holder: whether there is no more to wait for. The thread is safe, or `hold` has been lifted.
+    pub(crate) fn is_settled(&self, hold: Hold) -> bool {
+        self.word.load(Acquire) & (SAFE | hold as u32) != hold as u32
     }
 
     /// Holder: sleeps once, for at most `timeout`.
-    pub(crate) fn sleep_unless_safe(&self, timeout: Duration) {
+    pub(crate) fn sleep_unless_settled(&self, hold: Hold, timeout: Duration) {
         let word = self.word.load(Acquire);
-        if word & SAFE == 0 {
+        if word & (SAFE | hold as u32) == hold as u32 {
             futex::wait(&self.word, word, Kind::Private, Some(timeout));
         }
     }
@@ -80,6 +80,10 @@ impl Safepoint {
     /// Lifts every hold, for a thread that no holder can find any more.
     pub(crate) fn release_all(&self) {
         self.clear(HELD);
+    }
+
+    pub(crate) fn is_safe(&self) -> bool {
+        self.word.load(Acquire) & SAFE != 0
     }
 
     pub(crate) fn is_suspended(&self) -> bool {

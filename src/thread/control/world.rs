@@ -22,7 +22,7 @@ impl Thread {
     /// Waits at most `timeout` for a [`suspend`](Self::suspend) to take hold, and says if it has.
     #[must_use]
     pub fn wait_until_suspended(&self, timeout: Duration) -> bool {
-        while_away(Activity::Blocked, || reaches_safepoint(self, Deadline::after(timeout)));
+        while_away(Activity::Blocked, || settles(self, Hold::Suspend, Deadline::after(timeout)));
         self.inner().safepoint.is_suspended()
     }
 
@@ -40,17 +40,21 @@ impl Thread {
 /// closure. `f` sees all that they wrote before they stopped, and they then see all that it wrote.
 ///
 /// If some have not stopped within `timeout`, all go on, `f` is not run, and the error names them.
-/// Callers take turns. `f` must not wait for a stopped thread, or for a lock that one holds.
+/// Callers take turns. `f` must not wait for a stopped thread, or for a lock that one holds. A
+/// thread that is not scheduled between two stops stays held through both.
+///
+/// There is no way to stop a thread at just any instruction, as the JVM's `Thread.stop` once did:
+/// it could be inside `malloc`, or half-way through a change that `unsafe` code relies on.
 pub fn stop_the_world<T>(timeout: Duration, f: impl FnOnce() -> T) -> Result<T, Stragglers> {
     let deadline = Deadline::after(timeout);
     let (_stop, mut threads) = Stop::begin(deadline)?;
-    threads.retain(|thread| !reaches_safepoint(thread, deadline));
+    threads.retain(|thread| !settles(thread, Hold::World, deadline));
     if threads.is_empty() { Ok(f()) } else { Err(Stragglers(threads)) }
 }
 
-fn reaches_safepoint(thread: &Thread, deadline: Deadline) -> bool {
+fn settles(thread: &Thread, hold: Hold, deadline: Deadline) -> bool {
     let safepoint = &thread.inner().safepoint;
-    deadline.wait(|| safepoint.is_safe(), |left| safepoint.sleep_unless_safe(left))
+    deadline.wait(|| safepoint.is_settled(hold), |left| safepoint.sleep_unless_settled(hold, left))
 }
 
 /// The caller's turn to stop the world. Dropping it lets the world go on.
@@ -71,6 +75,7 @@ impl Stop {
                     };
                     let threads: Vec<_> = registry.members().filter(takes_part).cloned().collect();
                     threads.iter().for_each(|thread| registry.hold(thread.inner(), Hold::World));
+                    caller.inner().doing.set_stopper(true);
                     registry.stopper = Some(caller);
                     return Ok((Self { outermost: true }, threads));
                 }
@@ -98,6 +103,7 @@ impl Drop for Stop {
         if self.outermost {
             let mut registry = registry::lock();
             registry.stopper = None;
+            current().inner().doing.set_stopper(false);
             registry.members().for_each(|thread| thread.inner().safepoint.release(Hold::World));
             registry.announce_change();
         }

@@ -4,20 +4,29 @@ mod sample;
 mod unwind;
 
 use std::fmt::{self, Write};
-
-pub(super) use sample::start_again;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::control::blocking;
+use super::fork::ForkLocal;
 use super::{State, Thread, threads};
 use sample::Sampler;
 use unwind::Unwinder;
+
+/// One dump at a time.
+static TURN: ForkLocal<Turn> = ForkLocal::new(Turn);
+/// Still set in the child of a fork made during a dump, where the locks of the loader and of the
+/// symboliser may be held for good.
+static UNDER_WAY: AtomicBool = AtomicBool::new(false);
+
+struct Turn;
 
 /// Describes each of [`threads`]: name, tid, state, stack use and a backtrace.
 ///
 /// Threads are sampled one after another, wherever they are: at a checkpoint, spinning or in a
 /// system call. Each only copies its registers and stack; the caller does the unwinding. A thread
 /// that does not answer within half a second is listed without a backtrace. Backtraces cover the
-/// innermost 1 MiB of stack, up to 256 frames.
+/// innermost 1 MiB of stack, up to 256 frames. The caller needs about 64 KiB of stack.
 ///
 /// # Side effects
 ///
@@ -25,20 +34,32 @@ use unwind::Unwinder;
 /// never restarts, such as `poll` or `epoll_wait`, fails with `EINTR`, and `sigwait` may receive the
 /// signal. Our handler is installed for the length of the call only, and passes other `SIGURG`s on.
 pub fn dump() -> impl fmt::Display + fmt::Debug + Send + Sync + 'static {
-    let (threads, mut unwinder) = (threads(), Unwinder::new());
-    let states: Vec<_> = threads.iter().map(Thread::state).collect();
+    let threads = threads();
+    let mut entries: Vec<_> = threads.into_iter().map(Entry::new).collect();
     // We may wait, for our turn and for answers, and that should keep no stopper waiting.
-    let entries: Vec<_> = blocking(|| {
-        let mut sampler = Sampler::begin();
-        let take = |(thread, state)| Entry::take(thread, state, &mut sampler, &mut unwinder);
-        threads.into_iter().zip(states).map(take).collect()
-    });
-    let mut text = format!("Threads: {}\n", entries.len());
-    entries
-        .iter()
-        .try_for_each(|entry| write!(text, "\n{entry}"))
-        .expect("a String takes any text");
-    text
+    blocking(|| {
+        let mut turn = TURN.lock();
+        let forked_in_a_dump = UNDER_WAY.swap(true, Relaxed);
+        if !forked_in_a_dump {
+            let (mut sampler, mut unwinder) = (Sampler::begin(&mut turn), Unwinder::new());
+            entries.iter_mut().for_each(|entry| entry.sample(&mut sampler, &mut unwinder));
+        }
+        let mut text = format!("Threads: {}\n", entries.len());
+        entries
+            .iter()
+            .try_for_each(|entry| write!(text, "\n{entry}"))
+            .expect("a String takes any text");
+        UNDER_WAY.store(forked_in_a_dump, Relaxed);
+        text
+    })
+}
+
+/// # Safety
+///
+/// As for [`ForkLocal::replace`].
+pub(super) unsafe fn start_again() {
+    // SAFETY: passed on to the caller.
+    unsafe { TURN.replace(Turn) }
 }
 
 struct Entry {
@@ -51,13 +72,18 @@ struct Entry {
 }
 
 impl Entry {
-    fn take(thread: Thread, state: State, sampler: &mut Sampler, unwinder: &mut Unwinder) -> Self {
-        let sample = match state {
+    fn new(thread: Thread) -> Self {
+        let frames = Err("this process was forked during a dump");
+        Self { state: thread.state(), thread, used: None, frames }
+    }
+
+    fn sample(&mut self, sampler: &mut Sampler<'_>, unwinder: &mut Unwinder) {
+        let sample = match self.state {
             State::Allocated | State::Initialized => Err("it has not started"),
-            _ => sampler.sample(&thread),
+            _ => sampler.sample(&self.thread),
         };
-        let used = sample.as_ref().ok().and_then(|sample| sample.used);
-        Self { used, frames: sample.map(|sample| unwinder.frames(sample)), thread, state }
+        self.used = sample.ok().and_then(|sample| sample.used);
+        self.frames = sample.map(|sample| unwinder.frames(sample));
     }
 }
 
@@ -76,7 +102,11 @@ impl fmt::Display for Entry {
             Err(why) => writeln!(f, "    (no backtrace: {why})"),
             Ok(frames) => {
                 frames.iter().try_for_each(|&address| write_frame(f, address))?;
-                if frames.len() == unwind::MOST_FRAMES { writeln!(f, "    ...") } else { Ok(()) }
+                match (self.used, frames.len()) {
+                    (None, _) => writeln!(f, "    (no callers: it is not on its own stack)"),
+                    (_, unwind::MOST_FRAMES) => writeln!(f, "    ..."),
+                    _ => Ok(()),
+                }
             }
         }
     }

@@ -4,20 +4,21 @@
 //! thread may hold, and trusts tables that may be wrong at an arbitrary instruction.
 
 use std::ffi::{c_int, c_void};
-use std::sync::MutexGuard;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::marker::PhantomData;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU32};
+use std::thread::sleep;
 use std::time::Duration;
 use std::{fs, ptr};
 
 use libc::{SIGURG, siginfo_t};
 
-use crate::overflow::{Handler, Registers, SignalStack, action, call_handler, registers};
+use super::Turn;
+use crate::overflow::{Handler, Registers, Watch, action, call_handler, registers};
 use crate::raw;
 use crate::raw::futex::{self, Kind};
 use crate::raw::syscall::signal_thread;
 use crate::thread::deadline::Deadline;
-use crate::thread::fork::ForkLocal;
 use crate::thread::{Thread, registry};
 
 const PATIENCE: Duration = Duration::from_millis(500);
@@ -35,12 +36,10 @@ pub(super) struct Sample {
     pub(super) used: Option<usize>,
 }
 
-/// One sampler at a time.
-static TURN: ForkLocal<()> = ForkLocal::new(());
 /// `IDLE`, then the tid of the thread that is asked, then `COPYING`, then `IDLE`. The sampler takes
 /// a request back, and the handler takes it up, by compare-and-swap; so a late handler does nothing.
 static REQUEST: AtomicU32 = AtomicU32::new(IDLE);
-/// The handler's while `COPYING`.
+/// The handler's while `COPYING`. Never freed, since we do not wait for ever for that to end.
 static SAMPLE: AtomicPtr<Sample> = AtomicPtr::new(ptr::null_mut());
 /// The program's own action. Never freed, since a handler may still be reading it.
 static PREVIOUS: AtomicPtr<libc::sigaction> = AtomicPtr::new(ptr::null_mut());
@@ -49,14 +48,14 @@ const IDLE: u32 = 0;
 const COPYING: u32 = u32::MAX;
 
 /// Keeps our handler installed.
-pub(super) struct Sampler {
-    _turn: MutexGuard<'static, ()>,
-    buffer: Sample,
-}
+pub(super) struct Sampler<'a>(PhantomData<&'a mut Turn>);
 
-impl Sampler {
-    pub(super) fn begin() -> Self {
-        let turn = TURN.lock();
+impl<'a> Sampler<'a> {
+    pub(super) fn begin(_: &'a mut Turn) -> Self {
+        if SAMPLE.load(Relaxed).is_null() {
+            let sample = Sample { words: Vec::with_capacity(MOST_WORDS), ..Sample::default() };
+            SAMPLE.store(Box::into_raw(Box::new(sample)), Relaxed);
+        }
         let current = action(SIGURG);
         let is_known = |known: &libc::sigaction| {
             (known.sa_sigaction, known.sa_flags) == (current.sa_sigaction, current.sa_flags)
@@ -76,20 +75,22 @@ impl Sampler {
             libc::sigfillset(&mut ours.sa_mask);
             libc::sigaction(SIGURG, &ours, ptr::null_mut());
         }
-        Self {
-            _turn: turn,
-            buffer: Sample { words: Vec::with_capacity(MOST_WORDS), ..Sample::default() },
-        }
+        Self(PhantomData)
     }
 
     /// Samples `thread`, or says why not.
     pub(super) fn sample(&mut self, thread: &Thread) -> Result<&Sample, &'static str> {
         let tid = thread.tid();
-        if blocks_our_signal(tid) {
+        // Any thread does for a moment, as it spawns or handles a signal.
+        let open = || !blocks_our_signal(tid);
+        if !Deadline::after(Duration::from_millis(5))
+            .wait(open, |left| sleep(left.min(Duration::from_micros(200))))
+        {
             return Err("it blocks SIGURG");
         }
-        SAMPLE.store(&raw mut self.buffer, Relaxed);
-        REQUEST.store(tid, Release);
+        if REQUEST.compare_exchange(IDLE, tid, AcqRel, Relaxed).is_err() {
+            return Err("another thread is stuck in the middle of its answer");
+        }
         // Under the lock a member has not exited, so the tid is still its own.
         let registry = registry::lock();
         let sent = registry.contains(thread.inner()) && signal_thread(tid, SIGURG as u32).is_ok();
@@ -104,13 +105,15 @@ impl Sampler {
         if REQUEST.compare_exchange(tid, IDLE, Relaxed, Relaxed).is_ok() {
             return Err(if sent { "it did not answer" } else { "it has ended" });
         }
-        // The copy has begun, and nothing in it can block.
-        Deadline::after(Duration::MAX).wait(answered, sleep);
-        Ok(&self.buffer)
+        if !Deadline::after(PATIENCE).wait(answered, sleep) {
+            return Err("it is stuck in the middle of its answer");
+        }
+        // SAFETY: the handler is done with it, and only `&mut self` makes another request.
+        Ok(unsafe { &*SAMPLE.load(Relaxed) })
     }
 }
 
-impl Drop for Sampler {
+impl Drop for Sampler<'_> {
     fn drop(&mut self) {
         if let Some(previous) =
             previous().filter(|_| action(SIGURG).sa_sigaction == on_signal as Handler as usize)
@@ -143,14 +146,21 @@ unsafe extern "C" fn on_signal(signal: c_int, info: *mut siginfo_t, context: *mu
             REQUEST.store(IDLE, Release);
             futex::wake_all(&REQUEST, Kind::Private);
         } else if let Some(previous) = previous().filter(|it| it.sa_sigaction > libc::SIG_IGN) {
-            call_handler(previous, signal, info, context);
+            // A handler that was installed during a dump may pass the signal back to us. We know it
+            // again by a bit in a field that the kernel leaves 0; each copy of the crate picks its own.
+            let (mark, before) = (1 << ((&raw const REQUEST).addr() / 4 % 31), (*info).si_errno);
+            if before & mark == 0 {
+                (*info).si_errno |= mark;
+                call_handler(previous, signal, info, context);
+                (*info).si_errno = before;
+            }
         }
     }
 }
 
 /// # Safety
 ///
-/// `context` is the calling handler's.
+/// The caller is the handler, on the thread that was asked.
 unsafe fn copy_own_state(context: &libc::ucontext_t, sample: &mut Sample) {
     /// On x86_64 a function may keep data this far below the stack pointer.
     const BELOW: usize = 128;
@@ -158,8 +168,8 @@ unsafe fn copy_own_state(context: &libc::ucontext_t, sample: &mut Sample) {
     sample.words.clear();
     sample.used = None;
     let here = sample.registers.stack_pointer;
-    // SAFETY: passed on to the caller.
-    let Some(watch) = (unsafe { SignalStack::watch(&context.uc_stack) }) else { return };
+    // SAFETY: this is a handler, on a thread in the registry.
+    let Some(watch) = (unsafe { Watch::find() }) else { return };
     let Some(readable) = watch.open_stack().filter(|stack| stack.contains(&here)) else { return };
     sample.used = Some(readable.end - here);
     sample.address = readable.start.max(here / WORD * WORD - BELOW);
@@ -167,13 +177,4 @@ unsafe fn copy_own_state(context: &libc::ucontext_t, sample: &mut Sample) {
         // SAFETY: the word is on this thread's stack. The vector has room, so it does not allocate.
         sample.words.push(unsafe { (address as *const usize).read_volatile() });
     }
-}
-
-/// # Safety
-///
-/// As for [`ForkLocal::replace`].
-pub(crate) unsafe fn start_again() {
-    REQUEST.store(IDLE, Relaxed);
-    // SAFETY: passed on to the caller.
-    unsafe { TURN.replace(()) }
 }

@@ -86,7 +86,7 @@ impl Lease {
         supplied: Option<&mut SuppliedStack>,
     ) -> Result<Self, SpawnError> {
         let cached = supplied.is_none() && !plan.prefault && !plan.lock;
-        let supplied = supplied.map(|stack| stack.guard(plan.shape.sizes)).transpose()?;
+        let supplied = supplied.map(|stack| stack.guard(plan)).transpose()?;
         let slot = match cached.then(|| cache::take_warm(plan.shape)).flatten() {
             Some(slot) => slot,
             None => {
@@ -139,7 +139,7 @@ impl Drop for Lease {
 }
 
 fn map(shape: Shape) -> Result<Stack, SpawnError> {
-    let sizes = shape.sizes.signal_stack(SignalStack::size());
+    let sizes = SignalStack::added_to(shape.sizes);
     let mapped = match Stack::map(sizes, shape.guard) {
         // Cached stacks of other shapes count against the same limits.
         Err(error) if error.errno == Errno::NOMEM && cache::empty() => {

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use memmap2::MmapMut;
 
-use super::tidy;
-use crate::raw::{Errno, Guard, StackLayout, StackSizes, Step, page_size};
+use super::{StackPlan, tidy};
+use crate::raw::{Errno, Guard, StackLayout, Step, page_size};
 use crate::thread::error::SpawnError;
 
 /// Huge pages can only be protected whole, and a mapping does not say what its pages are. These are
@@ -17,20 +17,23 @@ pub(crate) struct SuppliedStack {
     /// Its bytes are not touched through this until the zones are open and the thread is gone.
     memory: MmapMut,
     closed: Range<usize>,
+    /// Whether we were asked to lock it.
+    locked: bool,
 }
 
 impl SuppliedStack {
     pub(crate) fn new(memory: MmapMut) -> Self {
-        Self { memory, closed: 0..0 }
+        Self { memory, closed: 0..0, locked: false }
     }
 
-    /// Makes zones of the memory's low end. The rest must hold the usable size in `sizes`.
-    pub(super) fn guard(&mut self, sizes: StackSizes) -> Result<StackLayout, SpawnError> {
+    /// Makes zones of the memory's low end. The rest must hold the usable size in `plan`.
+    pub(super) fn guard(&mut self, plan: &StackPlan) -> Result<StackLayout, SpawnError> {
+        self.locked = plan.lock;
         let (start, length) = (self.memory.as_mut_ptr() as usize, self.memory.len());
         let mut too_small_for = None;
         for page in std::iter::once(page_size()).chain(HUGE_PAGES) {
             let pages = start.next_multiple_of(page)..(start + length) / page * page;
-            let Some(plan) = sizes.lay_out(page) else { break };
+            let Some(plan) = plan.shape.sizes.lay_out(page) else { break };
             let Some(layout) = plan.within(pages, plan.usable().len()) else {
                 too_small_for = Some(plan);
                 break;
@@ -74,6 +77,9 @@ impl SuppliedStack {
 
     /// The memory, all of it writable again. No thread may be running on it.
     pub(crate) fn into_memory(mut self) -> Option<MmapMut> {
+        if self.locked {
+            self.memory.unlock().ok()?;
+        }
         self.open_zones().ok().map(|()| self.memory)
     }
 }

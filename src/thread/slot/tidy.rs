@@ -13,7 +13,7 @@ use linux_raw_sys::general::{
 
 use super::StackPlan;
 use crate::overflow::Watch;
-use crate::raw::{Error, StackLayout, Step, page_size, syscall};
+use crate::raw::{Errno, Error, StackLayout, Step, page_size, syscall};
 use crate::thread::identity::Inner;
 
 /// The top of a stack, which stays in memory in the cache. Most threads need no more, and so take
@@ -46,15 +46,24 @@ pub(super) unsafe fn make_resident(stack: &StackLayout, plan: &StackPlan) -> Res
 }
 
 /// An exiting thread readies its stack for the cache: the zone closed, all but the top given back.
-pub(crate) fn tidy_own_stack(thread: &Inner) {
+///
+/// # Safety
+///
+/// The caller is the entry function of `thread`.
+pub(crate) unsafe fn tidy_own_stack(thread: &Inner) {
     let reusable = &thread.tenancy.stack_is_reusable;
     let Some(stack) = thread.stack.filter(|_| reusable.load(Relaxed)) else { return };
     let deep = stack.yellow_zone().start..top(&stack).start;
     // SAFETY: only the entry function's small frames are left, and they are in the top.
-    let give_back =
-        || unsafe { syscall(__NR_madvise, [deep.start, deep.len(), MADV_DONTNEED as usize]) };
-    // Asking is cheaper than advising, and needs no lock on the address space.
-    if !Watch::with(Watch::close_zone) || (took_page_faults() && give_back().is_err()) {
+    let tidied = Watch::with(|watch| unsafe {
+        watch.restore_zone()?;
+        // Asking is cheaper than advising, and needs no lock on the address space.
+        if took_page_faults() {
+            syscall(__NR_madvise, [deep.start, deep.len(), MADV_DONTNEED as usize])?;
+        }
+        Ok::<(), Errno>(())
+    });
+    if tidied.is_err() {
         reusable.store(false, Relaxed);
     }
 }

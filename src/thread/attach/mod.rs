@@ -1,25 +1,23 @@
 //! Zones and recovery for a thread that someone else made: HotSpot's `create_attached_thread`.
 
+mod zones;
+
 use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::mem::{self, ManuallyDrop};
-use std::ops::Range;
 use std::sync::PoisonError;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{fmt, io};
 
-use linux_raw_sys::general::{__NR_rt_sigprocmask, SIG_BLOCK};
+pub(super) use zones::open_orphaned_zones;
 
 use super::control::blocking;
 use super::current::{self, current};
-use super::options::{LEAST_STACK, Options};
+use super::options::Options;
 use super::{Builder, SpawnError, Thread, process, registry};
-use crate::glibc;
 use crate::overflow::{SignalStack, Watch};
-use crate::raw::{Errno, Guard, Stack, StackLayout, Step, arch, page_size, syscall};
-
-/// The main thread's stack may have no limit, and zones must lie somewhere.
-const MOST_STACK: usize = 1 << 30;
+use crate::raw::{Errno, Stack, StackLayout, Step};
+use zones::Zones;
 
 thread_local! {
     /// No destructor: a leaked guard is dealt with by [`detach_at_exit`].
@@ -41,11 +39,18 @@ impl Builder {
     /// Gives the calling thread, the main thread above all, what rawthread's own threads have: zones
     /// and [overflow recovery](crate::overflow), safepoints, and a place in [`threads`](crate::threads).
     ///
-    /// The zones are made from the low end of its stack, of which at most 1 GiB is used. Only
-    /// [`yellow_zone`](Self::yellow_zone), [`red_zone`](Self::red_zone) and
-    /// [`safepoints`](Self::safepoints) apply, and nothing does if the thread has zones already.
-    /// This works with any libc.
+    /// The zones are made from the low end of its stack, of which at most 1 GiB is used. The libc
+    /// still counts them as stack, so a library that asks it, such as `stacker`, needs a margin
+    /// larger than both. This works with any libc.
+    ///
+    /// The options are [`yellow_zone`](Self::yellow_zone), [`red_zone`](Self::red_zone) and
+    /// [`safepoints`](Self::safepoints); any other is an error, and it counts as a daemon. They change nothing on a thread that
+    /// is rawthread's own, or is attached already.
     pub fn attach(self) -> io::Result<Attached> {
+        if let Some(option) = self.0.for_new_threads_only() {
+            let error = SpawnError::bad_option(option, "it does not apply to an attached thread");
+            return Err(error.returning(self.0.supplied_stack).into());
+        }
         let thread = current();
         let counted = ATTACHMENT.with(|it| it.borrow_mut().as_mut().map(|it| it.guards += 1));
         if counted.is_none() && thread.inner().stack.is_none() {
@@ -105,9 +110,9 @@ struct Attachment {
     guards: usize,
     /// Also keeps the name that the watch points at.
     thread: Thread,
-    stack: StackLayout,
+    zones: Option<Zones>,
     signal_mapping: Option<Stack>,
-    previous_signal_stack: libc::stack_t,
+    previous_signal_stack: SignalStack,
 }
 
 impl Attachment {
@@ -116,23 +121,20 @@ impl Attachment {
         if !current::exit_is_followed() {
             return Err(Step::WatchStack.failed(Errno::AGAIN).into());
         }
-        let stack = lay_out_own_stack(options)?;
         let mapping = SignalStack::map()?;
         let signal_stack = SignalStack::of(&mapping.layout());
+        let zones = Zones::close(options)?;
+        let stack = zones.stack;
         let attachment = Self {
             guards: 1,
             thread: thread.clone(),
-            stack,
+            zones: Some(zones),
             signal_mapping: Some(mapping),
-            previous_signal_stack: SignalStack::registered(),
+            previous_signal_stack: SignalStack::current(),
         };
-        // SAFETY: the zones are this thread's and lie well below its frames. The attachment keeps
-        // the name and the signal stack, and ends the watch when it is dropped.
-        unsafe {
-            Guard::Mprotect.close(stack.zones()).map_err(|errno| Step::GuardStack.failed(errno))?;
-            Watch::begin(stack, thread.name(), signal_stack)
-                .map_err(|errno| Step::WatchStack.failed(errno))?;
-        }
+        // SAFETY: the attachment keeps all three, and ends the watch when it is dropped.
+        unsafe { Watch::begin(stack, thread.name(), signal_stack) }
+            .map_err(|errno| Step::WatchStack.failed(errno))?;
         attachment.publish(Some(Box::new(stack)));
         Ok(attachment)
     }
@@ -145,39 +147,15 @@ impl Attachment {
 impl Drop for Attachment {
     fn drop(&mut self) {
         self.publish(None);
-        // SAFETY: the stack's own guard is still below the zones. Merging mappings cannot fail.
-        let _ = unsafe { Guard::Mprotect.open(self.stack.zones()) };
+        // We may be inside the yellow zone, or about to be. Once it is open the watch can end.
+        self.zones = None;
+        Watch::with(Watch::end);
         // SAFETY: `new` installed it on this thread, or failed to, which `uninstall` sees.
         let is_unused = |it: &Stack| unsafe {
-            SignalStack::of(&it.layout()).uninstall(&self.previous_signal_stack)
+            SignalStack::of(&it.layout()).uninstall(self.previous_signal_stack)
         };
         if !self.signal_mapping.as_ref().is_some_and(is_unused) {
             mem::forget(self.signal_mapping.take());
         }
-        Watch::with(Watch::end);
     }
-}
-
-/// Where the zones go on the calling thread's stack.
-fn lay_out_own_stack(options: &Options) -> Result<StackLayout, SpawnError> {
-    let Range { start, end } =
-        glibc::own_stack().map_err(|errno| Step::WatchStack.failed(errno))?;
-    let page = page_size();
-    let pages = start.max(end.saturating_sub(MOST_STACK)).next_multiple_of(page)..end / page * page;
-    let free = Some(arch::stack_pointer()).filter(|here| (pages.start..end).contains(here));
-    let free = free.map_or(0, |here| here - pages.start);
-    let plan = options.with_zones(0)?.lay_out(page);
-    let plan = plan.filter(|plan| plan.zones().len() + LEAST_STACK <= free);
-    let Some(stack) = plan.and_then(|plan| plan.within(pages, 0)) else {
-        let why =
-            format!("the zones and {LEAST_STACK} bytes must fit in the {free} bytes of stack left");
-        return Err(SpawnError::bad_option("yellow_zone and red_zone", why));
-    };
-    // The main thread's stack is mapped as it is touched. We have the kernel touch its low end, by
-    // storing our mask there, since the kernel fails where we would crash.
-    let arguments = [SIG_BLOCK as usize, 0, stack.red_zone().start, 8];
-    // SAFETY: the word is on this thread's stack, far below its frames.
-    unsafe { syscall(__NR_rt_sigprocmask, arguments) }
-        .map_err(|errno| Step::MapStack.failed(errno))?;
-    Ok(stack)
 }
