@@ -3,6 +3,55 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod backtraces;
+mod bare;
+mod cache;
+mod control;
+mod faults;
+mod glibc;
+mod joining;
+mod lifecycle;
+mod limits;
+mod machine_wide;
+mod options;
+mod overflow;
+mod probe;
+mod seccomp;
+mod signals;
+mod sizes;
+mod stack_options;
+mod std_api;
+mod system_calls;
+
 fn main() -> std::process::ExitCode {
-    support::main(&[])
+    support::main(&[
+        std_api::TESTS,
+        lifecycle::TESTS,
+        system_calls::TESTS,
+        bare::TESTS,
+        sizes::TESTS,
+        cache::TESTS,
+        glibc::calls::TESTS,
+        glibc::fork::TESTS,
+        glibc::loading::TESTS,
+        glibc::reuse::TESTS,
+        glibc::setxid::TESTS,
+        backtraces::TESTS,
+        signals::TESTS,
+        faults::TESTS,
+        limits::TESTS,
+        machine_wide::TESTS,
+        overflow::recovery::TESTS,
+        overflow::fatal::TESTS,
+        overflow::handlers::TESTS,
+        overflow::attach::TESTS,
+        overflow::measure::TESTS,
+        options::TESTS,
+        stack_options::TESTS,
+        joining::TESTS,
+        control::interrupt::TESTS,
+        control::safepoints::TESTS,
+        control::census::TESTS,
+        control::dump::TESTS,
+    ])
 }

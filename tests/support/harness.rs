@@ -2,6 +2,7 @@
 
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode, exit};
+use std::sync::RwLock;
 use std::time::Duration;
 use std::{env, mem};
 
@@ -40,7 +41,13 @@ pub fn main(modules: &[&[Case]]) -> ExitCode {
     }
     let trials = modules.concat().into_iter().map(|(path, body)| {
         let (_program, name) = path.split_once("::").unwrap();
-        Trial::ignorable_test(name, move || judge(body))
+        Trial::ignorable_test(name, move || {
+            // A test that changes a guest's settings has the machine to itself.
+            static MACHINE: RwLock<()> = RwLock::new(());
+            let alone = in_guest() && name.contains("machine_wide::");
+            let _turn = (alone.then(|| MACHINE.write()), (!alone).then(|| MACHINE.read()));
+            judge(body)
+        })
     });
     libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit_code()
 }

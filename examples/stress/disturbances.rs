@@ -1,0 +1,110 @@
+//! What goes on around the threads. Each function does its thing once, and says how long to pause.
+
+use std::ffi::{CStr, c_int, c_long};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Mutex, RwLock};
+use std::time::Duration;
+
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
+use nix::sys::wait::{WaitStatus, waitpid};
+use nix::unistd::{ForkResult, Gid, fork, getegid, geteuid, setegid};
+
+use crate::actions::BETWEEN_CHECKPOINTS;
+use crate::ledger::Count::{Dumps, Forks, GroupChanges, Loads, Ours, Signals, Stops};
+use crate::ledger::{GROUP, job};
+
+pub const ALL: [fn(&CStr) -> Duration; 5] =
+    [change_group, fork_and_spawn, load_and_unload, stop, dump];
+
+/// Held around `pthread_create`, which can deadlock inside glibc when a `setegid` and a `dlclose`
+/// meet it. Our own spawns take no such care.
+pub static NO_SETEGID: RwLock<()> = RwLock::new(());
+/// The child of a fork inherits a half-loaded library as it is.
+static LOADER: Mutex<()> = Mutex::new(());
+
+/// Starts a timer signal at 1 kHz, and fills the caches of `dump`.
+pub fn prepare() {
+    extern "C" fn count(_: c_int) {
+        Signals.add();
+    }
+    let action = SigAction::new(
+        SigHandler::Handler(count),
+        SaFlags::SA_RESTART | SaFlags::SA_ONSTACK,
+        SigSet::empty(),
+    );
+    let period = libc::timeval { tv_sec: 0, tv_usec: 1000 };
+    let timer = libc::itimerval { it_interval: period, it_value: period };
+    // SAFETY: the handler only counts, and the kernel only reads the timer.
+    unsafe {
+        sigaction(Signal::SIGALRM, &action).unwrap();
+        libc::syscall(libc::SYS_setitimer, libc::ITIMER_REAL, &raw const timer, 0);
+    }
+    // The main thread would take every one of them.
+    SigSet::from(Signal::SIGALRM).thread_block().unwrap();
+    rawthread::spawn(|| drop(rawthread::dump())).join().unwrap();
+}
+
+fn change_group(_: &CStr) -> Duration {
+    let _no_pthread_create = NO_SETEGID.write().unwrap();
+    let mut group = GROUP.write().unwrap();
+    let next = if geteuid().is_root() {
+        Gid::from_raw(GroupChanges.get() as u32 % 1000)
+    } else {
+        getegid()
+    };
+    setegid(next).unwrap();
+    *group = Some(next);
+    GroupChanges.add();
+    Duration::from_millis(5)
+}
+
+/// Every other time from one of our threads.
+fn fork_and_spawn(_: &CStr) -> Duration {
+    let fork_once = || {
+        let loader = LOADER.lock().unwrap();
+        // SAFETY: the child uses only malloc and rawthread, which both allow for it.
+        let forked = unsafe { fork() }.unwrap();
+        drop(loader);
+        let ForkResult::Parent { child } = forked else {
+            let sum = rawthread::spawn(|| vec![1; 1000].iter().sum()).join();
+            // SAFETY: it ends the process.
+            unsafe { libc::_exit(c_int::from(sum.ok() != Some(1000))) }
+        };
+        assert_eq!(waitpid(child, None), Ok(WaitStatus::Exited(child, 0)));
+    };
+    match Forks.get() % 2 {
+        0 => fork_once(),
+        _ => rawthread::spawn(job(Ours, move || rawthread::blocking(fork_once))).join().unwrap(),
+    }
+    Forks.add();
+    Duration::from_millis(50)
+}
+
+fn load_and_unload(library: &CStr) -> Duration {
+    let _loader = LOADER.lock().unwrap();
+    // SAFETY: whoever runs this vouches for the library. It is closed after its last use.
+    unsafe {
+        let handle = libc::dlopen(library.as_ptr(), libc::RTLD_NOW);
+        assert!(!handle.is_null(), "cannot load {library:?}");
+        let take_values: Option<extern "C" fn() -> c_long> =
+            std::mem::transmute(libc::dlsym(handle, c"take_values".as_ptr()));
+        let check = move || assert!(take_values.is_none_or(|take| take() == 42));
+        rawthread::spawn(job(Ours, check)).join().unwrap();
+        libc::dlclose(handle);
+    }
+    Loads.add();
+    Duration::from_millis(5)
+}
+
+fn stop(_: &CStr) -> Duration {
+    let check = || assert_eq!(BETWEEN_CHECKPOINTS.load(SeqCst), 0, "a thread ran during a stop");
+    rawthread::stop_the_world(Duration::from_secs(30), check).unwrap();
+    Stops.add();
+    Duration::from_millis(20)
+}
+
+fn dump(_: &CStr) -> Duration {
+    assert!(rawthread::dump().to_string().starts_with("Threads: "));
+    Dumps.add();
+    Duration::from_millis(200)
+}

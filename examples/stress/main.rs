@@ -1,0 +1,140 @@
+//! Makes threads in every way at once, disturbs them, and checks its own invariants.
+//!
+//! `cargo run --release --example stress -- 30s`
+
+mod actions;
+mod disturbances;
+mod ledger;
+
+use std::process::abort;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use clap::Parser;
+use fastrand::Rng;
+use nix::sys::signal::{SigSet, Signal};
+
+use ledger::LEDGER;
+
+/// Makes threads in every way at once, disturbs them, and checks its own invariants.
+#[derive(Parser)]
+struct Arguments {
+    /// How long to run, such as 3s or 10min.
+    #[arg(value_parser = |text: &str| humantime::parse_duration(&text.to_lowercase()))]
+    duration: Duration,
+    /// Chooses each creator's actions. How they interleave is up to the kernel.
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    /// The library to load and unload. If it has `long take_values(void)`, that must return 42.
+    #[arg(long, default_value = "libm.so.6")]
+    library: std::ffi::CString,
+}
+
+const PHASES: u32 = 5;
+const CREATORS: usize = 4;
+
+fn main() {
+    let arguments = Arguments::parse();
+    let mut rng = Rng::with_seed(arguments.seed);
+    thread::spawn(abort_if_stuck);
+    disturbances::prepare();
+    actions::prepare();
+
+    let mut levels = Vec::new();
+    for phase in 1..=PHASES {
+        run_phase(arguments.duration / PHASES, &mut rng, &arguments.library);
+        LEDGER.assert_balanced();
+        let (mappings, resident) = level();
+        println!("phase {phase}: {} threads, {mappings} mappings, {resident} KiB", LEDGER.made());
+        levels.push((mappings, resident));
+    }
+    // The slack is for malloc's arenas and glibc's cache of stacks, which fill as they go.
+    let (first, last) = (levels[0], levels[levels.len() - 1]);
+    assert!(
+        last.0 <= first.0 + 100 && last.1 <= first.1 + (32 << 10),
+        "not level: {first:?}, then {last:?}"
+    );
+    println!("seed {}: {LEDGER}; all invariants held", arguments.seed);
+}
+
+fn run_phase(length: Duration, rng: &mut Rng, library: &std::ffi::CStr) {
+    let (start, done) = (Instant::now(), &AtomicBool::new(false));
+    thread::scope(|theirs| {
+        for disturb in disturbances::ALL {
+            theirs.spawn(move || {
+                while !done.load(SeqCst) {
+                    thread::sleep(disturb(library));
+                }
+            });
+        }
+        let mut creator = || {
+            let mut rng = rng.fork();
+            move || {
+                SigSet::from(Signal::SIGALRM).thread_unblock().expect("it is a signal");
+                while start.elapsed() < length {
+                    actions::one(&mut rng);
+                }
+            }
+        };
+        theirs.spawn(creator());
+        rawthread::scope(|ours| (1..CREATORS).for_each(|_| drop(ours.spawn(creator()))));
+        done.store(true, SeqCst);
+    });
+    rawthread::wait_for_non_daemons();
+}
+
+/// Mappings and resident KiB, with no stacks in our cache.
+fn level() -> (usize, usize) {
+    let limit = rawthread::stack::cache_limit();
+    rawthread::stack::set_cache_limit(0);
+    rawthread::stack::set_cache_limit(limit);
+    let read = |file| fs::read_to_string(file).expect("/proc is mounted");
+    let status = read("/proc/self/status");
+    let resident = status
+        .split("RssAnon:")
+        .nth(1)
+        .and_then(|rest| rest.split_whitespace().next()?.parse().ok());
+    (read("/proc/self/maps").lines().count(), resident.expect("the kernel reports RssAnon"))
+}
+
+fn abort_if_stuck() {
+    loop {
+        let before = LEDGER.made();
+        thread::sleep(Duration::from_secs(60));
+        if LEDGER.made() == before {
+            eprintln!("no thread was made for a minute: {LEDGER}");
+            abort();
+        }
+    }
+}
+
+/// With `--cfg stress_jemalloc`. Linking it also replaces libc's `malloc`.
+#[cfg(stress_jemalloc)]
+mod jemalloc {
+    use std::alloc::{GlobalAlloc, Layout};
+
+    #[link(name = "jemalloc")]
+    unsafe extern "C" {
+        fn mallocx(size: usize, flags: u32) -> *mut u8;
+        fn dallocx(memory: *mut u8, flags: u32);
+    }
+
+    #[global_allocator]
+    static JEMALLOC: Jemalloc = Jemalloc;
+    struct Jemalloc;
+
+    // SAFETY: the flags are the logarithm of the alignment, and the size is never 0.
+    unsafe impl GlobalAlloc for Jemalloc {
+        unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+            // SAFETY: as above.
+            unsafe { mallocx(layout.size(), layout.align().trailing_zeros()) }
+        }
+
+        unsafe fn dealloc(&self, memory: *mut u8, _: Layout) {
+            // SAFETY: it came from `alloc`.
+            unsafe { dallocx(memory, 0) }
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! The cache of stacks and control blocks stays bounded.
+
+use std::hint::black_box;
+use std::sync::{Arc, Barrier};
+
+use rawthread::{Builder, State, stack};
+
+use crate::probe::{KIB, MIB, bytes, mappings, on_thread, readable, small, until_alone, use_stack};
+use crate::support::{Case, cases, scaled};
+
+pub const TESTS: &[Case] =
+    cases![detached_threads_level_off, the_limit_can_be_set, deep_stacks_give_their_memory_back,];
+
+/// Runs `count` threads of 2 MiB at once, and leaves them detached.
+fn burst(count: usize, body: fn()) {
+    let all_here = Arc::new(Barrier::new(count + 1));
+    for _ in 0..count {
+        let all_here = Arc::clone(&all_here);
+        rawthread::spawn(move || {
+            body();
+            all_here.wait();
+        });
+    }
+    all_here.wait();
+    until_alone();
+}
+
+fn detached_threads_level_off() {
+    const AT_ONCE: usize = 48;
+    let allocate = || drop(black_box(vec![1u8; 500]));
+    let churn = |threads: usize| {
+        for _ in 0..threads.div_ceil(AT_ONCE) {
+            for index in 0..AT_ONCE {
+                let waiting = small().create(allocate).unwrap();
+                let thread = waiting.thread().clone();
+                let handle = waiting.start();
+                // Detach before, during or after the exit.
+                while [false, !handle.is_finished(), thread.state() != State::Zombie][index % 3] {
+                    rawthread::yield_now();
+                }
+            }
+            until_alone();
+        }
+        (mappings(), bytes("RssAnon"))
+    };
+    // Brings the slots, and malloc's arenas, to the most that the churn can need.
+    drop((0..=AT_ONCE).map(|_| small().create(allocate).unwrap()).collect::<Vec<_>>());
+    let before = churn(scaled(2000));
+    let after = churn(scaled(50_000));
+    assert!(after.0 <= before.0 && after.1 < before.1 + MIB, "{before:?}, then {after:?}");
+}
+
+fn the_limit_can_be_set() {
+    assert_eq!(stack::cache_limit(), 1 << 30);
+    let top = || stack::bounds().unwrap().end - 1;
+    let cached = on_thread(top);
+    assert!(readable(cached));
+    stack::set_cache_limit(0);
+    assert!(!readable(cached));
+    assert!(!readable(on_thread(top)));
+
+    stack::set_cache_limit(10 * MIB);
+    let waiting: Vec<_> = (0..20).map(|_| Builder::new().create(|| ()).unwrap()).collect();
+    let tops: Vec<_> =
+        waiting.iter().map(|it| it.thread().stack_layout().unwrap().usable().end - 1).collect();
+    drop(waiting);
+    assert_eq!(tops.into_iter().filter(|&top| readable(top)).count(), 4);
+}
+
+fn deep_stacks_give_their_memory_back() {
+    burst(40, || ());
+    let before = bytes("RssAnon");
+    burst(40, || use_stack(MIB));
+    let after = bytes("RssAnon");
+    assert!(after < before + 40 * 64 * KIB, "{before}, then {after}");
+}

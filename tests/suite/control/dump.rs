@@ -1,0 +1,208 @@
+//! `dump`.
+
+use std::ffi::c_int;
+use std::hint::black_box;
+use std::io::{Read, Write};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, raise, sigaction};
+use rawthread::{Builder, State, dump, interrupted};
+
+use super::until_state;
+use crate::probe::{KIB, during, handle, in_fork_child, on_thread, small};
+use crate::support::{Case, cases, scaled, until};
+
+pub const TESTS: &[Case] = cases![
+    it_shows_parked_blocked_spinning_and_unstarted_threads,
+    a_thread_that_cannot_answer_is_listed_without_frames,
+    a_deep_stack_is_cut_short,
+    it_harms_no_thread_wherever_it_finds_it,
+    the_programs_own_handler_is_put_back,
+    a_handler_that_chains_to_ours_makes_no_cycle,
+    it_returns_in_the_child_of_a_fork_made_during_a_dump,
+];
+
+static READY: AtomicUsize = AtomicUsize::new(0);
+
+fn named(name: &str) -> Builder {
+    Builder::new().name(name.to_owned())
+}
+
+#[track_caller]
+fn entry<'a>(dump: &'a str, name: &str) -> &'a str {
+    dump.split("\n\n")
+        .find(|entry| entry.starts_with(&format!("{name:?} ")))
+        .unwrap_or_else(|| panic!("{dump}"))
+}
+
+#[inline(never)]
+fn parks_with_a_large_frame() {
+    let frame = black_box([1u8; 40 * KIB]);
+    rawthread::park();
+    black_box(&frame);
+}
+
+#[inline(never)]
+fn reads_a_pipe(mut pipe: std::io::PipeReader) -> usize {
+    READY.fetch_add(1, SeqCst);
+    // One call, which must not fail with EINTR.
+    black_box(pipe.read(&mut [0])).unwrap()
+}
+
+#[inline(never)]
+fn spins() {
+    READY.fetch_add(1, SeqCst);
+    while !black_box(interrupted()) {}
+}
+
+fn it_shows_parked_blocked_spinning_and_unstarted_threads() {
+    let (reader, mut writer) = std::io::pipe().unwrap();
+    let parked = named("parked\n\x1b").daemon(true).spawn(parks_with_a_large_frame).unwrap();
+    let reading = named("reading").spawn(|| reads_a_pipe(reader)).unwrap();
+    let spinning = named("spinning").spawn(spins).unwrap();
+    let _unstarted = named("unstarted").create(|| ()).unwrap();
+    let _attached = rawthread::attach().unwrap();
+    until(|| READY.load(SeqCst) == 2);
+    until_state(parked.thread(), State::Parked);
+
+    let text = dump().to_string();
+    assert!(text.starts_with("Threads: 5\n") && !text.contains('\x1b'), "{text}");
+    let entry_of_parked = entry(&text, "parked\n\x1b");
+    let (_, used) = entry_of_parked
+        .split_once(&format!(" daemon tid={} PARKED stack=", parked.thread().tid()))
+        .unwrap();
+    assert!((40..200).contains(&used.split_once('/').unwrap().0.parse::<u32>().unwrap()), "{text}");
+    for (name, function) in [
+        ("parked\n\x1b", "parks_with_a_large_frame"),
+        ("reading", "reads_a_pipe"),
+        ("spinning", "spins"),
+    ] {
+        let entry = entry(&text, name).trim_end();
+        assert!(entry.contains(&format!("at suite::control::dump::{function} (")), "{text}");
+        assert!(entry.ends_with("at rawthread::raw::arch::thread_start"), "{text}");
+    }
+    assert!(entry(&text, "unstarted").contains("INITIALIZED"), "{text}");
+    assert!(
+        entry(&text, "main").contains("RUNNABLE")
+            && entry(&text, "main").contains("it_shows_parked"),
+        "{text}"
+    );
+
+    writer.write_all(b"x").unwrap();
+    assert_eq!(reading.join().unwrap(), 1);
+    spinning.thread().interrupt();
+    spinning.join().unwrap();
+}
+
+fn a_thread_that_cannot_answer_is_listed_without_frames() {
+    let masked = named("masked").signal_mask([libc::SIGURG]).spawn(rawthread::park).unwrap();
+    // The caller of vfork takes no signal until its child is done.
+    extern "C" fn wait_for_the_dump(_: *mut std::ffi::c_void) -> c_int {
+        READY.store(1, SeqCst);
+        while READY.load(SeqCst) == 1 {
+            std::hint::spin_loop();
+        }
+        0
+    }
+    let stuck = named("stuck").spawn(|| {
+        let mut stack = vec![0u128; 4096];
+        // SAFETY: the child has a stack of its own, and only touches an atomic.
+        unsafe {
+            libc::clone(
+                wait_for_the_dump,
+                stack.as_mut_ptr_range().end.cast(),
+                libc::CLONE_VM | libc::CLONE_VFORK,
+                std::ptr::null_mut(),
+            )
+        }
+    });
+    until(|| READY.load(SeqCst) == 1);
+    until_state(masked.thread(), State::Parked);
+    let text = dump().to_string();
+    READY.store(2, SeqCst);
+    assert!(entry(&text, "masked").contains("it blocks SIGURG"), "{text}");
+    assert!(entry(&text, "stuck").contains("it did not answer"), "{text}");
+    // The signal comes late, and does nothing.
+    assert!(stuck.unwrap().join().unwrap() > 0);
+}
+
+fn a_deep_stack_is_cut_short() {
+    let park_in_the_zone = || {
+        if rawthread::stack::remaining() == Some(0) {
+            rawthread::park();
+            rawthread::checkpoint();
+        }
+    };
+    let deep = small()
+        .name("deep".to_owned())
+        .spawn(move || crate::overflow::recurse_with(&park_in_the_zone))
+        .unwrap();
+    until_state(deep.thread(), State::Parked);
+    let text = dump().to_string();
+    assert!(text.matches("recurse_with").count() > 200 && text.ends_with("    ...\n"), "{text}");
+}
+
+/// In malloc, in the unwinder, in the loader, on another stack, starting, exiting, and in `dump`.
+fn it_harms_no_thread_wherever_it_finds_it() {
+    let busy = || {
+        let work = || {
+            drop(black_box(vec![0u8; 5000]));
+            let _ = std::panic::catch_unwind(|| std::panic::resume_unwind(Box::new(())));
+            drop(std::backtrace::Backtrace::force_capture());
+            stacker::grow(64 * KIB, rawthread::yield_now);
+        };
+        drop(small().spawn(work));
+        on_thread(work);
+    };
+    let many_dumps =
+        || (0..scaled(60)).for_each(|_| assert!(dump().to_string().starts_with("Threads: ")));
+    during(busy, || rawthread::scope(|scope| (scope.spawn(many_dumps), many_dumps()).1));
+}
+
+fn the_programs_own_handler_is_put_back() {
+    extern "C" fn count(_: c_int) {
+        READY.fetch_add(1, SeqCst);
+    }
+    handle(Signal::SIGURG, count, SaFlags::empty());
+    assert!(on_thread(|| dump().to_string()).contains("thread_entry"));
+    raise(Signal::SIGURG).unwrap();
+    assert_eq!(READY.load(SeqCst), 1);
+}
+
+fn a_handler_that_chains_to_ours_makes_no_cycle() {
+    type Handler = extern "C" fn(c_int, *mut libc::siginfo_t, *mut std::ffi::c_void);
+    static OURS: std::sync::OnceLock<Handler> = std::sync::OnceLock::new();
+    extern "C" fn chain(signal: c_int, info: *mut libc::siginfo_t, context: *mut std::ffi::c_void) {
+        READY.fetch_add(1, SeqCst);
+        OURS.get().unwrap()(signal, info, context);
+    }
+    // A thread that blocks the signal keeps the dump, and its handler, there for a while.
+    let _masked = named("masked").signal_mask([libc::SIGURG]).spawn(rawthread::park).unwrap();
+    let install = |handler| {
+        // SAFETY: the handler is async-signal-safe.
+        unsafe {
+            sigaction(Signal::SIGURG, &SigAction::new(handler, SaFlags::empty(), SigSet::empty()))
+        }
+        .unwrap()
+    };
+    during(
+        || drop(dump()),
+        || {
+            until(
+                || matches!(install(SigHandler::SigDfl).handler(), SigHandler::SigAction(ours) if OURS.set(ours).is_ok()),
+            )
+        },
+    );
+    install(SigHandler::SigAction(chain));
+    dump();
+    raise(Signal::SIGURG).unwrap();
+    assert_eq!(READY.load(SeqCst), 2);
+}
+
+fn it_returns_in_the_child_of_a_fork_made_during_a_dump() {
+    let _parked = rawthread::spawn(rawthread::park);
+    let dump_in_child =
+        || on_thread(|| in_fork_child(|| assert!(dump().to_string().starts_with("Threads: 1\n"))));
+    during(|| drop(dump()), || (0..scaled(20)).for_each(|_| dump_in_child()));
+}

@@ -1,0 +1,77 @@
+//! `dlopen`, by our threads and of them.
+
+use std::ffi::c_long;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::{Barrier, OnceLock};
+
+use crate::probe::{during, function, in_fork_child, load, on_thread, small};
+use crate::support::{Case, cases, example, fixture, run, scaled};
+
+pub const TESTS: &[Case] = cases![
+    running_waiting_and_later_threads_get_a_new_librarys_tls,
+    threads_that_start_during_a_dlopen_get_its_tls,
+    a_c_program_can_load_and_close_a_library_that_uses_us,
+    dlmopen_is_refused,
+];
+
+static TAKE_VALUES: OnceLock<[extern "C" fn() -> c_long; 2]> = OnceLock::new();
+
+fn libraries() -> [PathBuf; 2] {
+    ["libtls.so", "libdynamic_tls.so"].map(fixture)
+}
+
+fn load_libraries(paths: &[PathBuf; 2]) {
+    // SAFETY: that is its type.
+    TAKE_VALUES
+        .set(paths.each_ref().map(|path| unsafe { function(load(path), c"take_values") }))
+        .unwrap();
+}
+
+fn check_values() {
+    assert_eq!(TAKE_VALUES.wait().map(|take| [take(), take()]), [[42, -2]; 2]);
+}
+
+fn running_waiting_and_later_threads_get_a_new_librarys_tls() {
+    static RUNNING: Barrier = Barrier::new(2);
+    let running = rawthread::spawn(|| (RUNNING.wait(), check_values()));
+    let waiting = small().create(check_values).unwrap();
+    // This leaves a block in the cache, where `dlopen` does not find it.
+    on_thread(|| on_thread(|| ()));
+    RUNNING.wait();
+    on_thread(|| load_libraries(&libraries()));
+    running.join().unwrap();
+    waiting.start().join().unwrap();
+    (0..3).for_each(|_| on_thread(|| on_thread(check_values)));
+}
+
+fn threads_that_start_during_a_dlopen_get_its_tls() {
+    let paths = libraries();
+    // A library is loaded only once, so each try has a process of its own.
+    for _ in 0..scaled(60) {
+        in_fork_child(|| {
+            let started = std::sync::Mutex::new(Vec::new());
+            let start_one = || {
+                let thread = small().spawn(check_values).unwrap();
+                started.lock().unwrap().push(thread);
+            };
+            during(start_one, || {
+                while started.lock().unwrap().len() < 3 {
+                    rawthread::yield_now();
+                }
+                load_libraries(&paths);
+            });
+            started.into_inner().unwrap().into_iter().for_each(|thread| thread.join().unwrap());
+        });
+    }
+}
+
+fn a_c_program_can_load_and_close_a_library_that_uses_us() {
+    let outcome = run(Command::new(fixture("host")).arg(example("libplugin.so")));
+    assert_eq!(outcome.success().stdout, "5050\n");
+}
+
+fn dlmopen_is_refused() {
+    let outcome = run(Command::new(fixture("host")).arg(example("libplugin.so")).arg("dlmopen"));
+    assert!(outcome.stdout == "-1\n" && outcome.stderr.contains("loaded by dlmopen"), "{outcome}");
+}

@@ -1,0 +1,179 @@
+//! A thread sees nothing of the one before it on the same slot.
+
+use std::cell::Cell;
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+use std::{mem, ptr};
+
+use nix::errno::Errno;
+use nix::sys::signal::{SaFlags, SigSet, Signal, raise};
+
+use crate::probe::{blocked_signals, handle, on_thread, status};
+use crate::support::{Case, cases, scaled};
+
+pub const TESTS: &[Case] = cases![
+    a_dirty_thread_leaves_nothing_to_the_next,
+    key_destructors_run_four_rounds,
+    libc_buffers_do_not_pile_up,
+    a_killed_threads_block_is_not_reused,
+    a_destructor_from_a_late_signal_runs_on_its_own_thread,
+];
+
+unsafe extern "C" {
+    fn pthread_setcancelstate(state: c_int, old: *mut c_int) -> c_int;
+    fn __h_errno_location() -> *mut c_int;
+    fn __res_state() -> *mut [c_int; 5];
+    fn __res_init() -> c_int;
+}
+
+fn key(destructor: Option<unsafe extern "C" fn(*mut c_void)>) -> libc::pthread_key_t {
+    let mut key = 0;
+    // SAFETY: the destructors in this file take any pointer.
+    assert_eq!(unsafe { libc::pthread_key_create(&mut key, destructor) }, 0);
+    key
+}
+
+fn a_dirty_thread_leaves_nothing_to_the_next() {
+    thread_local!(static NUMBER: Cell<u32> = const { Cell::new(7) });
+    // The first 32 keys are in the descriptor, the rest on the heap.
+    let keys: Vec<_> = (0..40).map(|_| key(None)).collect();
+
+    // SAFETY: each call gets valid arguments, and changes only this thread.
+    let dirty = on_thread(|| unsafe {
+        NUMBER.set(0);
+        keys.iter().for_each(|&key| _ = libc::pthread_setspecific(key, ptr::dangling()));
+        libc::uselocale(libc::newlocale(libc::LC_ALL_MASK, c"C".as_ptr(), ptr::null_mut()));
+        assert!(libc::dlsym(libc::RTLD_DEFAULT, c"no such symbol".as_ptr()).is_null());
+        pthread_setcancelstate(1, ptr::null_mut());
+        __res_init();
+        assert_ne!((*__res_state())[4], 0);
+        SigSet::from(Signal::SIGUSR1).thread_block().unwrap();
+        raise(Signal::SIGUSR1).unwrap();
+        libc::sigaltstack(
+            &libc::stack_t { ss_flags: libc::SS_DISABLE, ..mem::zeroed() },
+            ptr::null_mut(),
+        );
+        *__h_errno_location() = 3;
+        Errno::EDOM.set();
+        (libc::pthread_self(), std::thread::current().id())
+    });
+    // SAFETY: as above.
+    on_thread(|| unsafe {
+        assert_eq!((Errno::last_raw(), *__h_errno_location()), (0, 0));
+        assert_eq!(libc::pthread_self(), dirty.0, "the same slot");
+        assert_ne!(std::thread::current().id(), dirty.1);
+        assert_eq!(NUMBER.get(), 7);
+        assert!(keys.iter().all(|&key| libc::pthread_getspecific(key).is_null()));
+        assert_eq!(libc::uselocale(ptr::null_mut()) as isize, -1, "the global locale");
+        assert!(libc::dlerror().is_null());
+        let (mut cancel_state, mut signal_stack) = (-1, mem::zeroed());
+        pthread_setcancelstate(0, &mut cancel_state);
+        libc::sigaltstack(ptr::null(), &mut signal_stack);
+        assert_eq!((cancel_state, signal_stack.ss_flags, *__res_state()), (0, 0, [0; 5]));
+        assert_eq!((blocked_signals(), &*status("SigPnd")), (0, "0000000000000000"));
+    });
+}
+
+fn key_destructors_run_four_rounds() {
+    static CALLS: AtomicUsize = AtomicUsize::new(0);
+    /// The value is the key, plus one.
+    unsafe extern "C" fn set_again(value: *mut c_void) {
+        CALLS.fetch_add(1, SeqCst);
+        // SAFETY: the key exists.
+        unsafe { libc::pthread_setspecific(value.addr() as u32 - 1, value) };
+    }
+    let keys: Vec<_> = (0..40).map(|_| key(Some(set_again))).collect();
+    // SAFETY: the keys exist when they are used.
+    on_thread(|| unsafe {
+        keys.iter().for_each(|&key| {
+            _ = libc::pthread_setspecific(key, ptr::without_provenance(key as usize + 1))
+        });
+        // A value from before its key was deleted is not destroyed.
+        libc::pthread_key_delete(keys[5]);
+        assert_eq!(key(Some(set_again)), keys[5]);
+    });
+    assert_eq!(CALLS.load(SeqCst), 39 * 4);
+    on_thread(|| ());
+    assert_eq!(CALLS.load(SeqCst), 39 * 4);
+}
+
+fn libc_buffers_do_not_pile_up() {
+    let high_key = (0..40).map(|_| key(None)).max().unwrap();
+    // SAFETY: each call gets valid arguments.
+    let fill_buffers = || unsafe {
+        libc::strerror(12345);
+        libc::strsignal(libc::SIGRTMIN() + 1);
+        libc::dlsym(libc::RTLD_DEFAULT, c"no such symbol".as_ptr());
+        libc::pthread_setspecific(high_key, ptr::dangling());
+        libc::getrandom([0u8; 8].as_mut_ptr().cast(), 8, 0);
+        __res_init();
+    };
+    let heap_after = |threads| {
+        (0..threads).for_each(|_| on_thread(fill_buffers));
+        // SAFETY: it only reads malloc's counters.
+        unsafe { libc::mallinfo2() }.uordblks
+    };
+    let (before, after) = (heap_after(100), heap_after(scaled(10_000)));
+    assert!(after < before + 8192, "{before}, then {after}");
+}
+
+fn a_killed_threads_block_is_not_reused() {
+    static KILLED: AtomicUsize = AtomicUsize::new(0);
+    // SAFETY: the thread owns nothing.
+    let handle = rawthread::spawn(|| unsafe {
+        KILLED.store(libc::pthread_self() as usize, SeqCst);
+        libc::syscall(libc::SYS_exit, 0);
+    });
+    // As with std, the join panics.
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| handle.join())).unwrap_err();
+    assert_ne!(on_thread(nix::sys::pthread::pthread_self) as usize, KILLED.load(SeqCst));
+    // This walks glibc's list.
+    on_thread(|| nix::unistd::setegid(nix::unistd::getegid())).unwrap();
+}
+
+/// The thread that is signalled may be past its destructors, but has not yet blocked signals.
+fn a_destructor_from_a_late_signal_runs_on_its_own_thread() {
+    static STRAYS: AtomicUsize = AtomicUsize::new(0);
+    struct Owner(Cell<u32>);
+    impl Drop for Owner {
+        fn drop(&mut self) {
+            STRAYS.fetch_add(usize::from(self.0.get() != rawthread::raw::tid()), SeqCst);
+        }
+    }
+    thread_local! {
+        static EXITING: Cell<bool> = const { Cell::new(false) };
+        static LATE: Owner = const { Owner(Cell::new(0)) };
+    }
+    extern "C" fn touch(_: c_int) {
+        if EXITING.get() {
+            let _ = LATE.try_with(|late| late.0.set(rawthread::raw::tid()));
+        }
+    }
+    /// The last key destructor. After it, the thread is not inside malloc when the signal comes.
+    unsafe extern "C" fn exiting(_: *mut c_void) {
+        EXITING.set(true);
+    }
+    handle(Signal::SIGUSR1, touch, SaFlags::SA_RESTART);
+    on_thread(|| ());
+    let last = key(Some(exiting));
+    for _ in 0..scaled(5000) {
+        // SAFETY: the key exists.
+        let mut thread =
+            rawthread::spawn(move || unsafe { libc::pthread_setspecific(last, ptr::dangling()) });
+        while let Err(running) = thread.try_join() {
+            thread = running;
+            // SAFETY: the tid is not reused this soon, and any thread of ours can take the signal.
+            unsafe {
+                libc::syscall(
+                    libc::SYS_tgkill,
+                    std::process::id(),
+                    thread.thread().tid(),
+                    libc::SIGUSR1,
+                )
+            };
+            rawthread::yield_now();
+        }
+    }
+    assert_eq!(STRAYS.load(SeqCst), 0);
+}

@@ -1,0 +1,126 @@
+//! An exhausted limit gives an error that names it.
+
+use std::ptr;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::unistd::{Uid, geteuid, setuid};
+use rawthread::raw::page_size;
+use rawthread::{Builder, Limit, LimitKind, SpawnError, Step};
+
+use crate::probe::{KIB, MIB, bytes, on_thread, refused, small, until_alone};
+use crate::support::{Case, cases, inapplicable};
+
+pub const TESTS: &[Case] = cases![
+    rlimit_nproc,
+    rlimit_as,
+    rlimit_memlock,
+    cached_stacks_make_way_for_a_new_one,
+    the_mapping_limit_is_an_error_at_every_distance,
+];
+
+/// Makes threads until one fails, checks the error, lets them go and makes another.
+#[track_caller]
+pub fn exhaust(builder: fn() -> Builder, steps: &[Step], name: &str, value: u64) {
+    let mut waiting = Vec::with_capacity(1000);
+    let error: SpawnError = loop {
+        match builder().create(|| ()) {
+            Ok(thread) => waiting.push(thread),
+            Err(error) => break error.downcast().unwrap(),
+        }
+        assert!(waiting.len() < 1000, "the limit does not bind");
+    };
+    drop(waiting);
+    until_alone();
+    assert!(steps.contains(&error.step()), "{error}");
+    assert_eq!(
+        error.limit().map(|limit| (limit.name(), limit.value)),
+        Some((name, value)),
+        "{error}"
+    );
+    let message = error.to_string();
+    assert!(
+        message.starts_with(error.step().name()) && message.contains(&format!("{name} = {value}")),
+        "{message}"
+    );
+    builder().spawn(|| ()).unwrap().join().unwrap();
+}
+
+fn lower(resource: Resource, value: usize) -> u64 {
+    setrlimit(resource, value as u64, getrlimit(resource).unwrap().1).unwrap();
+    value as u64
+}
+
+/// Becomes a user that no other test is.
+pub fn drop_root() {
+    if geteuid().is_root() {
+        setuid(Uid::from_raw(1_000_000 + std::process::id())).unwrap();
+    }
+}
+
+fn rlimit_nproc() {
+    drop_root();
+    lower(Resource::RLIMIT_NPROC, 1);
+    let error = refused(small());
+    assert_eq!((error.step(), error.errno()), (Step::Clone, Some(libc::EAGAIN)));
+    // Other programs of the same user count too, and may come and go.
+    let used = error.limit().unwrap().used as usize;
+    exhaust(small, &[Step::Clone], "RLIMIT_NPROC", lower(Resource::RLIMIT_NPROC, used + 200));
+}
+
+fn rlimit_as() {
+    let value = lower(Resource::RLIMIT_AS, bytes("VmSize") + 50 * MIB);
+    exhaust(Builder::new, &[Step::MapStack, Step::BuildControlBlock], "RLIMIT_AS", value);
+}
+
+fn rlimit_memlock() {
+    drop_root();
+    let value = lower(Resource::RLIMIT_MEMLOCK, 512 * KIB);
+    exhaust(|| small().lock_stack(true), &[Step::LockStack], "RLIMIT_MEMLOCK", value);
+}
+
+fn cached_stacks_make_way_for_a_new_one() {
+    crate::probe::on(Builder::new().stack_size(200 * MIB), || ());
+    lower(Resource::RLIMIT_AS, bytes("VmSize") + 50 * MIB);
+    crate::probe::on(Builder::new().stack_size(100 * MIB), || ());
+}
+
+/// Here `std::thread` panics inside the new thread, and a thread's first `malloc` may fail.
+fn the_mapping_limit_is_an_error_at_every_distance() {
+    let limit = Limit::all().into_iter().find(|limit| limit.kind == LimitKind::Mappings).unwrap();
+    if limit.value > 2_000_000 {
+        inapplicable("vm.max_map_count is too high to reach");
+    }
+    on_thread(|| ());
+    rawthread::stack::set_cache_limit(0);
+    let mut waiting = Vec::with_capacity(100);
+    let page = page_size();
+    let pages = limit.value as usize + 100;
+    // SAFETY: the mapping is new, and nothing uses it.
+    let start = unsafe {
+        libc::mmap(ptr::null_mut(), pages * page, 0, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0)
+    };
+    let at = |index: usize| start.wrapping_byte_add(index * page);
+    // Pages that differ from both neighbours are mappings of their own.
+    // SAFETY: as above.
+    let split = |index: &usize| unsafe { libc::mprotect(at(*index), page, libc::PROT_READ) } == 0;
+    let filled = (1..pages).step_by(2).take_while(split).count();
+
+    let mut failures = 0;
+    for freed in 0..24 {
+        match small().create(|| ()) {
+            Ok(thread) => waiting.push(thread),
+            Err(error) => {
+                let message = error.to_string();
+                assert!(
+                    message.contains(&format!("vm.max_map_count = {}", limit.value)),
+                    "{message}"
+                );
+                failures += 1;
+            }
+        }
+        // SAFETY: as above.
+        assert_eq!(unsafe { libc::munmap(at(filled + freed), page) }, 0);
+    }
+    assert!(failures > 0 && waiting.len() > 1, "{failures} failures, {} threads", waiting.len());
+    waiting.into_iter().for_each(|thread| thread.start().join().unwrap());
+}

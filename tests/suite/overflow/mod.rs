@@ -1,0 +1,36 @@
+//! The yellow zone and the red.
+
+pub mod attach;
+pub mod fatal;
+pub mod handlers;
+pub mod measure;
+pub mod recovery;
+
+use std::hint::black_box;
+
+use rawthread::checkpoint;
+
+/// Recurses for ever, and calls `step` in each frame.
+pub fn recurse_with(step: &dyn Fn()) -> u64 {
+    step();
+    black_box(if black_box(true) { recurse_with(step) } else { 0 }) + 1
+}
+
+/// Recurses, and polls.
+pub fn recurse() -> u64 {
+    recurse_with(&checkpoint)
+}
+
+/// Recurses, and never polls.
+pub fn plunge() -> u64 {
+    recurse_with(&|| ())
+}
+
+/// Goes a little way into the yellow zone, without polling, and comes back.
+pub fn dip() {
+    crate::probe::use_stack(rawthread::stack::remaining().unwrap() + 4096);
+}
+
+pub fn zone_is_closed() -> bool {
+    !crate::probe::readable(rawthread::stack::layout().unwrap().yellow_zone().end - 1)
+}

@@ -1,0 +1,128 @@
+//! Signals while threads come and go.
+
+use std::cell::Cell;
+use std::ffi::c_int;
+use std::ptr;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+
+use nix::sys::signal::{SaFlags, SigSet, Signal, kill};
+use nix::unistd::Pid;
+use rawthread::raw::{CloneFlags, Guard, Stack, StackSizes, bare};
+
+use crate::probe::{
+    KIB, blocked_signals, during, handle, on, on_thread, refused, small, until_alone,
+};
+use crate::seccomp;
+use crate::support::{Case, cases, in_guest, scaled};
+
+pub const TESTS: &[Case] = cases![
+    detached_churn_survives_a_fast_timer,
+    detached_churn_survives_a_fast_timer_on_the_signal_stack,
+    no_handler_runs_on_a_half_built_thread,
+    the_child_gets_its_creators_mask,
+    the_creators_mask_is_restored_when_clone_fails,
+    pthread_kill_reaches_our_thread,
+];
+
+/// Signals that were handled on our threads, and those among them that met a thread half built.
+static ON_OURS: AtomicUsize = AtomicUsize::new(0);
+static HALF_BUILT: AtomicUsize = AtomicUsize::new(0);
+
+extern "C" fn inspect_thread(_: c_int) {
+    // SAFETY: it only reads, a table that is among the first things a thread sets up.
+    let has_ctype = unsafe { libc::isalpha(std::hint::black_box(65)) } != 0;
+    if !FOREIGN.get() {
+        ON_OURS.fetch_add(1, SeqCst);
+        let whole = has_ctype && rawthread::stack::layout().is_some();
+        let state = whole.then(|| rawthread::current().state());
+        let runs = matches!(state, Some(rawthread::State::Runnable));
+        HALF_BUILT.fetch_add(usize::from(!runs), SeqCst);
+    }
+}
+
+thread_local!(static FOREIGN: Cell<bool> = const { Cell::new(false) });
+
+/// Spawns threads that take the signal that the caller blocks, until enough of them have.
+fn churn() {
+    let mut spawned = 0;
+    while spawned < scaled(10_000) || ON_OURS.load(SeqCst) < scaled(200) {
+        let open = || small().signal_mask([]);
+        drop(open().spawn(|| ()));
+        drop(open().create(|| ()));
+        let stack = Stack::map(StackSizes::new(16 * KIB), Guard::Mprotect).unwrap();
+        // SAFETY: the body does nothing.
+        drop(unsafe { bare::spawn(stack, CloneFlags::USABLE, |_| 0, ptr::null_mut()) });
+        spawned += 3;
+    }
+    assert_eq!(HALF_BUILT.load(SeqCst), 0);
+}
+
+fn churn_under_timer(flags: SaFlags) {
+    handle(Signal::SIGALRM, inspect_thread, flags | SaFlags::SA_RESTART);
+    SigSet::from(Signal::SIGALRM).thread_block().unwrap();
+    // An emulated processor would do nothing but take signals at 10 kHz.
+    let period = libc::timeval { tv_sec: 0, tv_usec: if in_guest() { 1000 } else { 100 } };
+    let timer = libc::itimerval { it_interval: period, it_value: period };
+    // SAFETY: the kernel only reads the timer.
+    unsafe { libc::syscall(libc::SYS_setitimer, libc::ITIMER_REAL, &raw const timer, 0) };
+    churn();
+    until_alone();
+}
+
+fn detached_churn_survives_a_fast_timer() {
+    churn_under_timer(SaFlags::empty());
+}
+
+fn detached_churn_survives_a_fast_timer_on_the_signal_stack() {
+    churn_under_timer(SaFlags::SA_ONSTACK);
+}
+
+/// The signal is pending nearly all the time, so it comes at the first instant that it can.
+fn no_handler_runs_on_a_half_built_thread() {
+    handle(Signal::SIGPROF, inspect_thread, SaFlags::SA_RESTART);
+    FOREIGN.set(true);
+    SigSet::from(Signal::SIGPROF).thread_block().unwrap();
+    let storm = || {
+        kill(Pid::this(), Signal::SIGPROF).unwrap();
+        std::thread::sleep(std::time::Duration::from_micros(20));
+    };
+    during(storm, || {
+        churn();
+        // And from a creator that takes the signal itself, so that the child would inherit that.
+        SigSet::from(Signal::SIGPROF).thread_unblock().unwrap();
+        (0..scaled(4000)).for_each(|_| on_thread(|| ()));
+    });
+    assert_eq!(HALF_BUILT.load(SeqCst), 0);
+}
+
+const USR1: u64 = 1 << (libc::SIGUSR1 - 1);
+
+fn the_child_gets_its_creators_mask() {
+    assert_eq!(on_thread(blocked_signals), 0);
+    SigSet::from(Signal::SIGUSR1).thread_block().unwrap();
+    assert_eq!((on_thread(blocked_signals), blocked_signals()), (USR1, USR1));
+    assert_eq!(on(small().nice(19), || on_thread(blocked_signals)), USR1);
+}
+
+fn the_creators_mask_is_restored_when_clone_fails() {
+    SigSet::from(Signal::SIGUSR1).thread_block().unwrap();
+    seccomp::answer(libc::SYS_clone, libc::EPERM);
+    assert_eq!(refused(small()).errno(), Some(libc::EPERM));
+    assert_eq!(blocked_signals(), USR1);
+}
+
+fn pthread_kill_reaches_our_thread() {
+    static TID: AtomicUsize = AtomicUsize::new(0);
+    extern "C" fn note_tid(_: c_int) {
+        TID.store(rawthread::raw::tid() as usize, SeqCst);
+    }
+    handle(Signal::SIGUSR1, note_tid, SaFlags::empty());
+    let tid = on_thread(|| {
+        let target = nix::sys::pthread::pthread_self();
+        on_thread(|| nix::sys::pthread::pthread_kill(target, Signal::SIGUSR1)).unwrap();
+        crate::support::until(|| TID.load(SeqCst) != 0);
+        rawthread::current().tid()
+    });
+    assert_eq!(TID.load(SeqCst), tid as usize);
+}

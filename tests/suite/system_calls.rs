@@ -1,0 +1,118 @@
+//! What the real strace sees.
+
+use std::time::Duration;
+
+use rawthread::Builder;
+
+use crate::probe::{on_thread, small};
+use crate::support::{Call, Case, cases, mark, program, strace};
+
+pub const TESTS: &[Case] = cases![
+    each_thread_is_one_plain_clone,
+    the_stack_is_mapped_then_guarded_then_used,
+    the_handshake_comes_before_the_closure,
+    a_warm_spawn_makes_only_the_calls_it_needs,
+    detached_threads_warm_the_cache_too,
+];
+
+const FLAGS: &str = "flags=CLONE_VM|CLONE_FS|CLONE_FILES|CLONE_SIGHAND|CLONE_THREAD|CLONE_SYSVSEM\
+    |CLONE_SETTLS|CLONE_PARENT_SETTID|CLONE_CHILD_CLEARTID,";
+
+fn each_thread_is_one_plain_clone() {
+    let three_threads = || {
+        println!("{}", on_thread(|| rawthread::current().tid()));
+        println!("{}", on_thread(|| rawthread::current().tid()));
+        println!("{}", Builder::new().create(|| ()).unwrap().thread().tid());
+    };
+    let trace = strace(&program(three_threads), &[]);
+    let clones = trace.named("clone");
+    assert!(trace.named("clone3").is_empty(), "{trace}");
+    assert!(clones.iter().all(|call| call.args.contains(FLAGS)), "{trace}");
+    assert_eq!(clones.len(), 3, "{trace}");
+    assert!(clones.iter().map(|call| &call.result).eq(trace.outcome.stdout.lines()), "{trace}");
+}
+
+fn the_stack_is_mapped_then_guarded_then_used() {
+    let print_layout = || {
+        let stack = on_thread(rawthread::stack::layout).unwrap();
+        let zones = stack.red_zone().len() + stack.yellow_zone().len();
+        println!(
+            "{:#x} {} {zones} {:#x}",
+            stack.whole().start,
+            stack.whole().len(),
+            stack.usable().end
+        );
+    };
+    let trace = strace(&program(print_layout), &[]);
+    let words: Vec<_> = trace.outcome.stdout.split_whitespace().collect();
+    let [start, length, zones, top] = words[..] else { panic!("{trace}") };
+    let position = |name: &str, args: String| {
+        let found =
+            trace.calls.iter().position(|call| call.name == name && call.args.starts_with(&args));
+        found.unwrap_or_else(|| panic!("no {name}({args} in\n{trace}"))
+    };
+    let mapped = position("mmap", format!("NULL, {length}, PROT_READ|PROT_WRITE"));
+    let guarded = position("mprotect", format!("{start}, {zones}, PROT_NONE"));
+    assert_eq!(trace.calls[mapped].result, start);
+    assert!(
+        mapped < guarded && guarded < position("clone", format!("child_stack={top},")),
+        "{trace}"
+    );
+}
+
+fn the_handshake_comes_before_the_closure() {
+    let create_then_start = || {
+        let waiting = Builder::new().create(|| mark("closure")).unwrap();
+        let stat = format!("/proc/self/task/{}/stat", waiting.thread().tid());
+        crate::support::until(|| std::fs::read_to_string(&stat).unwrap().contains(") S "));
+        mark("start");
+        waiting.start().join().unwrap();
+    };
+    let trace = strace(&program(create_then_start), &[]);
+    let (start, closure) = (trace.position("start"), trace.position("closure"));
+    let (creator, child) = (trace.calls[start].tid, trace.calls[closure].tid);
+    let futex = |calls: &[Call], tid, operation: &str| {
+        let call = calls.iter().find(|call| call.tid == tid && call.args.contains(operation));
+        call.unwrap_or_else(|| panic!("no {operation} in\n{trace}")).clone()
+    };
+    let wait = futex(&trace.calls[..start], child, "FUTEX_WAIT_PRIVATE");
+    let wake = futex(&trace.calls[start..closure], creator, "FUTEX_WAKE_PRIVATE");
+    assert_eq!(wait.args.split(',').next(), wake.args.split(',').next());
+    assert_eq!((&*wait.result, &*wake.result), ("0", "1"));
+}
+
+fn a_warm_spawn_makes_only_the_calls_it_needs() {
+    let warm_spawns = || {
+        let spawn = || (0..5).for_each(|_| rawthread::spawn(|| ()).join().unwrap());
+        spawn();
+        mark("warm");
+        spawn();
+        mark("end");
+    };
+    let trace = strace(&program(warm_spawns), &[]);
+    let calls = trace.between("warm", "end");
+    let needed =
+        ["clone", "rt_sigprocmask", "rseq", "set_robust_list", "sigaltstack", "getrusage", "exit"];
+    for call in calls {
+        // The join may sleep, on the kernel's shared futex. The gate's futex is a private one.
+        let is_join = call.name == "futex" && call.args.contains("FUTEX_WAIT,");
+        // A thread whose heap grew took a page fault, and so trims its stack.
+        let is_trim = call.name == "madvise" && call.args.contains("MADV_DONTNEED");
+        assert!(needed.contains(&&*call.name) || is_join || is_trim, "{call:?} in\n{trace}");
+    }
+    assert_eq!(calls.iter().filter(|call| call.name == "clone").count(), 5);
+}
+
+fn detached_threads_warm_the_cache_too() {
+    let one_at_a_time = || {
+        for round in 0..10 {
+            mark(&round.to_string());
+            drop(small().spawn(|| rawthread::sleep(Duration::from_millis(1))));
+            crate::probe::until_alone();
+        }
+    };
+    let trace = strace(&program(one_at_a_time), &[]);
+    let maps = |call: &Call| ["mmap", "mprotect", "munmap"].contains(&&*call.name);
+    assert!(trace.between("0", "1").iter().any(maps));
+    assert!(!trace.between("1", "9").iter().any(maps), "{trace}");
+}
