@@ -72,9 +72,9 @@ impl Trace {
 }
 
 impl Call {
-    /// Whether this is a `clone` or `clone3` that did not fail.
+    /// Whether this is a `clone` or `clone3` that neither failed nor had to be restarted.
     pub fn is_clone(&self) -> bool {
-        self.name.starts_with("clone") && !self.result.starts_with('-')
+        self.name.starts_with("clone") && !self.result.contains('E')
     }
 
     /// The tid that a `clone` returned.

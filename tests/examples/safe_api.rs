@@ -1,9 +1,14 @@
 //! The examples of the safe API.
 
 use crate::reading::{NINE_FLAGS, number, span, traced};
-use crate::support::{Case, cases};
+use crate::support::{Call, Case, Trace, cases};
 
-pub const CASES: &[Case] = cases![hello_runs_one_guarded_thread_that_glibc_did_not_make];
+pub const CASES: &[Case] = cases![
+    hello_runs_one_guarded_thread_that_glibc_did_not_make,
+    deep_recursion_opens_the_yellow_zone_and_closes_it_again,
+    mini_vm_recovers_once_in_each_worker,
+    stress_makes_the_threads_that_it_counts,
+];
 
 fn hello_runs_one_guarded_thread_that_glibc_did_not_make() {
     let trace = traced("hello", &[], &["--string-limit=100"]);
@@ -25,4 +30,71 @@ fn hello_runs_one_guarded_thread_that_glibc_did_not_make() {
         trace.first(pid, "write", "returned 42"),
     ];
     assert!(order.is_sorted(), "{order:?}");
+}
+
+fn deep_recursion_opens_the_yellow_zone_and_closes_it_again() {
+    let trace = traced("deep_recursion", &[], &[]);
+    assert_recovers_once(&trace, trace.only_clone());
+    let lines: Vec<_> = trace.outcome.stdout.lines().collect();
+    assert_eq!(lines.len(), 3);
+    for (line, outcome) in lines.iter().zip(["depth 3", "too deep", "depth 4"]) {
+        assert!(line.contains(outcome), "{line}");
+    }
+}
+
+fn mini_vm_recovers_once_in_each_worker() {
+    let trace = traced("mini_vm", &[], &[]);
+    let (clones, stdout) = (trace.clones(), &trace.outcome.stdout);
+    assert_eq!(clones.len(), 4);
+    for (clone, name) in clones.into_iter().zip(["idler", "worker-1", "worker-2", "worker-3"]) {
+        assert_eq!((&*clone.name, clone.field("flags")), ("clone", NINE_FLAGS));
+        trace.first(clone.child(), "prctl", &format!("PR_SET_NAME, \"{name}\""));
+        if name == "idler" {
+            // A daemon: the process ends under it.
+            assert!(!trace.names(clone.child()).contains(&"exit"));
+            continue;
+        }
+        assert_recovers_once(&trace, clone);
+        assert!(stdout.contains(&format!("{name}: runaway() = Err(\"StackOverflowError\")")));
+        assert!(stdout.contains(&format!("{name}: 100 times sum(countdown(100)) = Ok(505000)")));
+    }
+    let collections = stdout.lines().find(|line| line.ends_with(" collections")).unwrap();
+    assert!(number(collections) > 0 && stdout.contains("idler"));
+}
+
+/// The thread faults in its yellow zone, which the handler opens and the thread later closes.
+fn assert_recovers_once(trace: &Trace, clone: &Call) {
+    let (tid, start) = (clone.child(), trace.stack_of(clone).start);
+    let yellow = start + (64 << 10)..start + (192 << 10);
+    let faults: Vec<_> = trace.of(tid).into_iter().filter(|call| call.name == "SIGSEGV").collect();
+    assert_eq!(faults.len(), 1);
+    assert!(yellow.contains(&number(faults[0].field("si_addr"))));
+    let order = [
+        trace.first(tid, "SIGSEGV", ""),
+        trace.first(tid, "mprotect", &format!("{}, PROT_READ|PROT_WRITE", span(&yellow))),
+        trace.first(tid, "rt_sigreturn", ""),
+        trace.first(tid, "mprotect", &format!("{}, PROT_NONE", span(&yellow))),
+    ];
+    assert!(order.is_sorted(), "{order:?}");
+}
+
+fn stress_makes_the_threads_that_it_counts() {
+    let only = ["--trace=clone,clone3,setresgid", "--signal=none", "--seccomp-bpf"];
+    let trace = traced("stress", &["250ms"], &only);
+    let ledger = trace.outcome.stdout.lines().last().unwrap();
+    assert!(ledger.ends_with("all invariants held"));
+    let count = |name: &str| {
+        let (_, rest) = ledger.split_once(&format!("{name}: ")).unwrap();
+        number(rest.split([',', '}']).next().unwrap())
+    };
+
+    let (threads, forks): (Vec<&Call>, _) =
+        trace.clones().into_iter().partition(|clone| clone.args.contains("CLONE_THREAD"));
+    assert!(threads.iter().all(|clone| clone.field("flags") == NINE_FLAGS));
+    assert_eq!(forks.len(), count("Forks"));
+    // Each fork's child makes one. The rest are the program's own staff: a few for each phase.
+    let staff = threads.len().checked_sub(count("Ours") + count("Std") + forks.len());
+    assert!(staff.is_some_and(|staff| staff < 60), "{} threads", threads.len());
+    // Each change is made by at least the thread that asks for it and the main thread.
+    assert!(trace.named("setresgid").len() >= 2 * count("GroupChanges"));
 }
