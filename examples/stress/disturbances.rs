@@ -42,6 +42,8 @@ pub fn prepare() {
     // The main thread would take every one of them.
     SigSet::from(Signal::SIGALRM).thread_block().unwrap();
     rawthread::spawn(|| drop(rawthread::dump())).join().unwrap();
+    // That dump has no frame in libc, whose debug information may take 30 MiB.
+    backtrace::resolve(libc::malloc as *mut _, |_| {});
 }
 
 fn change_group(_: &CStr) -> Duration {
