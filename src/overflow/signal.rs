@@ -45,8 +45,8 @@ pub(crate) struct Registers {
     pub(crate) instruction: usize,
     pub(crate) stack_pointer: usize,
     pub(crate) frame_pointer: usize,
-    #[cfg(target_arch = "aarch64")]
-    pub(crate) link: usize,
+    /// On aarch64, where a function that calls no other keeps its return address.
+    pub(crate) link: Option<usize>,
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -56,6 +56,7 @@ pub(crate) fn registers(context: &libc::ucontext_t) -> Registers {
         instruction: register(libc::REG_RIP),
         stack_pointer: register(libc::REG_RSP),
         frame_pointer: register(libc::REG_RBP),
+        link: None,
     }
 }
 
@@ -66,6 +67,6 @@ pub(crate) fn registers(context: &libc::ucontext_t) -> Registers {
         instruction: saved.pc as usize,
         stack_pointer: saved.sp as usize,
         frame_pointer: saved.regs[29] as usize,
-        link: saved.regs[30] as usize,
+        link: Some(saved.regs[30] as usize),
     }
 }

@@ -1,6 +1,7 @@
 //! A report on every thread, in the manner of `jstack`.
 
 mod sample;
+mod tables;
 mod unwind;
 
 use std::fmt::{self, Write};
@@ -11,7 +12,7 @@ use super::control::blocking;
 use super::fork::ForkLocal;
 use super::{State, Thread, threads};
 use sample::Sampler;
-use unwind::Unwinder;
+use tables::Tables;
 
 /// One dump at a time.
 static TURN: ForkLocal<Turn> = ForkLocal::new(Turn);
@@ -41,8 +42,8 @@ pub fn dump() -> impl fmt::Display + fmt::Debug + Send + Sync + 'static {
         let mut turn = TURN.lock();
         let forked_in_a_dump = UNDER_WAY.swap(true, Relaxed);
         if !forked_in_a_dump {
-            let (mut sampler, mut unwinder) = (Sampler::begin(&mut turn), Unwinder::new());
-            entries.iter_mut().for_each(|entry| entry.sample(&mut sampler, &mut unwinder));
+            let (mut sampler, mut tables) = (Sampler::begin(&mut turn), Tables::copy());
+            entries.iter_mut().for_each(|entry| entry.sample(&mut sampler, &mut tables));
         }
         let mut text = format!("Threads: {}\n", entries.len());
         entries
@@ -77,13 +78,13 @@ impl Entry {
         Self { state: thread.state(), thread, used: None, frames }
     }
 
-    fn sample(&mut self, sampler: &mut Sampler<'_>, unwinder: &mut Unwinder) {
+    fn sample(&mut self, sampler: &mut Sampler<'_>, tables: &mut Tables) {
         let sample = match self.state {
             State::Allocated | State::Initialized => Err("it has not started"),
             _ => sampler.sample(&self.thread),
         };
         self.used = sample.ok().and_then(|sample| sample.used);
-        self.frames = sample.map(|sample| unwinder.frames(sample));
+        self.frames = sample.map(|sample| unwind::frames(sample, tables));
     }
 }
 

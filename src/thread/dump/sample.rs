@@ -30,10 +30,17 @@ const MOST_WORDS: usize = (1 << 20) / WORD;
 pub(super) struct Sample {
     pub(super) registers: Registers,
     /// The stack, from `address` up.
-    pub(super) words: Vec<usize>,
-    pub(super) address: usize,
+    words: Vec<usize>,
+    address: usize,
     /// The bytes of stack in use, if the thread was on its own.
     pub(super) used: Option<usize>,
+}
+
+impl Sample {
+    /// What the stack held at `address`, if that was copied.
+    pub(super) fn word_at(&self, address: usize) -> Option<usize> {
+        self.words.get(address.wrapping_sub(self.address) / WORD).copied()
+    }
 }
 
 /// `IDLE`, then the tid of the thread that is asked, then `COPYING`, then `IDLE`. The sampler takes
