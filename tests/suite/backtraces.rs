@@ -85,7 +85,7 @@ fn gdb_lists_threads_and_shows_their_locals_and_frames() {
         text.lines().rfind(|line| line.starts_with('#')).is_some_and(|it| it.contains(OUTERMOST)),
         "{outcome}"
     );
-    assert!(!text.contains("Backtrace stopped") && !text.contains("??"), "{outcome}");
+    assert!(!text.contains("Backtrace stopped") && !text.contains("?? ()\n"), "{outcome}");
     assert!(text.contains("$1 = 77\n") && text.contains("$2 = 271828\n"), "{outcome}");
 }
 

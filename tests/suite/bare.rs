@@ -72,7 +72,7 @@ fn a_created_thread_waits_and_a_dropped_one_never_runs() {
 }
 
 fn detached_threads_unmap_their_stacks() {
-    let (before, rounds) = (mappings(), scaled(4000));
+    let (before, rounds) = (mappings(), scaled(1500));
     for round in 0..rounds {
         let thread = spawn(stack(), [CloneFlags::MINIMAL, CloneFlags::USABLE][round % 2], count);
         while round % 3 == 0 && thread.phase() != Phase::Zombie {

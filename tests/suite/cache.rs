@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::sync::{Arc, Barrier};
 
-use rawthread::{Builder, State, stack};
+use rawthread::{Builder, stack};
 
 use crate::probe::{KIB, MIB, bytes, mappings, on_thread, readable, small, until_alone, use_stack};
 use crate::support::{Case, cases, scaled};
@@ -30,14 +30,14 @@ fn detached_threads_level_off() {
     let allocate = || drop(black_box(vec![1u8; 500]));
     let churn = |threads: usize| {
         for _ in 0..threads.div_ceil(AT_ONCE) {
-            for index in 0..AT_ONCE {
-                let waiting = small().create(allocate).unwrap();
-                let thread = waiting.thread().clone();
-                let handle = waiting.start();
-                // Detach before, during or after the exit.
-                while [false, !handle.is_finished(), thread.state() != State::Zombie][index % 3] {
-                    rawthread::yield_now();
-                }
+            // A third each are detached at once, as they exit, and when they are gone.
+            let spawn = |_| small().spawn(allocate).unwrap();
+            (0..AT_ONCE / 3).map(spawn).for_each(drop);
+            let mut exiting: Vec<_> = (0..AT_ONCE / 3).map(spawn).collect();
+            let _gone: Vec<_> = (0..AT_ONCE / 3).map(spawn).collect();
+            while !exiting.is_empty() {
+                exiting.retain(|handle| !handle.is_finished());
+                rawthread::yield_now();
             }
             until_alone();
         }

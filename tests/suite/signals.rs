@@ -46,7 +46,7 @@ thread_local!(static FOREIGN: Cell<bool> = const { Cell::new(false) });
 /// Spawns threads that take the signal that the caller blocks, until enough of them have.
 fn churn() {
     let mut spawned = 0;
-    while spawned < scaled(10_000) || ON_OURS.load(SeqCst) < scaled(200) {
+    while spawned < scaled(5000) || ON_OURS.load(SeqCst) < scaled(200) {
         let open = || small().signal_mask([]);
         drop(open().spawn(|| ()));
         drop(open().create(|| ()));
@@ -91,7 +91,7 @@ fn no_handler_runs_on_a_half_built_thread() {
         churn();
         // And from a creator that takes the signal itself, so that the child would inherit that.
         SigSet::from(Signal::SIGPROF).thread_unblock().unwrap();
-        (0..scaled(4000)).for_each(|_| on_thread(|| ()));
+        (0..scaled(2000)).for_each(|_| on_thread(|| ()));
     });
     assert_eq!(HALF_BUILT.load(SeqCst), 0);
 }

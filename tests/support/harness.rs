@@ -3,7 +3,7 @@
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode, exit};
 use std::sync::RwLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, mem};
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
@@ -46,7 +46,11 @@ pub fn main(modules: &[&[Case]]) -> ExitCode {
             static MACHINE: RwLock<()> = RwLock::new(());
             let alone = in_guest() && name.contains("machine_wide::");
             let _turn = (alone.then(|| MACHINE.write()), (!alone).then(|| MACHINE.read()));
-            judge(body)
+            let (start, verdict) = (Instant::now(), judge(body));
+            if start.elapsed() > Duration::from_secs(3) {
+                eprintln!("slow: {name} took {:.0?}", start.elapsed());
+            }
+            verdict
         })
     });
     libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit_code()

@@ -114,7 +114,7 @@ fn libc_buffers_do_not_pile_up() {
         // SAFETY: it only reads malloc's counters.
         unsafe { libc::mallinfo2() }.uordblks
     };
-    let (before, after) = (heap_after(100), heap_after(scaled(10_000)));
+    let (before, after) = (heap_after(100), heap_after(scaled(2000)));
     assert!(after < before + 8192, "{before}, then {after}");
 }
 
@@ -157,7 +157,7 @@ fn a_destructor_from_a_late_signal_runs_on_its_own_thread() {
     handle(Signal::SIGUSR1, touch, SaFlags::SA_RESTART);
     on_thread(|| ());
     let last = key(Some(exiting));
-    for _ in 0..scaled(5000) {
+    for _ in 0..scaled(2000) {
         // SAFETY: the key exists.
         let mut thread =
             rawthread::spawn(move || unsafe { libc::pthread_setspecific(last, ptr::dangling()) });

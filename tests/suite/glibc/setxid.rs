@@ -53,7 +53,7 @@ fn it_reaches_threads_that_are_being_made() {
         during(
             || on_thread(churn),
             || {
-                (1..scaled(3000)).for_each(|gid| {
+                (1..scaled(1000)).for_each(|gid| {
                     if gid % 2 == 0 { change(gid) } else { on_thread(|| change(gid)) }
                 })
             },

@@ -3,8 +3,8 @@
 use std::ffi::c_int;
 use std::os::unix::process::ExitStatusExt;
 
-use nix::sys::signal::{SaFlags, Signal, raise};
-use rawthread::{Guard, checkpoint, stack};
+use nix::sys::signal::{SaFlags, Signal};
+use rawthread::{Guard, stack};
 
 use super::{plunge, recurse, recurse_with};
 use crate::probe::{OnDrop, handle, on, small};
@@ -80,11 +80,17 @@ fn by_a_signal_frame() {
     extern "C" fn nothing(_: c_int) {}
     let body = || {
         handle(Signal::SIGUSR1, nothing, SaFlags::empty());
-        let step = || {
-            raise(Signal::SIGUSR1).unwrap();
-            checkpoint();
-        };
-        on(small(), || recurse_with(&step));
+        let (process, near) = (std::process::id(), 900);
+        on(small(), || {
+            let (thread, floor) = (rawthread::raw::tid(), stack::bounds().unwrap().start);
+            // Too near the zone for any signal frame, but not for the call.
+            recurse_with(&|| {
+                if std::ptr::from_ref(std::hint::black_box(&{ near })).addr() < floor + near {
+                    // SAFETY: the handler does nothing.
+                    unsafe { libc::syscall(libc::SYS_tgkill, process, thread, libc::SIGUSR1) };
+                }
+            })
+        });
     };
     assert_report(body, "no room for a signal's frame");
 }
