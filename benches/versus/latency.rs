@@ -1,0 +1,101 @@
+//! When things happen within one spawn.
+
+use std::sync::LazyLock;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+
+use nix::time::ClockId;
+
+use crate::contenders::{Contender, Floor, Ours, Pthread, Std};
+use crate::measure::{cpu_microseconds, percentile};
+
+static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
+static CLOSURE_BEGAN: AtomicU64 = AtomicU64::new(0);
+
+fn now() -> u64 {
+    EPOCH.elapsed().as_nanos() as u64
+}
+
+fn note_the_time() {
+    CLOSURE_BEGAN.store(now(), SeqCst);
+}
+
+/// Microseconds from the call until it returns, until the closure begins, and until the join returns.
+type Times = [f64; 3];
+
+fn time<H>(call: impl FnOnce() -> H, join: impl FnOnce(H)) -> Times {
+    let called = now();
+    let handle = call();
+    let returned = now();
+    join(handle);
+    let joined = now();
+    [returned, CLOSURE_BEGAN.load(SeqCst), joined].map(|at| (at - called) as f64 / 1000.0)
+}
+
+fn spawn<C: Contender>() -> Times {
+    time(|| C::spawn(note_the_time), C::join)
+}
+
+fn start() -> Times {
+    let waiting = rawthread::Builder::new().create(note_the_time).unwrap();
+    // A thread that was made ahead is fast asleep.
+    let made = Instant::now();
+    while made.elapsed() < Duration::from_micros(100) {}
+    time(|| waiting.start(), Ours::join)
+}
+
+/// 20,000 samples of each, in alternating blocks.
+fn sample<const N: usize>(kinds: [fn() -> Times; N]) -> [Vec<Times>; N] {
+    let mut samples = [const { Vec::new() }; N];
+    for _ in 0..40 {
+        for (kind, samples) in kinds.iter().zip(&mut samples) {
+            samples.extend((0..500).map(|_| kind()));
+        }
+    }
+    samples
+}
+
+pub fn to_first_instruction(_: &str) {
+    let names = [Ours::NAME, "start(), made ahead", Pthread::NAME, Std::NAME];
+    println!("  {:<20} {:>7} {:>7} {:>7}", "µs", "p50", "p99", "p99.9");
+    for (name, samples) in
+        names.iter().zip(sample([spawn::<Ours>, start, spawn::<Pthread>, spawn::<Std>]))
+    {
+        let [p50, p99, p999] = [50.0, 99.0, 99.9]
+            .map(|percent| percentile(samples.iter().map(|times| times[1]), percent));
+        println!("  {name:<20} {p50:>7.1} {p99:>7.1} {p999:>7.1}");
+    }
+}
+
+pub fn timeline(_: &str) {
+    let names = [Floor::NAME, Ours::NAME, Pthread::NAME, Std::NAME];
+    println!(
+        "  {:<20} {:>14} {:>15} {:>13}",
+        "median µs until", "spawn returns", "closure begins", "join returns"
+    );
+    for (name, samples) in
+        names.iter().zip(sample([spawn::<Floor>, spawn::<Ours>, spawn::<Pthread>, spawn::<Std>]))
+    {
+        let [returns, begins, joined] =
+            [0, 1, 2].map(|at| percentile(samples.iter().map(|times| times[at]), 50.0));
+        println!("  {name:<20} {returns:>14.1} {begins:>15.1} {joined:>13.1}");
+    }
+}
+
+pub fn long_join(_: &str) {
+    fn burned<C: Contender>() -> f64 {
+        // After short threads, our join is sure to spin.
+        (0..600).for_each(|_| C::spawn_and_join());
+        let handle = C::spawn(|| std::thread::sleep(Duration::from_millis(5)));
+        let before = cpu_microseconds(ClockId::CLOCK_THREAD_CPUTIME_ID);
+        C::join(handle);
+        cpu_microseconds(ClockId::CLOCK_THREAD_CPUTIME_ID) - before
+    }
+    let samples: Vec<_> = (0..100).map(|_| [burned::<Ours>(), burned::<Pthread>()]).collect();
+    for (index, name) in [Ours::NAME, Pthread::NAME].into_iter().enumerate() {
+        let [p50, p99] =
+            [50.0, 99.0].map(|percent| percentile(samples.iter().map(|both| both[index]), percent));
+        println!("  {name:<10} p50 {p50:.0} µs, p99 {p99:.0} µs");
+    }
+}

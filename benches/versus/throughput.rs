@@ -1,0 +1,97 @@
+//! The rows of the table.
+
+use std::process::Command;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+
+use crate::contenders::{Contender, Floor, Ours, Pthread, Std};
+use crate::measure::{interleave, pin, use_cpus};
+use crate::report::Row;
+
+/// The same generic work for rawthread, pthread and `std::thread`.
+macro_rules! for_all_three {
+    (C::$method:ident) => {
+        [Ours::$method as fn(), Pthread::$method, Std::$method]
+    };
+    ($function:ident $(, $constant:ident)?) => {
+        [$function::<Ours $(, $constant)?> as fn(), $function::<Pthread $(, $constant)?>, $function::<Std $(, $constant)?>]
+    };
+}
+
+/// `targets` are for the ratios to pthread, to std and, if it runs, to the floor.
+fn row(name: &str, threads: usize, works: &[fn()], targets: [Option<f64>; 3]) {
+    let row = Row { work: name.to_owned(), costs: interleave(threads, works), targets };
+    println!("{}", serde_json::to_string(&row).unwrap());
+}
+
+fn with_floor() -> Vec<fn()> {
+    for_all_three!(C::spawn_and_join).into_iter().chain([Floor::spawn_and_join as fn()]).collect()
+}
+
+pub fn two_cpus(name: &str) {
+    row(name, 1, &with_floor(), [Some(0.60), Some(0.52), Some(1.15)]);
+}
+
+pub fn one_cpu(name: &str) {
+    use_cpus(1);
+    row(name, 1, &with_floor(), [Some(0.90), Some(0.65), None]);
+}
+
+pub fn burst(name: &str) {
+    row(name, 256, &for_all_three!(C::burst), [Some(0.45), Some(0.25), None]);
+}
+
+pub fn burst_with_large_cache(name: &str) {
+    row(name, 256, &for_all_three!(C::burst), [Some(1.0), None, None]);
+}
+
+/// The load is in other processes, so that it adds no TLB flushes to anyone's `munmap`.
+pub fn busy(name: &str) {
+    let spin_on = |cpu| {
+        let spinner = Command::new("sh")
+            .args([
+                "-c",
+                "while kill -0 $PPID; do i=0; while [ $i -lt 99999 ]; do i=$((i+1)); done; done",
+            ])
+            .spawn()
+            .unwrap();
+        pin(spinner.id(), &[cpu]);
+        spinner
+    };
+    let spinners: Vec<_> = use_cpus(2).into_iter().map(spin_on).collect();
+    row(name, 1, &for_all_three!(C::spawn_and_join), [Some(1.1), Some(1.1), None]);
+    for mut spinner in spinners {
+        spinner.kill().and_then(|()| spinner.wait()).unwrap();
+    }
+}
+
+const EACH: usize = 200;
+
+pub fn creators<const N: usize>(name: &str) {
+    fn work<C: Contender, const N: usize>() {
+        std::thread::scope(|scope| {
+            for _ in 0..N {
+                scope.spawn(|| (0..EACH).for_each(|_| C::spawn_and_join()));
+            }
+        });
+    }
+    row(name, N * EACH, &for_all_three!(work, N), [Some(0.9), Some(0.7), None]);
+}
+
+/// Batches of detached threads, each until all have run.
+pub fn detached(name: &str) {
+    static LEFT: AtomicUsize = AtomicUsize::new(0);
+    fn work<C: Contender>() {
+        LEFT.store(EACH, SeqCst);
+        (0..EACH).for_each(|_| C::spawn_detached(|| _ = LEFT.fetch_sub(1, SeqCst)));
+        while LEFT.load(SeqCst) != 0 {
+            std::thread::yield_now();
+        }
+    }
+    row(name, EACH, &for_all_three!(work), [Some(0.9), Some(0.7), None]);
+}
+
+pub fn cold(name: &str) {
+    rawthread::stack::set_cache_limit(0);
+    row(name, 1, &for_all_three!(C::spawn_and_join), [Some(1.15), Some(1.0), None]);
+}
