@@ -1,7 +1,7 @@
 //! Times `rawthread trace` against `strace -f` on a program that makes 10,000 threads, and times
 //! `rawthread explain`.
 //!
-//! A run takes seconds, so this takes a few turns at each and reports medians, without criterion.
+//! A run takes seconds, too long for criterion: each tracer runs once on each workload.
 
 use std::ffi::c_void;
 use std::process::{Command, Stdio};
@@ -9,19 +9,19 @@ use std::time::{Duration, Instant};
 use std::{env, fs, io, ptr};
 
 const THREADS: usize = 10_000;
-const BATCH: usize = 10;
-const TURNS: usize = 3;
 const RAWTHREAD: &str = env!("CARGO_BIN_EXE_rawthread");
 const WORKLOAD: &str = "--make-threads";
 
 fn main() -> io::Result<()> {
     let arguments: Vec<_> = env::args().skip(1).collect();
-    if arguments == [WORKLOAD] {
-        make_threads();
+    if let [mode, at_once] = &arguments[..]
+        && mode == WORKLOAD
+    {
+        make_threads(at_once.parse().map_err(io::Error::other)?);
     } else if is_selected(&arguments) {
         let explain = (0..5).map(|_| time(&mut Command::new(RAWTHREAD)));
         println!("rawthread explain: {:.0?}", median(explain.collect::<io::Result<_>>()?));
-        compare_with_strace()?;
+        [1, 10].into_iter().try_for_each(compare_with_strace)?;
     }
     Ok(())
 }
@@ -32,30 +32,25 @@ fn is_selected(arguments: &[String]) -> bool {
     arguments.iter().any(|argument| argument == "--bench") && filters.all(|it| "trace".contains(it))
 }
 
-fn compare_with_strace() -> io::Result<()> {
+fn compare_with_strace(at_once: usize) -> io::Result<()> {
     let (report, this) = (tempfile::NamedTempFile::new()?, env::current_exe()?);
-    let [mut ours, mut theirs] = [(RAWTHREAD, "trace"), ("strace", "-f")].map(|(tracer, mode)| {
+    let time_under = |tracer, mode| {
         let mut command = Command::new(tracer);
-        command.args([mode, "-o"]).arg(report.path()).arg("--").arg(&this).arg(WORKLOAD);
-        command
-    });
-    let (mut our_times, mut their_times) = (Vec::new(), Vec::new());
-    for _ in 0..TURNS {
-        match time(&mut theirs) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                println!("rawthread trace: not measured, because strace is not installed");
-                return Ok(());
-            }
-            taken => their_times.push(taken?),
+        command.args([mode, "-o"]).arg(report.path()).arg("--");
+        time(command.arg(&this).args([WORKLOAD, &at_once.to_string()]))
+    };
+    print!("{THREADS} threads, {at_once:2} at a time: ");
+    let theirs = match time_under("strace", "-f") {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            println!("not measured, because strace is not installed");
+            return Ok(());
         }
-        our_times.push(time(&mut ours)?);
-        assert!(fs::read_to_string(&report)?.contains(&format!("created {THREADS} threads")));
-    }
-    let (ours, theirs) = (median(our_times), median(their_times));
+        taken => taken?,
+    };
+    let ours = time_under(RAWTHREAD, "trace")?;
+    assert!(fs::read_to_string(&report)?.contains(&format!("created {THREADS} threads")));
     let ratio = ours.div_duration_f64(theirs);
-    println!(
-        "{THREADS} threads: rawthread trace {ours:.2?}, strace -f {theirs:.2?}, ratio {ratio:.2}"
-    );
+    println!("rawthread trace {ours:.2?}, strace -f {theirs:.2?}, ratio {ratio:.2}");
     Ok(())
 }
 
@@ -70,12 +65,12 @@ fn median(mut times: Vec<Duration>) -> Duration {
     times[times.len() / 2]
 }
 
-fn make_threads() {
+fn make_threads(at_once: usize) {
     extern "C" fn nothing(_: *mut c_void) -> *mut c_void {
         ptr::null_mut()
     }
-    for _ in 0..THREADS / BATCH {
-        let mut threads = [0; BATCH];
+    for _ in 0..THREADS / at_once {
+        let mut threads = vec![0; at_once];
         // SAFETY: the threads do nothing, and each is joined once.
         unsafe {
             for thread in &mut threads {

@@ -29,7 +29,9 @@ pub enum EventKind {
     /// That call returned.
     Returned(Outcome),
     /// That call made a thread or a process. This comes before any event of the child.
-    Cloned { child: Tid, first_instruction: Option<Box<FirstInstruction>> },
+    Cloned { child: Tid },
+    /// It is a new thread, and is about to run.
+    Born(FirstInstruction),
     /// Its process runs a new program. The thread `caller` asked for that, and now has this tid.
     Executed { caller: Tid },
     /// It made a call of another architecture, as a 32-bit program does.

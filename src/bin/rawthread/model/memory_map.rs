@@ -52,17 +52,10 @@ pub struct MemoryMap {
 }
 
 impl MemoryMap {
-    /// The map at the moment of the clone.
-    pub fn new(
-        request: &CloneRequest,
-        first: Option<&FirstInstruction>,
-        space: &AddressSpace,
-    ) -> Self {
+    /// The stack and its guard, at the moment of the clone.
+    pub(super) fn new(request: &CloneRequest, space: &AddressSpace) -> Self {
         let mut map = Self { tid_word: request.tid_word(), ..Self::default() };
         map.find_stack(request, space);
-        if request.flags.contains(CloneFlags::CLONE_SETTLS) {
-            map.find_thread_locals(request, first, space);
-        }
         map
     }
 
@@ -89,21 +82,21 @@ impl MemoryMap {
     /// x86_64    low | TLS | thread pointer -> control block | high
     /// aarch64   low | control block, thread pointer -> its last 16 bytes | TLS | high
     /// ```
-    fn find_thread_locals(
+    pub(super) fn find_thread_locals(
         &mut self,
         request: &CloneRequest,
-        first: Option<&FirstInstruction>,
+        first: &FirstInstruction,
         space: &AddressSpace,
     ) {
         let (top, pointer) = (request.stack_top, request.tls);
-        let Some(mapping) = space.mapping_at(pointer).map(|mapping| mapping.span.clone()) else {
-            return;
-        };
+        let is_own = request.flags.contains(CloneFlags::CLONE_SETTLS);
+        let Some(mapping) = space.mapping_at(pointer).filter(|_| is_own) else { return };
+        let mapping = mapping.span.clone();
         let room = if self.stack_mapping.as_ref() == Some(&mapping) && top <= pointer {
             top..mapping.end
         } else {
             // One mapping may hold many threads' blocks. Take the pages that this one's are on.
-            let blocks = first.iter().flat_map(|first| &first.tls_blocks).copied();
+            let blocks = first.tls_blocks.iter().copied();
             let blocks = blocks.filter(|block| mapping.contains(block));
             let (Some(low), Some(high)) = (blocks.clone().min(), blocks.max()) else { return };
             self.control_mapping = Some(mapping);

@@ -69,9 +69,8 @@ impl Recorder {
                     self.file(Call { outcome: Some(outcome), ..call }, owner);
                 }
             }
-            EventKind::Cloned { child, first_instruction } => {
-                self.cloned(tid, child, first_instruction.map(|first| *first));
-            }
+            EventKind::Cloned { child } => self.cloned(tid, child),
+            EventKind::Born(first) => self.born(tid, first),
             EventKind::Executed { caller } => {
                 self.end(caller, Some(at));
                 self.end(tid, Some(at));
@@ -171,7 +170,7 @@ impl Recorder {
         }
     }
 
-    fn cloned(&mut self, creator: Tid, tid: Tid, first_instruction: Option<FirstInstruction>) {
+    fn cloned(&mut self, creator: Tid, tid: Tid) {
         let Some((call, _)) = self.take_pending(creator) else { return };
         let Op::Clone(request) = call.op.clone() else { return };
         let Some(task) = self.tasks.get_mut(&creator) else { return };
@@ -189,7 +188,7 @@ impl Recorder {
         }
 
         let index = self.records.len();
-        let map = MemoryMap::new(&request, first_instruction.as_ref(), &process.space);
+        let map = MemoryMap::new(&request, &process.space);
         let above = map.stack_mapping.as_ref().map(|mapping| request.stack_top..mapping.end);
         let earlier = process.stacks.insert(request.stack_top.wrapping_sub(1), index);
         process.tid_words.extend(request.tid_word().map(|word| (word, index)));
@@ -199,7 +198,7 @@ impl Recorder {
             pid,
             name: None,
             request,
-            first_instruction,
+            first_instruction: None,
             map,
             closed_above: above.map(|above| process.space.closed(&above)).unwrap_or_default(),
             reuses_stack: earlier.is_some(),
@@ -214,6 +213,15 @@ impl Recorder {
             at_work: None,
         });
         self.tasks.insert(tid, Task { pid, own: Some(index), ..Task::default() });
+    }
+
+    fn born(&mut self, tid: Tid, first: FirstInstruction) {
+        let Some(own) = self.tasks.get(&tid).and_then(|task| task.own) else { return };
+        let record = &mut self.records[own];
+        if let Some(process) = self.processes.get(&record.pid) {
+            record.map.find_thread_locals(&record.request, &first, &process.space);
+        }
+        record.first_instruction = Some(first);
     }
 
     fn end(&mut self, tid: Tid, at: Option<Duration>) {

@@ -63,7 +63,8 @@ impl Tape {
 
     fn clone_with(&mut self, child: Tid, request: CloneRequest) {
         self.event(MAIN, EventKind::Entered(Op::Clone(request)));
-        self.event(MAIN, EventKind::Cloned { child, first_instruction: None });
+        self.event(MAIN, EventKind::Cloned { child });
+        self.event(child, EventKind::Born(FirstInstruction::default()));
         self.event(MAIN, EventKind::Returned(Ok(child as u64)));
     }
 

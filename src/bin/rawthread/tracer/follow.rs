@@ -8,9 +8,11 @@ use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::sys::ptrace;
 use nix::unistd::Pid;
+use syscalls::Sysno;
 
-use super::inspect::{Stopped, thread_name};
-use super::stop::{Stop, Stops, Syscall};
+use super::inspect::{Creator, Stopped, thread_name};
+use super::queue::Stops;
+use super::stop::{Stop, Syscall};
 use crate::event::{CloneRequest, Event, EventKind, Op};
 
 /// Follows `root`, which is attached, and all it starts, until it ends.
@@ -20,7 +22,8 @@ pub fn follow(root: Pid, sink: impl FnMut(Event)) -> Result<ExitStatus> {
         sink,
         running: HashSet::from([root]),
         cloning: HashMap::new(),
-        unannounced: HashMap::new(),
+        threads: HashSet::new(),
+        held: HashMap::new(),
         unborn: HashMap::new(),
     };
     let mut stops = Stops::default();
@@ -39,25 +42,24 @@ pub fn follow(root: Pid, sink: impl FnMut(Event)) -> Result<ExitStatus> {
     }
 }
 
-/// A clone stops both creator and child, in either order. The child is held until both have been
-/// seen, so that it is inspected before it runs and its events follow its creator's.
+/// A clone stops both creator and child, in either order. A child that is first is held, so that its
+/// events follow its creator's.
 struct Tracer<Sink> {
     start: Instant,
     sink: Sink,
     running: HashSet<Pid>,
+    /// Those of them that are not the main thread of their process.
+    threads: HashSet<Pid>,
     /// Threads inside a clone call.
     cloning: HashMap<Pid, CloneRequest>,
     /// Children that stopped before their creator did.
-    unannounced: HashMap<Pid, Stop>,
-    /// Children that have yet to stop, and their creators, which are held meanwhile.
-    unborn: HashMap<Pid, Pid>,
+    held: HashMap<Pid, Stop>,
+    /// Threads that have yet to reach their first stop.
+    unborn: HashMap<Pid, Creator>,
 }
 
 impl<Sink: FnMut(Event)> Tracer<Sink> {
     fn handle(&mut self, tid: Pid, stop: Stop) -> nix::Result<()> {
-        if let Some(creator) = self.unborn.remove(&tid) {
-            self.announce(creator, tid);
-        }
         let kind = match stop {
             Stop::Gone(_) => {
                 self.forget(tid);
@@ -65,11 +67,18 @@ impl<Sink: FnMut(Event)> Tracer<Sink> {
             }
             Stop::Exiting => thread_name(tid.as_raw()).map(EventKind::Named),
             _ if !self.running.contains(&tid) => {
-                self.unannounced.insert(tid, stop);
+                self.held.insert(tid, stop);
                 return Ok(());
             }
             Stop::Cloned => return self.cloned(tid),
-            Stop::Syscall => Some(self.syscall(tid)?),
+            Stop::Syscall => match self.syscall(tid)? {
+                exit @ EventKind::Entered(Op::Other(Sysno::exit, _))
+                    if self.threads.contains(&tid) =>
+                {
+                    return self.see_off(tid, exit);
+                }
+                kind => Some(kind),
+            },
             Stop::Executed => {
                 let caller = ptrace::getevent(tid)? as i32;
                 self.forget(Pid::from_raw(caller));
@@ -77,15 +86,24 @@ impl<Sink: FnMut(Event)> Tracer<Sink> {
                 self.running.insert(tid);
                 Some(EventKind::Executed { caller })
             }
-            Stop::Signal(_) | Stop::Suspended | Stop::Paused => None,
+            Stop::Suspended | Stop::Paused => {
+                let found =
+                    self.unborn.remove(&tid).and_then(|by| Stopped(tid).first_instruction(&by));
+                found.map(EventKind::Born)
+            }
+            Stop::Signal(_) => None,
         };
-        // The thread runs on while the model does its work.
+        self.resume(tid, stop, kind);
+        Ok(())
+    }
+
+    /// The thread runs on while the model does its work.
+    fn resume(&mut self, tid: Pid, stop: Stop, kind: Option<EventKind>) {
         let at = self.start.elapsed();
         stop.resume(tid);
         if let Some(kind) = kind {
             (self.sink)(Event { at, tid: tid.as_raw(), kind });
         }
-        Ok(())
     }
 
     fn syscall(&mut self, tid: Pid) -> nix::Result<EventKind> {
@@ -107,34 +125,32 @@ impl<Sink: FnMut(Event)> Tracer<Sink> {
 
     fn cloned(&mut self, creator: Pid) -> nix::Result<()> {
         let child = Pid::from_raw(ptrace::getevent(creator)? as i32);
-        if let Some(stop) = self.unannounced.remove(&child) {
-            self.announce(creator, child);
-            stop.resume(child);
-        } else if self.running.contains(&child) || !Stopped(child).exists() {
-            // It was taken for an orphan, or killed and reported already: no first stop will come.
-            self.announce(creator, child);
-        } else {
-            self.unborn.insert(child, creator);
+        if let Some(request) = self.cloning.remove(&creator).filter(CloneRequest::makes_thread) {
+            self.unborn.extend(Stopped(creator).as_creator(&request).map(|by| (child, by)));
+            self.threads.insert(child);
+        }
+        self.running.insert(child);
+        self.resume(creator, Stop::Cloned, Some(EventKind::Cloned { child: child.as_raw() }));
+        self.held.remove(&child).map_or(Ok(()), |stop| self.handle(child, stop))
+    }
+
+    /// A thread that calls `exit` has nothing more to show. Letting go of it now saves two waits.
+    fn see_off(&mut self, tid: Pid, exit: EventKind) -> nix::Result<()> {
+        let (at, name) = (self.start.elapsed(), thread_name(tid.as_raw()));
+        ptrace::detach(tid, None)?;
+        self.forget(tid);
+        for kind in
+            [Some(exit), name.map(EventKind::Named), Some(EventKind::Ended)].into_iter().flatten()
+        {
+            (self.sink)(Event { at, tid: tid.as_raw(), kind });
         }
         Ok(())
     }
 
-    /// Reports a clone, and lets the creator go on.
-    fn announce(&mut self, creator: Pid, child: Pid) {
-        let request = self.cloning.remove(&creator).filter(CloneRequest::makes_thread);
-        let first_instruction = request
-            .and_then(|request| Stopped(child).first_instruction(&Stopped(creator), &request))
-            .map(Box::new);
-        self.running.insert(child);
-        let kind = EventKind::Cloned { child: child.as_raw(), first_instruction };
-        (self.sink)(Event { at: self.start.elapsed(), tid: creator.as_raw(), kind });
-        Stop::Cloned.resume(creator);
-    }
-
     /// A creator that is killed inside its call never announces its child.
     fn release_orphans(&mut self) {
-        if self.cloning.is_empty() && !self.unannounced.is_empty() {
-            for (child, stop) in self.unannounced.drain() {
+        if self.cloning.is_empty() && !self.held.is_empty() {
+            for (child, stop) in self.held.drain() {
                 self.running.insert(child);
                 stop.resume(child);
             }
@@ -143,7 +159,9 @@ impl<Sink: FnMut(Event)> Tracer<Sink> {
 
     fn forget(&mut self, tid: Pid) {
         self.running.remove(&tid);
+        self.threads.remove(&tid);
         self.cloning.remove(&tid);
-        self.unannounced.remove(&tid);
+        self.held.remove(&tid);
+        self.unborn.remove(&tid);
     }
 }

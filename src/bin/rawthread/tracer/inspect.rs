@@ -3,9 +3,7 @@
 use std::fs::File;
 use std::io::{IoSliceMut, Read};
 
-use nix::errno::Errno;
 use nix::sys::ptrace;
-use nix::sys::signal::kill;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 
@@ -21,38 +19,53 @@ impl Memory for Stopped {
     }
 }
 
+/// The words at the thread pointer that the compiler and the loader agree on.
+struct Header {
+    itself: Option<u64>,
+    /// The dynamic thread vector.
+    vector: Option<u64>,
+    canary: Option<u64>,
+}
+
+/// What a new thread is compared with.
+pub struct Creator {
+    thread_pointer: u64,
+    canary: Option<u64>,
+    tid_word: Option<u64>,
+}
+
 impl Stopped {
-    pub fn exists(&self) -> bool {
-        kill(self.0, None) != Err(Errno::ESRCH)
+    /// This thread, inside the clone that `request` asked for. `None` if it has been killed.
+    pub fn as_creator(&self, request: &CloneRequest) -> Option<Creator> {
+        let (_, thread_pointer) = self.pointers()?;
+        let canary = self.header(thread_pointer).canary;
+        Some(Creator { thread_pointer, canary, tid_word: request.tid_word() })
     }
 
-    /// What `creator` prepared for this new thread. `None` if either has been killed.
-    pub fn first_instruction(
-        &self,
-        creator: &Self,
-        request: &CloneRequest,
-    ) -> Option<FirstInstruction> {
+    /// What `creator` prepared for this new thread. `None` if it has been killed.
+    pub fn first_instruction(&self, creator: &Creator) -> Option<FirstInstruction> {
         let (stack_pointer, thread_pointer) = self.pointers()?;
-        let (_, creator_thread_pointer) = creator.pointers()?;
-        let mut found = FirstInstruction {
+        let Header { itself, vector, canary } = self.header(thread_pointer);
+        Some(FirstInstruction {
             stack_pointer,
             thread_pointer,
-            creator_thread_pointer,
-            tid_word: request.tid_word().and_then(|word| self.bytes(word)).map(u32::from_ne_bytes),
-            ..Default::default()
-        };
-        // The ABI fixes the first words at the thread pointer, whatever the libc.
+            creator_thread_pointer: creator.thread_pointer,
+            tid_word: creator.tid_word.and_then(|word| self.bytes(word)).map(u32::from_ne_bytes),
+            points_at_itself: itself == Some(thread_pointer),
+            has_creators_canary: canary.is_some() && canary == creator.canary,
+            tls_blocks: vector.and_then(|vector| self.tls_blocks(vector)).unwrap_or_default(),
+        })
+    }
+
+    fn header(&self, thread_pointer: u64) -> Header {
         if cfg!(target_arch = "x86_64") {
-            if let Some([itself, vector, _, _, _, canary]) = self.words(thread_pointer) {
-                let creators = creator.words::<6>(creator_thread_pointer).map(|header| header[5]);
-                found.points_at_itself = itself == thread_pointer;
-                found.has_creators_canary = canary != 0 && creators == Some(canary);
-                found.tls_blocks = self.tls_blocks(vector).unwrap_or_default();
-            }
-        } else if let Some([vector]) = self.words(thread_pointer) {
-            found.tls_blocks = self.tls_blocks(vector).unwrap_or_default();
+            let words = self.words::<6>(thread_pointer);
+            let [itself, vector, canary] = [0, 1, 5].map(|index| words.map(|words| words[index]));
+            Header { itself, vector, canary }
+        } else {
+            let vector = self.words(thread_pointer).map(|[vector]| vector);
+            Header { itself: None, vector, canary: None }
         }
-        Some(found)
     }
 
     /// Reads glibc's dynamic thread vector. Its entries are two words each: at -1 is its length,
@@ -84,7 +97,7 @@ impl Stopped {
         let result = unsafe {
             libc::ptrace(libc::PTRACE_GETREGSET, self.0.as_raw(), NT_ARM_TLS, &raw mut buffer)
         };
-        Errno::result(result).ok()?;
+        nix::errno::Errno::result(result).ok()?;
         Some((ptrace::getregs(self.0).ok()?.sp, u64::from_ne_bytes(tpidr)))
     }
 }

@@ -6,6 +6,7 @@
 mod follow;
 mod inspect;
 mod launch;
+mod queue;
 mod stop;
 
 pub use inspect::thread_name;

@@ -1,12 +1,11 @@
-//! Waits for a traced thread to stop, and lets it go on.
+//! Why a traced thread stopped, and how it goes on.
 //!
 //! These calls go to libc because nix has no value for a real-time signal, and glibc sends one to
 //! every thread on `setuid`.
 
-use std::collections::VecDeque;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
-use std::{iter, mem, ptr};
+use std::{mem, ptr};
 
 use linux_raw_sys::ptrace as linux;
 use nix::errno::Errno;
@@ -39,42 +38,8 @@ pub enum Syscall {
     Foreign,
 }
 
-/// The stops of all traced threads.
-#[derive(Default)]
-pub struct Stops {
-    waiting: VecDeque<(Pid, Stop)>,
-    waits: u64,
-}
-
-impl Stops {
-    /// Waits for the next one.
-    ///
-    /// The kernel reports the same threads first every time, so a busy one could starve the rest.
-    /// Now and then, every thread that has stopped gets a turn.
-    pub fn next(&mut self) -> nix::Result<(Pid, Stop)> {
-        const FAIR_EVERY: u64 = 32;
-        loop {
-            if let Some(stop) = self.waiting.pop_front() {
-                return Ok(stop);
-            }
-            self.waiting.extend(wait(0)?);
-            self.waits += 1;
-            if self.waits.is_multiple_of(FAIR_EVERY) {
-                self.waiting.extend(iter::from_fn(|| wait(libc::WNOHANG).ok()?));
-            }
-        }
-    }
-}
-
-fn wait(options: i32) -> nix::Result<Option<(Pid, Stop)>> {
-    let mut status = 0;
-    // SAFETY: the call writes only `status`.
-    let tid = Errno::result(unsafe { libc::waitpid(-1, &mut status, libc::__WALL | options) })?;
-    Ok((tid != 0).then(|| (Pid::from_raw(tid), Stop::from_status(status))))
-}
-
 impl Stop {
-    fn from_status(status: i32) -> Self {
+    pub fn from_status(status: i32) -> Self {
         const SYSCALL_TRAP: i32 = libc::SIGTRAP | 0x80;
         if !libc::WIFSTOPPED(status) {
             return Self::Gone(ExitStatus::from_raw(status));
