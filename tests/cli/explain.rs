@@ -65,13 +65,16 @@ fn maps_the_memory() {
         let (stack, guard) = (thread.part("stack"), thread.part("guard"));
         assert_eq!(guard.end, stack.start);
         assert!(guard.end - guard.start >= page_size() as u64);
-        assert!((stack.end - 64..=stack.end).contains(&thread.stack_pointer), "{thread:#x?}");
+        assert!(
+            (stack.end - 64..=stack.end).contains(&thread.stack_pointer.unwrap()),
+            "{thread:#x?}"
+        );
         if thread.kind.as_deref() == Some("bare") {
-            assert_eq!(thread.thread_pointer, 0);
+            assert_eq!(thread.thread_pointer.unwrap(), 0);
             continue;
         }
         let (block, tls) = (thread.part("control block"), thread.part("TLS"));
-        assert!(block.contains(&thread.thread_pointer));
+        assert!(block.contains(&thread.thread_pointer.unwrap()));
         let (low, high) = if cfg!(target_arch = "x86_64") { (tls, block) } else { (block, tls) };
         assert_eq!(low.end, high.start);
         if thread.kind.as_deref() != Some("pthread") {

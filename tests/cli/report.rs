@@ -27,8 +27,8 @@ pub struct Thread {
     pub stack_size: Option<u64>,
     pub guard_size: Option<u64>,
     pub lifetime_ns: Option<u64>,
-    pub stack_pointer: u64,
-    pub thread_pointer: u64,
+    pub stack_pointer: Option<u64>,
+    pub thread_pointer: Option<u64>,
     pub memory: Vec<Part>,
     pub steps: Vec<Step>,
 }

@@ -2,12 +2,13 @@
 
 use std::fs;
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{self, Child, ChildStdin, ChildStdout, Command, Stdio};
 
 use nix::sys::prctl::set_pdeathsig;
-use nix::sys::signal::Signal::{self, SIGCONT, SIGINT, SIGKILL, SIGSTOP, SIGTERM};
-use nix::sys::signal::{SigSet, kill, raise};
+use nix::sys::signal::Signal::{self, SIGCONT, SIGINT, SIGKILL, SIGSTOP, SIGTERM, SIGTSTP};
+use nix::sys::signal::{SigSet, kill, killpg, raise};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 
 use crate::report::{Report, tracing};
@@ -19,6 +20,7 @@ pub const CASES: &[Case] = cases![
     ctrl_c_prints_even_if_the_command_lives_on,
     a_signal_to_us_reaches_the_command,
     a_stopped_command_stays_stopped_until_continued,
+    ctrl_z_stops_the_command_and_then_us,
     the_command_outlives_a_killed_tracer,
     a_daemon_is_let_go,
 ];
@@ -33,7 +35,10 @@ struct Session {
 
 impl Session {
     fn start(command: &Command) -> Self {
-        let mut tracer = tracing(command, &["--json"]);
+        Self::spawn(&mut tracing(command, &["--json"]))
+    }
+
+    fn spawn(tracer: &mut Command) -> Self {
         tracer.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut tracer = tracer.spawn().unwrap();
         let input = tracer.stdin.take().unwrap();
@@ -126,6 +131,23 @@ fn a_stopped_command_stays_stopped_until_continued() {
         let _ = kill(session.command, SIGCONT);
         session.tracer.try_wait().unwrap().is_some()
     });
+    assert_eq!(session.report().exit_code, Some(0));
+}
+
+fn ctrl_z_stops_the_command_and_then_us() {
+    // A job of its own, whose parent is there to continue it: the kernel stops no other kind.
+    let mut session =
+        Session::spawn(tracing(&program(wait_for_a_line), &["--json"]).process_group(0));
+    let job = Pid::from_raw(session.tracer.id() as i32);
+    killpg(job, SIGTSTP).unwrap();
+    assert_eq!(waitpid(job, Some(WaitPidFlag::WUNTRACED)), Ok(WaitStatus::Stopped(job, SIGTSTP)));
+    // The thread that was reading must not go on doing so.
+    for task in fs::read_dir(format!("/proc/{}/task", session.command)).unwrap() {
+        let status = task.unwrap().path().join("status");
+        until(|| fs::read_to_string(&status).unwrap().contains("State:\tt"));
+    }
+    killpg(job, SIGCONT).unwrap();
+    session.release();
     assert_eq!(session.report().exit_code, Some(0));
 }
 

@@ -40,6 +40,8 @@ pub fn run(stack_size: usize) -> Result<()> {
         writeln!(out, "{}", hanging(&paint(BOLD, format_args!("{name:LABEL$}")), LABEL, &fact))?;
     }
 
+    // Read first, or the stack that is measured would count as in use.
+    let limits = Limit::all();
     let (kind, cost) = match checks {
         Ok(()) => ("threads", cost_of_thread(stack_size)),
         Err(_) => ("bare threads", cost_of_bare_thread(stack_size)),
@@ -47,7 +49,7 @@ pub fn run(stack_size: usize) -> Result<()> {
     let stack = size(stack_size as u64);
     let cost = cost.with_context(|| format!("not even one thread with a stack of {stack} fits"))?;
     let mut limits: Vec<_> =
-        Limit::all().into_iter().filter_map(|limit| Some((cost.fits(&limit)?, limit))).collect();
+        limits.into_iter().filter_map(|limit| Some((cost.fits(&limit)?, limit))).collect();
     limits.sort_by_key(|(threads, _)| *threads);
 
     let heading = format!("{:22}{:>16}{:>16}{:>16}", "limit", "set to", "in use", "threads left");

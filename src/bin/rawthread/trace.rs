@@ -16,6 +16,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 
 use crate::args::ReportOptions;
+use crate::event::EventKind;
 use crate::model::{Keep, Recorder};
 use crate::output::{Output, Stream};
 use crate::report::{Report, Trace};
@@ -24,10 +25,15 @@ use crate::tracer::{Launched, thread_name};
 /// The signals that are meant for the command when they are sent to us.
 const FORWARDED: [Signal; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM];
 
+/// The signals with which a terminal stops a job. They wait, blocked, until the command has stopped:
+/// it needs us to pass its own on, and until then could read what is typed for the shell.
+const SUSPENDING: [Signal; 3] = [Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU];
+
 /// How long a command has to end after Ctrl-C, before the report is written without its ending.
 const GRACE: Duration = Duration::from_millis(500);
 
 enum News {
+    Suspended,
     Interrupted,
     Ended(Result<ExitStatus>),
 }
@@ -40,12 +46,17 @@ pub fn run(words: &[OsString], options: &ReportOptions) -> Result<ExitCode> {
     let launched = unsafe { Launched::new(command) }?;
 
     let (tell, news) = mpsc::channel();
-    forward_signals(launched.pid(), tell.clone())?;
+    let pid = launched.pid();
+    SigSet::from_iter(SUSPENDING).thread_block()?;
+    forward_signals(pid, tell.clone())?;
     let shared = Arc::new(Mutex::new(Some(Recorder::new(Keep::Recognised))));
     let recorder = Arc::clone(&shared);
     // On a thread of its own, whose end lets go of any descendant that outlives the command.
     thread::Builder::new().spawn(move || {
         let status = launched.trace(|event| {
+            if matches!(event.kind, EventKind::Suspended) && event.tid == pid.as_raw() {
+                let _ = tell.send(News::Suspended);
+            }
             if let Some(recorder) = recorder.lock().unwrap().as_mut() {
                 recorder.observe(event);
             }
@@ -53,13 +64,10 @@ pub fn run(words: &[OsString], options: &ReportOptions) -> Result<ExitCode> {
         let _ = tell.send(News::Ended(status));
     })?;
 
-    let status = match news.recv()? {
-        News::Ended(status) => Some(status?),
-        News::Interrupted => wait_for_end(&news, GRACE)?,
-    };
+    let status = wait_for_end(&news, GRACE)?;
     if status.is_some() {
-        // With no command left to take them, they end us again.
-        SigSet::from_iter(FORWARDED).thread_unblock()?;
+        // With no command left to take them, they act on us again.
+        FORWARDED.into_iter().chain(SUSPENDING).collect::<SigSet>().thread_unblock()?;
     }
     let recorder = shared.lock().unwrap().take().expect("it is taken only here");
     let written = output.write(&report(words, status, recorder));
@@ -103,15 +111,26 @@ fn forward_signals(command: Pid, tell: Sender<News>) -> Result<()> {
     Ok(())
 }
 
-fn wait_for_end(news: &Receiver<News>, limit: Duration) -> Result<Option<ExitStatus>> {
-    let start = Instant::now();
+/// The command's status, or `None` if it outlives a Ctrl-C by `grace`.
+fn wait_for_end(news: &Receiver<News>, grace: Duration) -> Result<Option<ExitStatus>> {
+    let mut interrupted: Option<Instant> = None;
     loop {
-        match news.recv_timeout(limit.saturating_sub(start.elapsed())) {
+        let left = interrupted.map_or(Duration::MAX, |at| grace.saturating_sub(at.elapsed()));
+        match news.recv_timeout(left) {
             Ok(News::Ended(status)) => return status.map(Some),
-            Ok(News::Interrupted) => {}
+            Ok(News::Interrupted) => interrupted = interrupted.or(Some(Instant::now())),
+            Ok(News::Suspended) => stop_too()?,
             Err(_) => return Ok(None),
         }
     }
+}
+
+/// Stops this process if the signal that stopped the command was for the whole job.
+fn stop_too() -> nix::Result<()> {
+    // The job's other processes need the tracer to stop as well.
+    thread::sleep(Duration::from_millis(50));
+    let signals = SigSet::from_iter(SUSPENDING);
+    signals.thread_unblock().and_then(|()| signals.thread_block())
 }
 
 /// Ends as the command did. A shell stops a loop only if its child died of the Ctrl-C.

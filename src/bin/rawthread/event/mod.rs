@@ -36,6 +36,8 @@ pub enum EventKind {
     Executed { caller: Tid },
     /// It made a call of another architecture, as a 32-bit program does.
     Foreign,
+    /// Its process was stopped, as by Ctrl-Z.
+    Suspended,
     /// This is its name.
     Named(String),
     /// It is gone.

@@ -9,8 +9,8 @@ use nix::sys::signal::Signal;
 pub struct Signals(pub u64);
 
 impl Signals {
-    /// The signal with which glibc has every thread change its user or group id.
-    pub const SETXID: i32 = 33;
+    /// The two that glibc keeps to itself: one cancels a thread, one changes its user or group.
+    pub const GLIBCS: [i32; 2] = [32, 33];
 
     pub fn of(signals: &[i32]) -> Self {
         Self(signals.iter().map(|signal| 1 << (signal - 1)).sum())
@@ -47,7 +47,7 @@ pub fn signal_name(number: i32) -> String {
     match (Signal::try_from(number), number) {
         (Ok(signal), _) => signal.to_string(),
         (_, 32) => "SIGCANCEL".to_owned(),
-        (_, Signals::SETXID) => "SIGSETXID".to_owned(),
+        (_, 33) => "SIGSETXID".to_owned(),
         _ => format!("SIG{number}"),
     }
 }

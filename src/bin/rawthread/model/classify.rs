@@ -44,9 +44,18 @@ pub fn is_landmark(call: &Call, map: &MemoryMap) -> bool {
 /// The step of each of the creator's calls before the clone.
 pub fn before_clone(record: &Record) -> Vec<Option<StepKind>> {
     let map = &record.map;
-    let is_glibcs = |set: Signals| set == Signals::of(&[32, Signals::SETXID]);
+    let is_glibcs = |set: Signals| set == Signals::of(&Signals::GLIBCS);
     let last_mask = record.before.iter().rposition(|call| matches!(call.op, Op::Mask(..)));
+    // What came before the last mapping of a place was about other memory, since unmapped.
+    let since_mapped = |place: Option<&Span>| {
+        let maps_it =
+            |call: &Call| matches!(call.op, Op::Map { .. }) && call.span().as_ref() == place;
+        record.before.iter().rposition(maps_it).unwrap_or(0)
+    };
+    let [stack_from, block_from] =
+        [&map.stack_mapping, &map.control_mapping].map(|it| since_mapped(it.as_ref()));
     let step = |(index, call): (usize, &Call)| match (&call.op, call.span()) {
+        (_, Some(span)) if index < stack_from && map.touches_stack(&span) => None,
         (Op::Map { .. } | Op::Advise(_, Advice::MADV_NOHUGEPAGE), Some(span))
             if map.touches_stack(&span) && !record.reuses_stack =>
         {
@@ -57,9 +66,13 @@ pub fn before_clone(record: &Record) -> Vec<Option<StepKind>> {
         {
             Some(GuardStack)
         }
-        (_, Some(span)) if meets(&map.control_mapping, &span) => Some(BuildControlBlock),
+        (_, Some(span)) if index >= block_from && meets(&map.control_mapping, &span) => {
+            Some(BuildControlBlock)
+        }
         (Op::Advise(span, _), _) if *span == (0..0) => Some(ProbeGuards),
-        (Op::Other(Sysno::rt_sigaction, [signal, ..]), _) if *signal as i32 == Signals::SETXID => {
+        (Op::Other(Sysno::rt_sigaction, [signal, ..]), _)
+            if Signals::GLIBCS.contains(&(*signal as i32)) =>
+        {
             Some(PrepareLibc)
         }
         (Op::Mask(MaskChange::SIG_UNBLOCK, Some(set)), _) if is_glibcs(*set) => Some(PrepareLibc),

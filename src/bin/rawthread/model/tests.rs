@@ -172,6 +172,20 @@ fn a_guard_is_found_however_it_was_made() {
 }
 
 #[test]
+fn an_earlier_use_of_the_same_addresses_is_no_step() {
+    let mut tape = Tape::new(Keep::Recognised);
+    let (protection, flags) = (Protection::empty(), MapFlags::MAP_ANONYMOUS);
+    tape.answered(MAIN, Op::Map { address: 0, length: 8192, protection, flags }, Ok(BASE));
+    tape.call(MAIN, Op::Protect(BASE..BASE + 8192, READ_WRITE));
+    tape.call(MAIN, Op::Unmap(BASE..BASE + 8192));
+    tape.map_guarded_stack();
+    tape.start(CHILD);
+    let [thread] = tape.threads();
+    let spans: Vec<_> = thread.calls(Lane::Creator).filter_map(Call::span).collect();
+    assert_eq!(spans, [BASE..END, BASE + 4096..END]);
+}
+
+#[test]
 fn a_refused_clone3_and_its_repeat_are_one_step() {
     let mut tape = Tape::new(Keep::Recognised);
     tape.map_guarded_stack();

@@ -89,7 +89,9 @@ impl<Sink: FnMut(Event)> Tracer<Sink> {
             Stop::Suspended | Stop::Paused => {
                 let found =
                     self.unborn.remove(&tid).and_then(|by| Stopped(tid).first_instruction(&by));
-                found.map(EventKind::Born)
+                found
+                    .map(EventKind::Born)
+                    .or((stop == Stop::Suspended).then_some(EventKind::Suspended))
             }
             Stop::Signal(_) => None,
         };
