@@ -8,7 +8,7 @@ use syscalls::Sysno;
 
 use super::classify::{is_landmark, may_matter};
 use super::record::Record;
-use super::space::AddressSpace;
+use super::space::{AddressSpace, PAGE};
 use super::{MemoryMap, Thread, timeline};
 use crate::event::{Call, Event, EventKind, FirstInstruction, Op, Tid};
 
@@ -115,7 +115,8 @@ impl Recorder {
         let Some(process) = self.processes.get_mut(&task.pid) else { return };
         let owner = match &call.op {
             Op::Futex(futex) if futex.waits() => process.tid_words.get(&futex.word).copied(),
-            Op::Unmap(span) if !span.is_empty() => {
+            Op::Unmap(span) if !span.is_empty() && span.start.is_multiple_of(PAGE) => {
+                process.space.unmap(span.clone());
                 let tops: Vec<_> =
                     process.stacks.range(span.clone()).map(|(&top, _)| top).collect();
                 tops.iter().filter_map(|top| process.stacks.remove(top)).max()

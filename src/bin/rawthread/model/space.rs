@@ -25,6 +25,7 @@ pub struct Mapping {
 }
 
 impl AddressSpace {
+    /// Follows a call that has returned, unless it is a `munmap`.
     pub fn apply(&mut self, call: &Call) {
         let Some(span) = call.span().filter(|span| call.succeeded() && !span.is_empty()) else {
             return;
@@ -42,7 +43,6 @@ impl AddressSpace {
             Op::Protect(_, protection) => self.protect(span, protection),
             Op::Advise(_, Advice::MADV_GUARD_INSTALL) => self.guard_regions.insert(span),
             Op::Advise(_, Advice::MADV_GUARD_REMOVE) => self.guard_regions.remove(span),
-            Op::Unmap(_) => self.unmap(span),
             _ => {}
         }
     }
@@ -66,9 +66,11 @@ impl AddressSpace {
         }
     }
 
-    fn unmap(&mut self, span: Span) {
+    /// Follows a `munmap` as it begins: before it returns, another thread may have the addresses.
+    pub fn unmap(&mut self, span: Span) {
         // The kernel takes whole pages, and a length that was not rounded must leave no sliver.
-        let span = span.start..span.end.next_multiple_of(PAGE);
+        let Some(end) = span.end.checked_next_multiple_of(PAGE) else { return };
+        let span = span.start..end;
         self.mappings.remove(span.clone());
         self.inaccessible.remove(span.clone());
         self.guard_regions.remove(span);

@@ -186,6 +186,18 @@ fn an_earlier_use_of_the_same_addresses_is_no_step() {
 }
 
 #[test]
+fn a_slow_munmap_does_not_erase_the_next_mapping() {
+    let mut tape = Tape::new(Keep::Recognised);
+    tape.start(CHILD);
+    tape.event(CHILD, EventKind::Entered(Op::Unmap(BASE..END)));
+    tape.map_guarded_stack();
+    tape.event(CHILD, EventKind::Returned(Ok(0)));
+    tape.start(CHILD + 1);
+    let [_, second] = tape.threads();
+    assert_eq!(second.map.guard_size(), Some(4096));
+}
+
+#[test]
 fn a_refused_clone3_and_its_repeat_are_one_step() {
     let mut tape = Tape::new(Keep::Recognised);
     tape.map_guarded_stack();
