@@ -15,11 +15,7 @@ use super::Glibc;
 use super::descriptor::{Descriptor, RobustHead, RobustList, StackBlock, header};
 use super::layout::{JOINABLE, Layout, MOST_LIBC_TLS, ROBUST_FUTEX_OFFSET};
 use crate::raw::futex::{self, Kind};
-use crate::raw::stack::map_memory;
 use crate::raw::{self, CloneArgs, CloneFlags, Entry, Errno, JoinWord, StackLayout, page_size};
-
-/// Blocks are mapped this many bytes at a time, so that they cost few mappings.
-const BATCH: usize = 512 << 10;
 
 pub(crate) struct ControlBlock {
     glibc: &'static Glibc,
@@ -30,51 +26,14 @@ pub(crate) struct ControlBlock {
     has_libc_tls: bool,
 }
 
-impl Glibc {
-    pub(crate) fn blocks_per_batch(&self) -> usize {
-        BATCH.div_ceil(self.layout.block_size())
-    }
-
-    /// Maps a batch of blocks.
-    pub(crate) fn map_blocks(&'static self) -> Result<impl Iterator<Item = ControlBlock>, Errno> {
-        let (count, size) = (self.blocks_per_batch(), self.layout.block_size());
-        let alignment = self.layout.block_alignment();
-        let memory = map_memory(count * size + alignment - page_size())?;
-        let first =
-            memory.start.next_multiple_of(alignment) + self.layout.thread_pointer_in_block();
-        Ok((0..count).map(move |index| ControlBlock {
-            glibc: self,
-            thread_pointer: first + index * size,
-            has_tls: false,
-            has_libc_tls: false,
-        }))
-    }
-}
-
-impl Layout {
-    fn block_alignment(&self) -> usize {
-        self.alignment.max(page_size())
-    }
-
-    fn block_size(&self) -> usize {
-        (self.room_below() + self.extent.end as usize).next_multiple_of(self.block_alignment())
-    }
-
-    fn room_below(&self) -> usize {
-        self.extent.start.unsigned_abs().next_multiple_of(self.alignment)
-    }
-
-    /// The far end of the TLS is spare room for `dlopen`. With the descriptor at the block's other
-    /// edge, a thread of an ordinary program touches only one page.
-    fn thread_pointer_in_block(&self) -> usize {
-        match self.descriptor {
-            0 => (self.block_size() - self.extent.end as usize) / self.alignment * self.alignment,
-            _ => self.room_below(),
-        }
-    }
-}
-
 impl ControlBlock {
+    /// # Safety
+    ///
+    /// The memory around `thread_pointer` is zeroes, laid out for a block, and never used otherwise.
+    pub(super) unsafe fn new(glibc: &'static Glibc, thread_pointer: usize) -> Self {
+        Self { glibc, thread_pointer, has_tls: false, has_libc_tls: false }
+    }
+
     /// The word that the kernel clears when the block's thread is gone.
     pub(crate) fn join_word(&self) -> &JoinWord {
         // SAFETY: the block is never unmapped, and the word is written plainly only through

@@ -7,6 +7,7 @@
 //! Nothing here is linked against. Symbols are looked up ([`library`]) and offsets are checked on a
 //! live descriptor ([`layout`]) before the first write.
 
+mod batch;
 mod block;
 mod descriptor;
 mod keys;
@@ -21,6 +22,7 @@ mod threaded;
 
 use once_cell::race::OnceBox;
 
+pub(crate) use batch::Batch;
 pub(crate) use block::{ControlBlock, Listed};
 pub(crate) use lazy_key::LazyKey;
 pub(crate) use loader::{each_loaded_object, own_stack, pin_own_library};

@@ -5,13 +5,12 @@ use std::ffi::c_void;
 use linux_raw_sys::general::__NR_prctl;
 use linux_raw_sys::prctl::PR_SET_NAME;
 
-use super::identity::{Inner, Thread};
-use super::options::Options;
-use super::packet::Main;
+use super::identity::Inner;
+use super::launch::{Launch, Setup};
 use super::{current, registry, slot};
-use crate::glibc::{self, Glibc};
-use crate::overflow::{SignalStack, Watch};
-use crate::raw::{SignalSet, Verdict, arch, syscall};
+use crate::glibc;
+use crate::overflow::Watch;
+use crate::raw::{Verdict, arch, syscall};
 
 /// The entry function of every thread. It starts with signals held.
 ///
@@ -23,11 +22,14 @@ pub(super) unsafe extern "C" fn thread_entry(launch: *mut c_void) {
     // SAFETY: the creator keeps the launch for now, and the slot keeps the thread to its very end.
     let (setup, thread) = unsafe { ((*launch).setup, &*(*launch).setup.thread) };
 
-    // SAFETY: this is the thread's first call into libc.
-    unsafe { setup.glibc.enter() };
-    // SAFETY: the slot keeps both stacks, and the name, until the thread is gone.
-    unsafe { introduce(thread, &setup) };
+    // Register rseq, register robust list, signal stack, name.
+    // SAFETY: these are the thread's first steps, and the slot keeps both its stacks.
+    unsafe {
+        setup.glibc.enter();
+        introduce(thread, &setup);
+    }
 
+    // The handshake, unblock signals, run.
     if thread.handshake.arrive() == Verdict::Run {
         // SAFETY: the thread is whole now, so any handler may run on it.
         unsafe { glibc::permitted_mask(setup.mask).set_mask() };
@@ -37,6 +39,7 @@ pub(super) unsafe extern "C" fn thread_entry(launch: *mut c_void) {
         main();
     }
 
+    // Destructors, shut out signals, trim stack.
     // SAFETY: these are the thread's last steps. None after the first allocates, or runs the user's
     // code.
     unsafe {
@@ -91,47 +94,4 @@ fn set_kernel_name(name: &str) {
     comm[..length].copy_from_slice(&name.as_bytes()[..length]);
     // SAFETY: the kernel only reads the 16 bytes.
     let _ = unsafe { syscall(__NR_prctl, [PR_SET_NAME as usize, comm.as_ptr() as usize]) };
-}
-
-/// What the creator hands to the child.
-pub(super) struct Launch {
-    setup: Setup,
-    main: Main,
-}
-
-#[derive(Clone, Copy)]
-struct Setup {
-    thread: *const Inner,
-    glibc: &'static Glibc,
-    signal_stack: SignalStack,
-    mask: SignalSet,
-    inherits_mask: bool,
-    reset_float_state: bool,
-}
-
-impl Launch {
-    pub(super) fn new(
-        thread: &Thread,
-        glibc: &'static Glibc,
-        options: &Options,
-        signal_stack: SignalStack,
-        main: Main,
-    ) -> Box<Self> {
-        let setup = Setup {
-            thread: thread.as_ptr(),
-            glibc,
-            signal_stack,
-            mask: options.signal_mask.unwrap_or(SignalSet::EMPTY),
-            inherits_mask: options.signal_mask.is_none(),
-            reset_float_state: options.reset_float_state,
-        };
-        Box::new(Self { setup, main })
-    }
-
-    /// Gives the child its creator's mask, unless it was given another.
-    pub(super) fn inherit_mask(&mut self, creator_mask: SignalSet) {
-        if self.setup.inherits_mask {
-            self.setup.mask = creator_mask;
-        }
-    }
 }

@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use memmap2::MmapMut;
 
+use super::gate::Gated;
 use super::identity::Thread;
 use super::native::{LeftInParent, Native};
 use super::packet::Packet;
 use super::reaped::wait_until_reaped;
-use super::spawn::Gated;
 
 /// A kernel thread that is set up and waits at the gate. From [`Builder::create`](crate::Builder::create).
 ///

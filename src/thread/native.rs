@@ -1,6 +1,5 @@
 //! Owning a kernel thread: waiting for it, or giving it up.
 
-use std::mem;
 use std::time::Duration;
 
 use memmap2::MmapMut;
@@ -10,14 +9,14 @@ use super::current;
 use super::deadline::Deadline;
 use super::fork::Generation;
 use super::identity::Thread;
-use super::slot::{self, Lease, Slot, SuppliedStack};
+use super::slot::{self, Lease, OwnedSlot, SuppliedStack};
 use crate::raw::JoinWord;
 
 /// A kernel thread and its slot. Dropping it detaches the thread.
 pub(super) struct Native {
     thread: Thread,
     /// Taken by `join`, `cancel` or `drop`.
-    slot: Option<Box<Slot>>,
+    slot: Option<OwnedSlot>,
     generation: Generation,
 }
 
@@ -81,10 +80,9 @@ impl Native {
 
 impl Drop for Native {
     fn drop(&mut self) {
-        match self.slot.take() {
-            Some(slot) if self.generation.is_current() => slot::orphan(slot, self.thread.inner()),
-            // The caller of fork may be running on it, and its malloc state is stale.
-            stale => mem::forget(stale),
+        // After a fork, the caller of that may be running on the slot, and its malloc state is stale.
+        if let Some(slot) = self.slot.take().filter(|_| self.generation.is_current()) {
+            slot::orphan(slot, self.thread.inner());
         }
     }
 }

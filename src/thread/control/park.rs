@@ -39,9 +39,9 @@ impl Parker {
     /// std's handle is a new thread's first allocation, and std aborts if that fails. At the very
     /// edge of a limit we leave it to [`park`].
     pub(crate) fn connect_unless_out_of_memory(&self) {
-        // SAFETY: the memory is only freed again.
+        // SAFETY: the memory is only freed again. It is of the handle's size, so that gets it next.
         unsafe {
-            let probe = hint::black_box(libc::malloc(64));
+            let probe = hint::black_box(libc::malloc(48));
             if !probe.is_null() {
                 libc::free(probe);
                 self.connect();

@@ -27,8 +27,8 @@ struct Object {
 impl Tables {
     pub(super) fn copy() -> Self {
         let mut objects = Vec::new();
-        // SAFETY: the object stays loaded during the call.
         each_loaded_object(|object, segments| {
+            // SAFETY: the object stays loaded during the call.
             objects.extend(unsafe { Object::copy(object.dlpi_addr, segments) })
         });
         Self { objects, context: UnwindContext::new() }

@@ -1,16 +1,14 @@
 //! Slots that no thread needs.
 //!
 //! Exiting threads use the cache after their destructors have run, when they must not allocate or
-//! free. So the lists have room for every slot there is, and slots are never dropped.
-
-#![allow(clippy::vec_box, reason = "a slot moves between owners as one pointer")]
+//! free. So the lists have room for every slot there is.
 
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Shape, Slot, tidy};
-use crate::glibc::Glibc;
+use super::{OwnedSlot, Shape, Slot, tidy};
+use crate::glibc::{Batch, Glibc};
 use crate::raw::{Errno, Error, Step};
 use crate::thread::fork::{self, ForkLocal};
 
@@ -19,14 +17,16 @@ static LIMIT: AtomicUsize = AtomicUsize::new(1 << 30);
 
 struct Cache {
     /// With a clean stack, oldest first.
-    warm: VecDeque<Box<Slot>>,
+    warm: VecDeque<OwnedSlot>,
     /// What those count against the limit.
     warm_bytes: usize,
     /// Of detached threads that have finished, but may not be gone.
-    retired: Vec<Box<Slot>>,
+    retired: Vec<OwnedSlot>,
     /// With no stack.
-    spare: Vec<Box<Slot>>,
-    /// How many slots there are, here or in use.
+    spare: Vec<OwnedSlot>,
+    /// Where new slots come from.
+    batch: Option<Batch>,
+    /// How many slots there are, here, in use or still in the batch.
     slots: usize,
 }
 
@@ -37,19 +37,29 @@ impl Cache {
             warm_bytes: 0,
             retired: Vec::new(),
             spare: Vec::new(),
+            batch: None,
             slots: 0,
         }
     }
 
-    fn remove_warm(&mut self, index: usize) -> Option<Box<Slot>> {
+    fn add_batch(&mut self, glibc: &'static Glibc) -> Result<(), Errno> {
+        let slots = self.slots + Batch::blocks(glibc);
+        let room = self.warm.try_reserve(slots - self.warm.len());
+        let room = room.and(self.retired.try_reserve(slots - self.retired.len()));
+        room.and(self.spare.try_reserve(slots)).map_err(|_| Errno::NOMEM)?;
+        (self.batch, self.slots) = (Some(Batch::map(glibc)?), slots);
+        Ok(())
+    }
+
+    fn remove_warm(&mut self, index: usize) -> Option<OwnedSlot> {
         self.warm.remove(index).inspect(|slot| self.warm_bytes -= cost(slot))
     }
 
-    fn remove_excess(&mut self, limit: usize) -> Option<Box<Slot>> {
+    fn remove_excess(&mut self, limit: usize) -> Option<OwnedSlot> {
         (self.warm_bytes > limit).then(|| self.remove_warm(0))?
     }
 
-    fn remove_gone(&mut self) -> Option<Box<Slot>> {
+    fn remove_gone(&mut self) -> Option<OwnedSlot> {
         let index = self.retired.iter().position(|slot| slot.join_word().is_clear())?;
         Some(self.retired.swap_remove(index))
     }
@@ -81,7 +91,7 @@ pub fn set_cache_limit(bytes: usize) {
 }
 
 /// The most recently used slot with a stack of this shape.
-pub(super) fn take_warm(shape: Shape) -> Option<Box<Slot>> {
+pub(super) fn take_warm(shape: Shape) -> Option<OwnedSlot> {
     let mut cache = CACHE.lock();
     if !cache.retired.is_empty() {
         drop(cache);
@@ -93,25 +103,19 @@ pub(super) fn take_warm(shape: Shape) -> Option<Box<Slot>> {
 }
 
 /// A slot with no stack.
-pub(super) fn take_spare(glibc: &'static Glibc) -> Result<Box<Slot>, Error> {
-    const OUT_OF_MEMORY: Error = Step::BuildControlBlock.failed(Errno::NOMEM);
+pub(super) fn take_spare(glibc: &'static Glibc) -> Result<OwnedSlot, Error> {
+    let new = |block| Slot { block, mapping: None, shape: None, supplied: None, tenant: None };
     let mut cache = CACHE.lock();
-    if cache.spare.is_empty() {
-        let Cache { warm, retired, spare, slots, .. } = &mut *cache;
-        let room = *slots + glibc.blocks_per_batch();
-        warm.try_reserve(room - warm.len()).map_err(|_| OUT_OF_MEMORY)?;
-        retired.try_reserve(room - retired.len()).map_err(|_| OUT_OF_MEMORY)?;
-        spare.try_reserve(room).map_err(|_| OUT_OF_MEMORY)?;
-        let blocks = glibc.map_blocks().map_err(|errno| Step::BuildControlBlock.failed(errno))?;
-        let slot = |block| Slot { block, mapping: None, shape: None, supplied: None, tenant: None };
-        spare.extend(blocks.map(slot).map(Box::new));
-        *slots = room;
+    loop {
+        if let Some(slot) = cache.spare.pop().or_else(|| cache.batch.as_mut()?.next(new)) {
+            return Ok(slot);
+        }
+        cache.add_batch(glibc).map_err(|errno| Step::BuildControlBlock.failed(errno))?;
     }
-    cache.spare.pop().ok_or(OUT_OF_MEMORY)
 }
 
 /// Takes the slot of a detached thread that has finished.
-pub(super) fn retire(slot: Box<Slot>) {
+pub(super) fn retire(slot: OwnedSlot) {
     CACHE.lock().retired.push(slot);
     // Each exit tidies up after those before it, so memory goes back even if no one spawns again.
     reap();
@@ -124,15 +128,15 @@ fn reap() {
 }
 
 /// Takes a slot whose thread is gone.
-pub(super) fn recycle(mut slot: Box<Slot>) {
+pub(super) fn recycle(slot: OwnedSlot) {
     slot.supplied = None;
     let limit = cache_limit();
     match &slot.mapping {
-        Some(stack) if slot.shape.is_some() && slot.is_fit() && cost(&slot) <= limit => {
+        Some(stack) if slot.shape.is_some() && slot.is_fit() && cost(slot) <= limit => {
             // SAFETY: the thread is gone.
             unsafe { tidy::scrub_top(&stack.layout()) };
             let mut cache = CACHE.lock();
-            cache.warm_bytes += cost(&slot);
+            cache.warm_bytes += cost(slot);
             cache.warm.push_back(slot);
             if cache.warm_bytes > limit {
                 drop(cache);
@@ -153,7 +157,7 @@ fn shrink_to(limit: usize) -> bool {
     std::iter::from_fn(next).map(unmap_stack).count() > 0
 }
 
-fn unmap_stack(mut slot: Box<Slot>) {
+fn unmap_stack(slot: OwnedSlot) {
     (slot.mapping, slot.shape) = (None, None);
     // SAFETY: the thread is gone.
     unsafe { slot.block.discard_static_tls() };

@@ -38,6 +38,9 @@ pub(super) struct Shape {
     pub(super) guard: Guard,
 }
 
+/// Slots are never freed, so an owner that drops one only leaks it.
+pub(super) type OwnedSlot = &'static mut Slot;
+
 pub(super) struct Slot {
     block: ControlBlock,
     /// The stack; or, beside a supplied one, only the signal stack.
@@ -57,12 +60,8 @@ impl Slot {
 
     /// The slot of a thread that is gone, if that left by the door. One that was killed, or made
     /// the exit call itself, is still on glibc's list and its stack was not unwound: we leak those.
-    fn vacated(self: Box<Self>) -> Option<Box<Self>> {
-        if self.block.is_listed() {
-            Box::leak(self);
-            return None;
-        }
-        Some(self)
+    fn vacated(&'static mut self) -> Option<OwnedSlot> {
+        (!self.block.is_listed()).then_some(self)
     }
 
     /// Whether the last thread left the stack as the cache needs it.
@@ -73,7 +72,7 @@ impl Slot {
 
 /// A slot that has no thread yet. Dropped, it goes back to the cache.
 pub(super) struct Lease {
-    slot: Option<Box<Slot>>,
+    slot: Option<OwnedSlot>,
     layout: StackLayout,
     signal_stack: SignalStack,
 }
@@ -92,7 +91,7 @@ impl Lease {
             None => {
                 let mapping =
                     if supplied.is_some() { SignalStack::map()? } else { map(plan.shape)? };
-                let mut slot = cache::take_spare(glibc)?;
+                let slot = cache::take_spare(glibc)?;
                 (slot.mapping, slot.shape) = (Some(mapping), cached.then_some(plan.shape));
                 slot
             }
@@ -123,14 +122,14 @@ impl Lease {
             .map_err(|errno| Step::BuildControlBlock.failed(errno))
     }
 
-    pub(super) fn into_slot(mut self) -> Box<Slot> {
+    pub(super) fn into_slot(mut self) -> OwnedSlot {
         self.slot.take().expect("only `into_slot` and `drop` take it")
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if let Some(mut slot) = self.slot.take() {
+        if let Some(slot) = self.slot.take() {
             // A limit was hit, most likely: give the memory back.
             slot.shape = None;
             release(slot);
@@ -151,8 +150,8 @@ fn map(shape: Shape) -> Result<Stack, SpawnError> {
 }
 
 /// Takes back a slot whose thread is gone, or never was. Returns a supplied stack.
-pub(super) fn release(slot: Box<Slot>) -> Option<MmapMut> {
-    let mut slot = slot.vacated()?;
+pub(super) fn release(slot: OwnedSlot) -> Option<MmapMut> {
+    let slot = slot.vacated()?;
     // SAFETY: no thread runs on it.
     unsafe { slot.block.free_dynamic_tls() };
     let supplied = slot.supplied.take();
@@ -178,8 +177,8 @@ impl Tenancy {
 }
 
 /// Detaches `thread`. Whoever is second, we or the exiting thread, retires its slot.
-pub(super) fn orphan(slot: Box<Slot>, thread: &Inner) {
-    thread.tenancy.orphan.store(Box::into_raw(slot), Relaxed);
+pub(super) fn orphan(slot: OwnedSlot, thread: &Inner) {
+    thread.tenancy.orphan.store(slot, Relaxed);
     if thread.handshake.detach() {
         retire_orphan(thread);
     }
@@ -187,8 +186,8 @@ pub(super) fn orphan(slot: Box<Slot>, thread: &Inner) {
 
 pub(super) fn retire_orphan(thread: &Inner) {
     let slot = thread.tenancy.orphan.swap(ptr::null_mut(), Relaxed);
-    if !slot.is_null() {
-        // SAFETY: `orphan` made it from a box, and the swap gives it out once.
-        cache::retire(unsafe { Box::from_raw(slot) });
+    // SAFETY: `orphan` gave the slot up, and the swap gives it out once.
+    if let Some(slot) = unsafe { slot.as_mut() } {
+        cache::retire(slot);
     }
 }
