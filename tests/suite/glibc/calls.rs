@@ -2,7 +2,9 @@
 
 use std::ffi::{CStr, c_int};
 use std::hint::black_box;
-use std::sync::{Barrier, mpsc};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::mpsc;
 use std::{mem, ptr};
 
 use libc::{
@@ -24,12 +26,14 @@ pub const TESTS: &[Case] = cases![
 ];
 
 fn each_thread_has_its_own_errno() {
-    let both = Barrier::new(2);
+    let calls = AtomicUsize::new(0);
     let fail = |call: fn() -> c_int, expected| {
-        for round in 0..scaled(20_000) {
+        for round in 1..=scaled(200) {
             assert_eq!(call(), -1);
-            if round % 100 == 0 {
-                both.wait();
+            // Until both have failed. A `Barrier` would not do: its futex call can set errno.
+            calls.fetch_add(1, SeqCst);
+            while calls.load(SeqCst) < 2 * round {
+                rawthread::yield_now();
             }
             assert_eq!(Errno::last(), expected);
         }
