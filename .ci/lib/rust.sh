@@ -20,13 +20,6 @@ fetch_rust() {
     fi
 }
 
-# Prints the folder of a toolchain that can build for aarch64: the default one, if it can.
-cross_rust() {
-    local sysroot
-    sysroot=$(rustc --print sysroot)
-    if [[ -d $sysroot/lib/rustlib/$arm64 ]]; then echo "$sysroot"; else oldest_rust; fi
-}
-
 # use_rust FOLDER: builds with that toolchain, in the cache, to the end of the current subshell.
 use_rust() {
     local name

@@ -26,10 +26,8 @@ stage_suite() {
     shift 2
     artifacts test --no-run "$@" | stage "$folder"
     make --silent -C tests/fixtures OUT="$folder/fixtures" CC="$cc"
-    if [[ -d examples/no-libc ]]; then
-        # Its own target folder, since `use_rust` can vouch only for the main package's builds.
-        (cd examples/no-libc && artifacts build --release --target-dir target "$@") | stage "$folder"
-    fi
+    # Its own target folder, since `use_rust` can vouch only for the main package's builds.
+    (cd examples/no-libc && artifacts build --release --target-dir target "$@") | stage "$folder"
 }
 
 # write_skips FOLDER CONFIGURATION: gives a stage its lines of .ci/skips.
