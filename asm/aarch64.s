@@ -88,6 +88,11 @@
     ret
 .endif
 
+.ifc \routine, peek
+    ldr     x0, [x0]
+    ret
+.endif
+
 // Round to nearest, no flush to zero, no traps, no flags.
 .ifc \routine, reset_float_state
     msr     fpcr, xzr

@@ -103,6 +103,11 @@
     ret
 .endif
 
+.ifc \routine, peek
+    mov     rax, [rdi]
+    ret
+.endif
+
 // Round to nearest, no flush to zero, no traps, no flags.
 .ifc \routine, reset_float_state
     fninit

@@ -79,7 +79,7 @@ unsafe fn destroy(key: &Key, value: *mut Value) {
     // creator vouched for the destructor.
     unsafe {
         let Value { sequence, data } = value.read();
-        // A value with no destructor stays, so our fault handler's key works to the very end.
+        // A value with no destructor stays, so our fault handler's key outlasts all destructors.
         if !data.is_null()
             && sequence == key.sequence.load(Relaxed)
             && let Some(destructor) =

@@ -40,4 +40,4 @@ pub(crate) use recover::deliver;
 pub use recover::{StackOverflow, catch, check, critical};
 pub(crate) use signal::{Handler, Registers, action, call_handler, registers};
 pub(crate) use signal_stack::SignalStack;
-pub(crate) use watch::{Poll, Watch};
+pub(crate) use watch::Watch;

@@ -64,6 +64,8 @@ routines! {
     fn unmap_and_exit(address: usize, length: usize) -> !;
     /// The calling thread's thread pointer. On x86_64 a libc must have set it.
     fn thread_pointer() -> usize;
+    /// The word at `address`. Unlike a load in Rust, it may be uninitialised or changing.
+    fn peek(address: usize) -> usize;
     /// Gives the calling thread the floating-point state that a process starts with.
     fn reset_float_state();
     /// Turns SME's ZA storage off. On aarch64 the processor must have SME.

@@ -35,8 +35,7 @@ pub(super) unsafe extern "C" fn thread_entry(launch: *mut c_void) {
         unsafe { glibc::permitted_mask(setup.mask).set_mask() };
         thread.safepoint.leave();
         // SAFETY: the creator gave the launch up when it opened the gate.
-        let Launch { main, .. } = *unsafe { Box::from_raw(launch) };
-        main();
+        run(unsafe { Box::from_raw(launch) });
     }
 
     // Destructors, shut out signals, trim stack.
@@ -61,7 +60,7 @@ unsafe fn introduce(thread: &Inner, setup: &Setup) {
     // SAFETY: the caller vouches for the first, and `finish` sees to the second.
     unsafe {
         current::enter(setup.thread);
-        thread.membership.publish_own_poll();
+        thread.membership.publish_own_watch();
     }
     if let Some(stack) = thread.stack {
         // A sandbox may refuse the signal stack. An overflow then kills the process, which is safe.
@@ -78,9 +77,16 @@ unsafe fn introduce(thread: &Inner, setup: &Setup) {
     thread.parker.connect_unless_out_of_memory();
 }
 
+/// Not inlined, so that no closure or result, however large, lies in the entry function's frame.
+#[inline(never)]
+fn run(launch: Box<Launch>) {
+    (launch.main)();
+}
+
 /// Announces the end to everyone who may wait for it.
 fn finish(thread: &Inner) {
     let detached = thread.handshake.finish();
+    thread.safepoint.enter();
     registry::remove(thread);
     if detached {
         slot::retire_orphan(thread);

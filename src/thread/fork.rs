@@ -1,12 +1,12 @@
 //! Noticing a `fork`, and state that does not outlive one.
 
-use std::cell::UnsafeCell;
+use std::cell::{Cell, UnsafeCell};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 
 use crate::glibc;
-use crate::raw::{self, Errno};
+use crate::raw::Errno;
 
 /// How many forks lie between this process and the first.
 static FORKS: AtomicU32 = AtomicU32::new(0);
@@ -14,6 +14,11 @@ static FORKS: AtomicU32 = AtomicU32::new(0);
 static FORKING: AtomicU32 = AtomicU32::new(0);
 /// The process that they are in.
 static PARENT: AtomicU32 = AtomicU32::new(0);
+
+thread_local! {
+    /// The calling thread's share of `FORKING`.
+    static OWN_FORKS: Cell<u32> = const { Cell::new(0) };
+}
 
 /// Has `fork` call us from now on. This comes before any use of a [`ForkLocal`]. Racing callers each
 /// do it, which is harmless.
@@ -23,14 +28,18 @@ pub(super) fn follow() -> Result<(), Errno> {
         // We may be inside another library's handler, in a child that forks again.
         catch_up();
         PARENT.store(std::process::id(), Relaxed);
+        OWN_FORKS.set(OWN_FORKS.get() + 1);
         FORKING.fetch_add(1, Release);
     }
     extern "C" fn in_parent() {
-        FORKING.fetch_sub(1, Relaxed);
+        if let Some(rest) = OWN_FORKS.get().checked_sub(1) {
+            OWN_FORKS.set(rest);
+            FORKING.fetch_sub(1, Relaxed);
+        }
     }
     if !DONE.load(Acquire) {
         glibc::pin_own_library();
-        // SAFETY: the handlers take no lock and do not allocate.
+        // SAFETY: the handlers take none of our locks, and never unwind.
         match unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) } {
             0 => DONE.store(true, Release),
             code => return Err(Errno::from_code(code)),
@@ -39,11 +48,13 @@ pub(super) fn follow() -> Result<(), Errno> {
     Ok(())
 }
 
+/// Starts again, if the caller is the thread that forked and has not done so yet.
+///
 /// # Safety
 ///
-/// The caller is the thread that forked, in the child.
+/// The process is the child of a fork.
 unsafe extern "C" fn in_child() {
-    if FORKING.load(Relaxed) != 0 {
+    if OWN_FORKS.take() != 0 {
         let generation = Generation(FORKS.fetch_add(1, Relaxed) + 1);
         // SAFETY: any other thread is new, and `catch_up` keeps it from our state.
         unsafe { super::process::start_again(generation) };
@@ -56,11 +67,10 @@ unsafe extern "C" fn in_child() {
 #[inline]
 fn catch_up() {
     while FORKING.load(Acquire) != 0 && std::process::id() != PARENT.load(Relaxed) {
-        if raw::tid() == std::process::id() {
-            // SAFETY: in a child, the thread that forked has the process's id.
-            unsafe { in_child() }
-        } else {
-            std::thread::yield_now();
+        match OWN_FORKS.get() {
+            0 => std::thread::yield_now(),
+            // SAFETY: the process has another id than the one that forked.
+            _ => unsafe { in_child() },
         }
     }
 }
@@ -97,6 +107,12 @@ impl<T> ForkLocal<T> {
         catch_up();
         // SAFETY: `replace` is never called while a reference is in use.
         unsafe { &*self.0.get() }.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// In the child of a fork, before [`replace`](Self::replace): whether the fork found it locked.
+    pub(super) fn was_locked(&self) -> bool {
+        // SAFETY: as in `lock`.
+        matches!(unsafe { &*self.0.get() }.try_lock(), Err(TryLockError::WouldBlock))
     }
 
     /// Puts in `value`, unlocked, and forgets the old one.

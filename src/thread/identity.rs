@@ -3,14 +3,14 @@
 use std::fmt;
 use std::num::NonZeroU64;
 use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
-use std::sync::{Arc, Mutex};
 
 use super::control::{Activity, Doing, Parker, Safepoint};
 use super::fork::Generation;
 use super::options::Options;
-use super::registry::Membership;
+use super::registry::{self, Membership};
 use super::running::Running;
 use super::slot::Tenancy;
 use crate::raw::{self, Handshake, Phase, StackLayout};
@@ -83,8 +83,6 @@ pub(super) struct Inner {
     pub(super) scope: Option<Arc<Running>>,
     /// The stack of a thread that we made.
     pub(super) stack: Option<StackLayout>,
-    /// The stack of any other thread, while it is attached.
-    pub(super) attached_stack: Mutex<Option<Box<StackLayout>>>,
     pub(super) daemon: bool,
     pub(super) stops_with_world: AtomicBool,
 }
@@ -172,10 +170,7 @@ impl Thread {
     /// Where its stack and zones lie, and how the zones were made. `None` for a thread that
     /// rawthread did not make, unless it is [attached](crate::attach).
     pub fn stack_layout(&self) -> Option<StackLayout> {
-        let here = !self.0.stayed_in_parent();
-        self.0
-            .stack
-            .or_else(|| here.then(|| self.0.attached_stack.lock().ok()?.as_deref().copied())?)
+        self.0.stack.or_else(|| registry::lock().attached_stack(self.inner()))
     }
 
     /// Whether [`wait_for_non_daemons`](crate::wait_for_non_daemons) leaves it out. True of every
@@ -200,7 +195,6 @@ impl Inner {
             tenancy: Tenancy::default(),
             scope: None,
             stack: None,
-            attached_stack: Mutex::new(None),
             daemon: true,
             stops_with_world: AtomicBool::new(false),
         }

@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::{fmt, mem};
+use std::{fmt, iter, mem};
 
 use crate::raw::{Errno, Error, Step};
 
@@ -164,8 +164,8 @@ fn system_threads() -> Option<u64> {
 
 /// Line by line: at the limit there is no mapping left to read it all into.
 fn own_mappings() -> Option<u64> {
-    let maps = BufReader::with_capacity(1024, File::open("/proc/self/maps").ok()?);
-    Some(maps.split(b'\n').map_while(Result::ok).count() as u64)
+    let mut maps = BufReader::with_capacity(4096, File::open("/proc/self/maps").ok()?);
+    Some(iter::from_fn(|| maps.skip_until(b'\n').ok().filter(|&length| length > 0)).count() as u64)
 }
 
 fn tightest_cgroup() -> Option<Limit> {

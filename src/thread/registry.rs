@@ -10,9 +10,10 @@ use super::control::{Activity, Hold, while_away};
 use super::current::current;
 use super::fork::{self, ForkLocal};
 use super::identity::{Inner, Thread, ThreadId};
-use crate::overflow::{Poll, Watch};
+use crate::overflow::Watch;
+use crate::raw::StackLayout;
 
-static REGISTRY: ForkLocal<Registry> = ForkLocal::new(Registry::new(None));
+static REGISTRY: ForkLocal<Registry> = ForkLocal::new(Registry::new(None, None));
 /// Told when a thread leaves, when waiters are let go, and when a stop ends.
 static CHANGED: Condvar = Condvar::new();
 
@@ -33,8 +34,8 @@ pub(super) struct Registry {
 pub(super) struct Membership {
     /// Its place in `threads`. Used under the lock.
     index: AtomicU32,
-    /// Its poll word, which is a thread-local. The thread sets this, and clears it under the lock.
-    poll: AtomicPtr<Poll>,
+    /// Its watch, which is a thread-local. The thread sets this, and clears it under the lock.
+    watch: AtomicPtr<Watch>,
 }
 
 impl Membership {
@@ -43,8 +44,8 @@ impl Membership {
     /// # Safety
     ///
     /// The thread will [`remove`] itself before it exits.
-    pub(super) unsafe fn publish_own_poll(&self) {
-        Watch::with(|watch| self.poll.store(ptr::from_ref(&watch.poll).cast_mut(), Relaxed));
+    pub(super) unsafe fn publish_own_watch(&self) {
+        Watch::with(|watch| self.watch.store(ptr::from_ref(watch).cast_mut(), Relaxed));
     }
 }
 
@@ -55,14 +56,8 @@ pub(super) fn lock() -> MutexGuard<'static, Registry> {
 }
 
 impl Registry {
-    const fn new(survivor: Option<Thread>) -> Self {
-        Self {
-            threads: Vec::new(),
-            survivor,
-            stopper: None,
-            waiting_for_all: Vec::new(),
-            sleepers: 0,
-        }
+    const fn new(survivor: Option<Thread>, stopper: Option<Thread>) -> Self {
+        Self { threads: Vec::new(), survivor, stopper, waiting_for_all: Vec::new(), sleepers: 0 }
     }
 
     pub(super) fn members(&self) -> impl Iterator<Item = &Thread> {
@@ -80,10 +75,17 @@ impl Registry {
         if self.contains(thread) {
             thread.safepoint.request(hold);
             // SAFETY: a member's thread-locals are there while we have the lock.
-            if let Some(poll) = unsafe { thread.membership.poll.load(Relaxed).as_ref() } {
-                poll.request_safepoint();
+            if let Some(watch) = unsafe { thread.membership.watch.load(Relaxed).as_ref() } {
+                watch.poll.request_safepoint();
             }
         }
+    }
+
+    /// The stack of `thread`, if it is a member that we did not make.
+    pub(super) fn attached_stack(&self, thread: &Inner) -> Option<StackLayout> {
+        let is_attached = thread.stack.is_none() && self.contains(thread);
+        // SAFETY: such a thread begins its watch before it is added, and ends it after it is removed.
+        is_attached.then(|| unsafe { thread.membership.watch.load(Relaxed).as_ref() }?.stack())?
     }
 
     /// Unlocks until something changes, or for at most `timeout`.
@@ -132,13 +134,11 @@ impl Drop for Registration<'_> {
     }
 }
 
-/// Unlists `thread`, and leaves it at a safepoint for good. The caller holds another handle to it,
-/// so nothing is freed.
+/// Unlists `thread`, and lifts its holds. The caller has another handle to it, so nothing is freed.
 pub(super) fn remove(thread: &Inner) {
     let mut registry = lock();
-    thread.safepoint.enter();
     thread.safepoint.release_all();
-    thread.membership.poll.store(ptr::null_mut(), Relaxed);
+    thread.membership.watch.store(ptr::null_mut(), Relaxed);
     let was_survivor = registry.survivor.take_if(|it| ptr::eq(it.inner(), thread)).is_some();
     if !was_survivor && registry.contains(thread) {
         let index = thread.membership.index.load(Relaxed);
@@ -156,9 +156,10 @@ pub(super) fn remove(thread: &Inner) {
 ///
 /// As for [`ForkLocal::replace`].
 pub(super) unsafe fn start_again(survivor: Option<Thread>) {
-    let was_member = |thread: &Thread| !thread.inner().membership.poll.load(Relaxed).is_null();
+    let was_member = |thread: &Thread| !thread.inner().membership.watch.load(Relaxed).is_null();
+    let stopper = survivor.clone().filter(|thread| thread.inner().doing.is_stopper());
     // SAFETY: passed on to the caller.
-    unsafe { REGISTRY.replace(Registry::new(survivor.filter(was_member))) }
+    unsafe { REGISTRY.replace(Registry::new(survivor.filter(was_member), stopper)) }
 }
 
 /// Every live thread that rawthread made, and every [attached](crate::attach) one, oldest first.

@@ -19,6 +19,7 @@ use crate::support::{Case, cases, inapplicable, scaled};
 pub const TESTS: &[Case] = cases![
     a_prefaulted_stack_takes_no_page_fault,
     a_locked_stack_is_locked_for_its_thread_only,
+    a_detached_threads_locked_stack_makes_room_for_the_next,
     a_supplied_stack_is_used_and_returned,
     a_supplied_stack_can_be_a_file,
     a_supplied_stack_comes_back_from_an_error,
@@ -61,6 +62,14 @@ fn a_locked_stack_is_locked_for_its_thread_only() {
         .spawn(|| bytes("VmLck"));
     let (locked, _memory) = handle.unwrap().join_with_stack();
     assert!(locked.unwrap() > 0 && bytes("VmLck") == 0);
+}
+
+fn a_detached_threads_locked_stack_makes_room_for_the_next() {
+    let (go, wait) = mpsc::channel::<()>();
+    drop(small().lock_stack(true).spawn(move || wait.recv()).unwrap());
+    drop(go);
+    until_alone();
+    on(small().lock_stack(true), || assert_eq!(bytes("VmLck"), stack::bounds().unwrap().len()));
 }
 
 fn a_supplied_stack_is_used_and_returned() {

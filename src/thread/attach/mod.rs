@@ -5,7 +5,6 @@ mod zones;
 use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::mem::{self, ManuallyDrop};
-use std::sync::PoisonError;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{fmt, io};
 
@@ -16,7 +15,7 @@ use super::current::{self, current};
 use super::options::Options;
 use super::{Builder, SpawnError, Thread, process, registry};
 use crate::overflow::{SignalStack, Watch};
-use crate::raw::{Errno, Stack, StackLayout, Step};
+use crate::raw::{Errno, Stack, Step};
 use zones::Zones;
 
 thread_local! {
@@ -44,8 +43,8 @@ impl Builder {
     /// larger than both. This works with any libc.
     ///
     /// The options are [`yellow_zone`](Self::yellow_zone), [`red_zone`](Self::red_zone) and
-    /// [`safepoints`](Self::safepoints); any other is an error, and it counts as a daemon. They change nothing on a thread that
-    /// is rawthread's own, or is attached already.
+    /// [`safepoints`](Self::safepoints); any other is an error. They change nothing on a thread that
+    /// is rawthread's own, or is attached already. An attached thread counts as a daemon.
     pub fn attach(self) -> io::Result<Attached> {
         if let Some(option) = self.0.for_new_threads_only() {
             let error = SpawnError::bad_option(option, "it does not apply to an attached thread");
@@ -58,7 +57,7 @@ impl Builder {
             ATTACHMENT.with(|it| it.replace(Some(attachment)));
             thread.inner().stops_with_world.store(!self.0.ignores_world, Relaxed);
             // SAFETY: `detach` removes the thread, at its exit if not before.
-            unsafe { thread.inner().membership.publish_own_poll() };
+            unsafe { thread.inner().membership.publish_own_watch() };
             // If the world is stopped, we wait on the way out.
             blocking(|| registry::add(&thread).keep());
         }
@@ -108,8 +107,8 @@ fn detach(thread: &Thread, now: impl FnOnce(&mut Attachment) -> bool) {
 /// The zones and the signal stack. Dropping it takes both away.
 struct Attachment {
     guards: usize,
-    /// Also keeps the name that the watch points at.
-    thread: Thread,
+    /// Keeps the name that the watch points at.
+    _thread: Thread,
     zones: Option<Zones>,
     signal_mapping: Option<Stack>,
     previous_signal_stack: SignalStack,
@@ -127,7 +126,7 @@ impl Attachment {
         let stack = zones.stack;
         let attachment = Self {
             guards: 1,
-            thread: thread.clone(),
+            _thread: thread.clone(),
             zones: Some(zones),
             signal_mapping: Some(mapping),
             previous_signal_stack: SignalStack::current(),
@@ -135,18 +134,12 @@ impl Attachment {
         // SAFETY: the attachment keeps all three, and ends the watch when it is dropped.
         unsafe { Watch::begin(stack, thread.name(), signal_stack) }
             .map_err(|errno| Step::WatchStack.failed(errno))?;
-        attachment.publish(Some(Box::new(stack)));
         Ok(attachment)
-    }
-
-    fn publish(&self, stack: Option<Box<StackLayout>>) {
-        *self.thread.inner().attached_stack.lock().unwrap_or_else(PoisonError::into_inner) = stack;
     }
 }
 
 impl Drop for Attachment {
     fn drop(&mut self) {
-        self.publish(None);
         // We may be inside the yellow zone, or about to be. Once it is open the watch can end.
         self.zones = None;
         Watch::with(Watch::end);

@@ -56,7 +56,8 @@ impl Drop for Zones {
 impl Record {
     fn open(&self) {
         let zones = self.start.load(SeqCst)..self.end.load(SeqCst);
-        // SAFETY: the stack's own guard is still below them. Merging mappings cannot fail.
+        // This fails only if the process is out of writable memory. The stack then stays shorter.
+        // SAFETY: the stack's own guard is still below them.
         let _ = unsafe { Guard::Mprotect.open(zones) };
         self.end.store(0, SeqCst);
         self.start.store(0, SeqCst);

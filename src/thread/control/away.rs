@@ -63,7 +63,7 @@ impl<'a> Away<'a> {
         }
         thread.doing.set(activity);
         // If the stopper could be suspended, it would be with the world in its hand.
-        let outermost = !thread.doing.is_stopper.load(Relaxed) && thread.safepoint.enter();
+        let outermost = !thread.doing.is_stopper() && thread.safepoint.enter();
         Some(Self { thread, before, outermost })
     }
 }
@@ -101,6 +101,10 @@ impl Doing {
 
     fn set(&self, activity: Activity) {
         self.activity.store(activity as u8, Relaxed);
+    }
+
+    pub(crate) fn is_stopper(&self) -> bool {
+        self.is_stopper.load(Relaxed)
     }
 
     pub(super) fn set_stopper(&self, is_stopper: bool) {

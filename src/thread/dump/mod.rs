@@ -16,9 +16,8 @@ use tables::Tables;
 
 /// One dump at a time.
 static TURN: ForkLocal<Turn> = ForkLocal::new(Turn);
-/// Still set in the child of a fork made during a dump, where the locks of the loader and of the
-/// symboliser may be held for good.
-static UNDER_WAY: AtomicBool = AtomicBool::new(false);
+/// In the child of such a fork, the locks of the loader and of the symboliser may be held for good.
+static FORKED_IN_A_DUMP: AtomicBool = AtomicBool::new(false);
 
 struct Turn;
 
@@ -33,15 +32,15 @@ struct Turn;
 ///
 /// Each thread is sent one `SIGURG`, unless it blocks that signal. A system call that the kernel
 /// never restarts, such as `poll` or `epoll_wait`, fails with `EINTR`, and `sigwait` may receive the
-/// signal. Our handler is installed for the length of the call only, and passes other `SIGURG`s on.
+/// signal. Our handler is installed for the length of the call only. It passes other `SIGURG`s on to
+/// the program's, which then runs on the signal stack; if there is none, pending ones are discarded.
 pub fn dump() -> impl fmt::Display + fmt::Debug + Send + Sync + 'static {
     let threads = threads();
     let mut entries: Vec<_> = threads.into_iter().map(Entry::new).collect();
     // We may wait, for our turn and for answers, and that should keep no stopper waiting.
     blocking(|| {
         let mut turn = TURN.lock();
-        let forked_in_a_dump = UNDER_WAY.swap(true, Relaxed);
-        if !forked_in_a_dump {
+        if !FORKED_IN_A_DUMP.load(Relaxed) {
             let (mut sampler, mut tables) = (Sampler::begin(&mut turn), Tables::copy());
             entries.iter_mut().for_each(|entry| entry.sample(&mut sampler, &mut tables));
         }
@@ -50,7 +49,6 @@ pub fn dump() -> impl fmt::Display + fmt::Debug + Send + Sync + 'static {
             .iter()
             .try_for_each(|entry| write!(text, "\n{entry}"))
             .expect("a String takes any text");
-        UNDER_WAY.store(forked_in_a_dump, Relaxed);
         text
     })
 }
@@ -59,6 +57,7 @@ pub fn dump() -> impl fmt::Display + fmt::Debug + Send + Sync + 'static {
 ///
 /// As for [`ForkLocal::replace`].
 pub(super) unsafe fn start_again() {
+    FORKED_IN_A_DUMP.fetch_or(TURN.was_locked(), Relaxed);
     // SAFETY: passed on to the caller.
     unsafe { TURN.replace(Turn) }
 }

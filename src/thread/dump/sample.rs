@@ -64,9 +64,12 @@ impl<'a> Sampler<'a> {
             SAMPLE.store(Box::into_raw(Box::new(sample)), Relaxed);
         }
         let current = action(SIGURG);
-        let is_known = |known: &libc::sigaction| {
-            (known.sa_sigaction, known.sa_flags) == (current.sa_sigaction, current.sa_flags)
+        let gist = |action: &libc::sigaction| {
+            // SAFETY: the kernel's mask is the first word of libc's.
+            let mask = unsafe { (&raw const action.sa_mask).cast::<u64>().read() };
+            (action.sa_sigaction, action.sa_flags, mask)
         };
+        let is_known = |known| gist(known) == gist(&current);
         // Ours is still there in the child of a fork made during a dump.
         if current.sa_sigaction != on_signal as Handler as usize
             && !previous().is_some_and(is_known)
@@ -182,6 +185,6 @@ unsafe fn copy_own_state(context: &libc::ucontext_t, sample: &mut Sample) {
     sample.address = readable.start.max(here / WORD * WORD - BELOW);
     for address in (sample.address..readable.end).step_by(WORD).take(sample.words.capacity()) {
         // SAFETY: the word is on this thread's stack. The vector has room, so it does not allocate.
-        sample.words.push(unsafe { (address as *const usize).read_volatile() });
+        sample.words.push(unsafe { raw::arch::peek(address) });
     }
 }

@@ -93,11 +93,6 @@ pub fn set_cache_limit(bytes: usize) {
 /// The most recently used slot with a stack of this shape.
 pub(super) fn take_warm(shape: Shape) -> Option<OwnedSlot> {
     let mut cache = CACHE.lock();
-    if !cache.retired.is_empty() {
-        drop(cache);
-        reap();
-        cache = CACHE.lock();
-    }
     let index = cache.warm.iter().rposition(|slot| slot.shape == Some(shape))?;
     cache.remove_warm(index)
 }
@@ -122,7 +117,7 @@ pub(super) fn retire(slot: OwnedSlot) {
 }
 
 /// Recycles the retired slots whose threads are gone.
-fn reap() {
+pub(super) fn reap() {
     let next = || CACHE.lock().remove_gone();
     std::iter::from_fn(next).filter_map(Slot::vacated).for_each(recycle);
 }

@@ -84,6 +84,8 @@ impl Lease {
         plan: &StackPlan,
         supplied: Option<&mut SuppliedStack>,
     ) -> Result<Self, SpawnError> {
+        // Even with no use for them: a dead thread's stack may be locked, and count against a limit.
+        cache::reap();
         let cached = supplied.is_none() && !plan.prefault && !plan.lock;
         let supplied = supplied.map(|stack| stack.guard(plan)).transpose()?;
         let slot = match cached.then(|| cache::take_warm(plan.shape)).flatten() {

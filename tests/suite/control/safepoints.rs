@@ -25,6 +25,7 @@ pub const TESTS: &[Case] = cases![
     an_attached_thread_takes_part,
     a_thread_that_detaches_is_no_straggler,
     the_stopper_is_suspended_only_afterwards,
+    a_stopper_that_detaches_is_not_taken_for_stopped,
 ];
 
 const FOREVER: Duration = Duration::MAX;
@@ -227,4 +228,11 @@ fn the_stopper_is_suspended_only_afterwards() {
     assert_eq!(COUNT.load(SeqCst), 1);
     handle.thread().resume();
     handle.join().unwrap();
+}
+
+fn a_stopper_that_detaches_is_not_taken_for_stopped() {
+    stop_the_world(FOREVER, || drop(rawthread::attach().unwrap())).unwrap();
+    let _attached = rawthread::attach().unwrap();
+    let stopper = std::thread::spawn(|| stop_the_world(A_MOMENT, || ()));
+    assert_eq!(stopper.join().unwrap().unwrap_err().threads()[0].id(), rawthread::current().id());
 }

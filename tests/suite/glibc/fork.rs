@@ -17,6 +17,8 @@ pub const TESTS: &[Case] = cases![
     a_scope_from_before_the_fork_fails,
     the_forking_thread_can_return_in_the_child,
     an_earlier_fork_handler_can_spawn,
+    a_stop_goes_on_in_the_child,
+    an_attached_thread_can_fork_while_others_look_at_it,
     the_first_spawn_can_be_in_the_child_of_a_busy_loader,
 ];
 
@@ -136,6 +138,21 @@ fn an_earlier_fork_handler_can_spawn() {
         worker.thread().unpark();
         worker.join().unwrap();
     });
+}
+
+fn a_stop_goes_on_in_the_child() {
+    let spawn_and_wait = || {
+        let held = rawthread::spawn(|| ()).join_timeout(Duration::from_millis(50));
+        assert!(held.is_err(), "a thread ran during the stop");
+    };
+    rawthread::stop_the_world(Duration::MAX, || in_fork_child(spawn_and_wait)).unwrap();
+}
+
+fn an_attached_thread_can_fork_while_others_look_at_it() {
+    let _attached = rawthread::attach().unwrap();
+    let (me, stack) = (rawthread::current(), rawthread::stack::bounds());
+    let look = || assert_eq!(me.stack_layout().map(|it| it.usable()), stack);
+    during(look, || (0..scaled(100)).for_each(|_| in_fork_child(look)));
 }
 
 fn the_first_spawn_can_be_in_the_child_of_a_busy_loader() {
