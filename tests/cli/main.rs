@@ -9,6 +9,7 @@ mod explain;
 mod host_tools;
 mod report;
 mod signals;
+mod terminal;
 mod trace;
 mod usage;
 
@@ -19,6 +20,7 @@ fn main() -> std::process::ExitCode {
         explain::CASES,
         host_tools::CASES,
         signals::CASES,
+        terminal::CASES,
         trace::CASES,
         usage::CASES,
     ])

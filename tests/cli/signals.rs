@@ -26,8 +26,8 @@ pub const CASES: &[Case] = cases![
 ];
 
 /// A traced command that has printed its pid, and waits for a line.
-struct Session {
-    tracer: Child,
+pub struct Session {
+    pub tracer: Child,
     command: Pid,
     input: ChildStdin,
     output: BufReader<ChildStdout>,
@@ -38,7 +38,7 @@ impl Session {
         Self::spawn(&mut tracing(command, &["--json"]))
     }
 
-    fn spawn(tracer: &mut Command) -> Self {
+    pub fn spawn(tracer: &mut Command) -> Self {
         tracer.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut tracer = tracer.spawn().unwrap();
         let input = tracer.stdin.take().unwrap();
@@ -51,12 +51,12 @@ impl Session {
         kill(Pid::from_raw(self.tracer.id() as i32), signal).unwrap();
     }
 
-    fn report(&mut self) -> Report {
+    pub fn report(&mut self) -> Report {
         Report::parse(&line(&mut BufReader::new(self.tracer.stderr.as_mut().unwrap())))
     }
 
     /// Lets the command go on, and checks that it does.
-    fn release(&mut self) {
+    pub fn release(&mut self) {
         self.input.write_all(b"\n").unwrap();
         assert_eq!(line(&mut self.output), "released");
     }
@@ -71,7 +71,7 @@ fn line(reader: &mut impl BufRead) -> String {
     reader.lines().next().unwrap().unwrap()
 }
 
-fn wait_for_a_line() {
+pub fn wait_for_a_line() {
     named("waiter", || {
         println!("{}", process::id());
         io::stdin().read_exact(&mut [0]).unwrap();

@@ -11,6 +11,7 @@ mod event;
 mod experiment;
 mod explain;
 mod helper;
+mod job;
 mod machine;
 mod model;
 mod output;

@@ -16,7 +16,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 
 use crate::args::ReportOptions;
-use crate::event::EventKind;
+use crate::job::{Job, repeat_for_absentee};
 use crate::model::{Keep, Recorder};
 use crate::output::{Output, Stream};
 use crate::report::{Report, Trace};
@@ -24,10 +24,6 @@ use crate::tracer::{Launched, thread_name};
 
 /// The signals that are meant for the command when they are sent to us.
 const FORWARDED: [Signal; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM];
-
-/// The signals with which a terminal stops a job. They wait, blocked, until the command has stopped:
-/// it needs us to pass its own on, and until then could read what is typed for the shell.
-const SUSPENDING: [Signal; 3] = [Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU];
 
 /// How long a command has to end after Ctrl-C, before the report is written without its ending.
 const GRACE: Duration = Duration::from_millis(500);
@@ -47,14 +43,14 @@ pub fn run(words: &[OsString], options: &ReportOptions) -> Result<ExitCode> {
 
     let (tell, news) = mpsc::channel();
     let pid = launched.pid();
-    SigSet::from_iter(SUSPENDING).thread_block()?;
+    let job = Arc::new(Job::new(pid)?);
     forward_signals(pid, tell.clone())?;
     let shared = Arc::new(Mutex::new(Some(Recorder::new(Keep::Recognised))));
-    let recorder = Arc::clone(&shared);
+    let (recorder, traced) = (Arc::clone(&shared), Arc::clone(&job));
     // On a thread of its own, whose end lets go of any descendant that outlives the command.
     thread::Builder::new().spawn(move || {
         let status = launched.trace(|event| {
-            if matches!(event.kind, EventKind::Suspended) && event.tid == pid.as_raw() {
+            if traced.begins_a_stop(&event) {
                 let _ = tell.send(News::Suspended);
             }
             if let Some(recorder) = recorder.lock().unwrap().as_mut() {
@@ -64,16 +60,17 @@ pub fn run(words: &[OsString], options: &ReportOptions) -> Result<ExitCode> {
         let _ = tell.send(News::Ended(status));
     })?;
 
-    let status = wait_for_end(&news, GRACE)?;
+    let status = wait_for_end(&news, &job, GRACE)?;
     if status.is_some() {
         // With no command left to take them, they act on us again.
-        FORWARDED.into_iter().chain(SUSPENDING).collect::<SigSet>().thread_unblock()?;
+        SigSet::from_iter(FORWARDED).thread_unblock()?;
+        job.end()?;
     }
     let recorder = shared.lock().unwrap().take().expect("it is taken only here");
     let written = output.write(&report(words, status, recorder));
     let status = match status {
         Some(status) => status,
-        None => wait_for_end(&news, Duration::MAX)?.context("the tracer is gone")?,
+        None => wait_for_end(&news, &job, Duration::MAX)?.context("the tracer is gone")?,
     };
     written?;
     Ok(end_like(status))
@@ -95,15 +92,15 @@ fn forward_signals(command: Pid, tell: Sender<News>) -> Result<()> {
     let source = SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC)?;
     thread::Builder::new().spawn(move || {
         while let Ok(Some(info)) = source.read_signal() {
-            let signal = Signal::try_from(info.ssi_signo as i32).ok();
-            // What is typed at the terminal reaches the command without our help.
-            let is_typed =
-                info.ssi_code == libc::SI_KERNEL && matches!(signal, Some(SIGINT | SIGQUIT));
-            // Nor is the command's own signal, to its group or its parent, sent back to it.
-            if !is_typed && info.ssi_pid as i32 != command.as_raw() {
+            let Ok(signal) = Signal::try_from(info.ssi_signo as i32) else { continue };
+            if info.ssi_code == libc::SI_KERNEL && matches!(signal, SIGINT | SIGQUIT) {
+                // It was typed, so the terminal has sent it to our whole group.
+                repeat_for_absentee(command, signal);
+            } else if info.ssi_pid as i32 != command.as_raw() {
+                // The command's own signal, to its group or its parent, is not sent back to it.
                 let _ = kill(command, signal);
             }
-            if signal == Some(SIGINT) {
+            if signal == SIGINT {
                 let _ = tell.send(News::Interrupted);
             }
         }
@@ -112,25 +109,17 @@ fn forward_signals(command: Pid, tell: Sender<News>) -> Result<()> {
 }
 
 /// The command's status, or `None` if it outlives a Ctrl-C by `grace`.
-fn wait_for_end(news: &Receiver<News>, grace: Duration) -> Result<Option<ExitStatus>> {
+fn wait_for_end(news: &Receiver<News>, job: &Job, grace: Duration) -> Result<Option<ExitStatus>> {
     let mut interrupted: Option<Instant> = None;
     loop {
         let left = interrupted.map_or(Duration::MAX, |at| grace.saturating_sub(at.elapsed()));
         match news.recv_timeout(left) {
             Ok(News::Ended(status)) => return status.map(Some),
             Ok(News::Interrupted) => interrupted = interrupted.or(Some(Instant::now())),
-            Ok(News::Suspended) => stop_too()?,
+            Ok(News::Suspended) => job.stop_too()?,
             Err(_) => return Ok(None),
         }
     }
-}
-
-/// Stops this process if the signal that stopped the command was for the whole job.
-fn stop_too() -> nix::Result<()> {
-    // The job's other processes need the tracer to stop as well.
-    thread::sleep(Duration::from_millis(50));
-    let signals = SigSet::from_iter(SUSPENDING);
-    signals.thread_unblock().and_then(|()| signals.thread_block())
 }
 
 /// Ends as the command did. A shell stops a loop only if its child died of the Ctrl-C.

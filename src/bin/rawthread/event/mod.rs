@@ -38,6 +38,8 @@ pub enum EventKind {
     Foreign,
     /// Its process was stopped, as by Ctrl-Z.
     Suspended,
+    /// Its process is not stopped, or no longer.
+    Continued,
     /// This is its name.
     Named(String),
     /// It is gone.

@@ -78,7 +78,7 @@ impl Recorder {
                 self.processes.insert(tid, Process::default());
             }
             EventKind::Foreign => self.saw_foreign_calls = true,
-            EventKind::Suspended => {}
+            EventKind::Suspended | EventKind::Continued => {}
             EventKind::Named(name) => {
                 if let Some(own) = self.tasks.get(&tid).and_then(|task| task.own) {
                     self.records[own].name = Some(name);

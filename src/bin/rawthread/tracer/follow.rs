@@ -12,7 +12,7 @@ use syscalls::Sysno;
 
 use super::inspect::{Creator, Stopped, thread_name};
 use super::queue::Stops;
-use super::stop::{Stop, Syscall};
+use super::stop::{Stop, Syscall, other_thread};
 use crate::event::{CloneRequest, Event, EventKind, Op};
 
 /// Follows `root`, which is attached, and all it starts, until it ends.
@@ -80,7 +80,7 @@ impl<Sink: FnMut(Event)> Tracer<Sink> {
                 kind => Some(kind),
             },
             Stop::Executed => {
-                let caller = ptrace::getevent(tid)? as i32;
+                let caller = other_thread(tid)?.as_raw();
                 self.forget(Pid::from_raw(caller));
                 self.cloning.remove(&tid);
                 self.running.insert(tid);
@@ -89,9 +89,11 @@ impl<Sink: FnMut(Event)> Tracer<Sink> {
             Stop::Suspended | Stop::Paused => {
                 let found =
                     self.unborn.remove(&tid).and_then(|by| Stopped(tid).first_instruction(&by));
-                found
-                    .map(EventKind::Born)
-                    .or((stop == Stop::Suspended).then_some(EventKind::Suspended))
+                Some(match found {
+                    Some(first) => EventKind::Born(first),
+                    None if stop == Stop::Suspended => EventKind::Suspended,
+                    None => EventKind::Continued,
+                })
             }
             Stop::Signal(_) => None,
         };
@@ -126,7 +128,7 @@ impl<Sink: FnMut(Event)> Tracer<Sink> {
     }
 
     fn cloned(&mut self, creator: Pid) -> nix::Result<()> {
-        let child = Pid::from_raw(ptrace::getevent(creator)? as i32);
+        let child = other_thread(creator)?;
         if let Some(request) = self.cloning.remove(&creator).filter(CloneRequest::makes_thread) {
             self.unborn.extend(Stopped(creator).as_creator(&request).map(|by| (child, by)));
             self.threads.insert(child);

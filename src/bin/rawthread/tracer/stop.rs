@@ -9,6 +9,7 @@ use std::{mem, ptr};
 
 use linux_raw_sys::ptrace as linux;
 use nix::errno::Errno;
+use nix::sys::ptrace;
 use nix::unistd::Pid;
 
 use crate::event::Outcome;
@@ -67,6 +68,17 @@ impl Stop {
         // which the next wait reports.
         unsafe { libc::ptrace(request as _, tid.as_raw(), ptr::null_mut::<u8>(), signal) };
     }
+}
+
+/// The thread that `tid`'s stop is about: a clone's child, or an exec's caller.
+pub fn other_thread(tid: Pid) -> nix::Result<Pid> {
+    let message = ptrace::getevent(tid)?;
+    // A kill may have moved it on to its last stop, whose message is an exit status. There is no way
+    // back from there, so a check after the read is enough.
+    if ptrace::getsiginfo(tid)?.si_code as u32 >> 8 == linux::PTRACE_EVENT_EXIT {
+        return Err(Errno::ESRCH);
+    }
+    Ok(Pid::from_raw(message as i32))
 }
 
 impl Syscall {
