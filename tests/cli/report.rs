@@ -4,6 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use serde::Deserialize;
+use textwrap::core::display_width;
 
 use crate::support::{self, Outcome, command_line, run};
 
@@ -117,7 +118,7 @@ pub fn thread_clones(trace: &support::Trace) -> Vec<&support::Call> {
 #[track_caller]
 pub fn assert_fits(text: &str) {
     for line in text.lines() {
-        assert!(line.chars().count() <= 100, "too wide: {line}");
+        assert!(display_width(line) <= 100, "too wide: {line}");
         assert!(!line.contains(char::is_control), "not plain: {line:?}");
     }
 }

@@ -1,4 +1,5 @@
 use std::io::{self, Read};
+use std::os::unix::fs::symlink;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{self, Command};
 use std::sync::atomic::AtomicBool;
@@ -25,6 +26,9 @@ pub const CASES: &[Case] = cases![
     counts_unrelated_calls_without_keeping_them,
     sees_a_rawthread_wait_to_be_started,
     hostile_names_stay_text,
+    a_hostile_command_line_stays_text,
+    wide_names_fit,
+    a_page_that_leaves_threads_out_says_so,
 ];
 
 pub fn named(name: &str, body: impl FnOnce() + Send + 'static) {
@@ -206,6 +210,10 @@ fn survives_an_exit_in_the_middle_of_clones() {
         }));
         assert_eq!(outcome.status.code(), Some(3), "{outcome}");
         assert!(report.threads.len() >= 6);
+        // One that never ends never existed.
+        for thread in &report.threads {
+            assert!(thread.lifetime_ns.is_some(), "{thread:#?}");
+        }
     }
 }
 
@@ -254,4 +262,42 @@ fn hostile_names_stay_text() {
     let page = run(&mut tracing(&hostile(), &["--html"])).stderr;
     assert_has(&page, &["&lt;script&gt;&amp;amp;"]);
     assert!(!page.contains("<script") && !page.contains("<img"));
+}
+
+fn a_hostile_command_line_stays_text() {
+    const WORD: &str = "<img src=x>&\x1b[2J\n\x7f\u{9b}\u{202e}\u{e0001}";
+    let (folder, harmless) = (tempfile::tempdir().unwrap(), program(|| ()));
+    symlink(harmless.get_program(), folder.path().join(WORD)).unwrap();
+    let words = [&format!("./{WORD}"), "</title><script>", WORD];
+    let mut command = Command::new(words[0]);
+    command.args(&words[1..]).envs(harmless.get_envs().map(|(name, value)| (name, value.unwrap())));
+
+    let [text, page, json] = [&[][..], &["--html"], &["--json"]].map(|options| {
+        let report = run(tracing(&command, options).current_dir(&folder)).success().stderr;
+        let raw = ['\x1b', '\x7f', '\u{9b}', '\u{202e}', '\u{e0001}'];
+        assert!(!report.contains(raw), "{report:?}");
+        report
+    });
+    let escaped = r"\x1b[2J\x0a\x7f\u{9b}\u{202e}\u{e0001}";
+    assert_fits(&text);
+    assert_has(&text, &[&format!("./<img src=x>&{escaped} created 0 threads")]);
+    assert_has(&page, &[&format!("&lt;/title&gt;&lt;script&gt; &lt;img src=x&gt;&amp;{escaped}")]);
+    assert!(!page.contains("<script") && !page.contains("<img"));
+    let json: serde_json::Value = serde_json::from_str(&json).unwrap();
+    assert_eq!(json["command"], serde_json::json!(words));
+}
+
+fn wide_names_fit() {
+    let text = run(&mut tracing(&program(|| named("作業者の糸", || ())), &[])).success().stderr;
+    assert_has(&text, &["\"作業者の糸\": created by"]);
+    assert_fits(&text);
+}
+
+fn a_page_that_leaves_threads_out_says_so() {
+    const HINT: &str = "-v shows the steps of every thread.";
+    let many = program(|| (0..101).for_each(|_| named("one", || ())));
+    let [brief, full] = [&["--html"][..], &["--html", "-v"]]
+        .map(|options| run(&mut tracing(&many, options)).success().stderr);
+    assert!(brief.matches("<details").count() < 101 && brief.contains(HINT));
+    assert!(full.matches("<details").count() == 101 && !full.contains(HINT));
 }

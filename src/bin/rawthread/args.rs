@@ -102,7 +102,7 @@ pub struct ExplainOptions {
 
 #[derive(Args)]
 pub struct ReportOptions {
-    /// Show every thread and every call in full
+    /// Show the steps of every thread, and shorten none
     #[arg(short, long)]
     verbose: bool,
     /// Write the report to FILE, or to standard output if FILE is -

@@ -71,6 +71,8 @@ fn write_trace(out: &mut dyn Write, trace: &Trace, detail: Detail) -> Result<()>
             let (title, about) = tables::title(thread, 1);
             section(out, thread, (&title, &about), false)?;
         }
+    } else {
+        writeln!(out, r#"<p class="faint">{}</p>"#, text(tables::MORE))?;
     }
     Ok(())
 }

@@ -4,7 +4,8 @@ use std::io::{self, Write};
 use std::os::unix::process::ExitStatusExt;
 
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::ser::Formatter;
+use serde_json::{Serializer, Value, json};
 
 use super::call::describe;
 use crate::event::{AltStack, Call, Op, Tid};
@@ -14,13 +15,32 @@ use crate::report::{Explanation, Report, Spawn, Trace};
 use crate::subject::Kind;
 
 pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
+    let mut json = Serializer::with_formatter(&mut *out, Printable);
     match report {
-        Report::Explanation(explanation) => {
-            serde_json::to_writer(&mut *out, &ExplanationJson::new(explanation))
-        }
-        Report::Trace(trace) => serde_json::to_writer(&mut *out, &TraceJson::new(trace)),
+        Report::Explanation(explanation) => ExplanationJson::new(explanation).serialize(&mut json),
+        Report::Trace(trace) => TraceJson::new(trace).serialize(&mut json),
     }?;
     writeln!(out)
+}
+
+/// JSON demands escapes only below U+0020, but a terminal acts on U+009B and U+202E too.
+struct Printable;
+
+impl Formatter for Printable {
+    fn write_string_fragment<W: Write + ?Sized>(
+        &mut self,
+        out: &mut W,
+        text: &str,
+    ) -> io::Result<()> {
+        let is_unprintable = |it: char| it > '~' && it.escape_debug().len() > 1;
+        let mut written = 0;
+        for (at, found) in text.match_indices(is_unprintable) {
+            out.write_all(&text.as_bytes()[written..at])?;
+            found.encode_utf16().try_for_each(|unit| write!(out, "\\u{unit:04x}"))?;
+            written = at + found.len();
+        }
+        out.write_all(&text.as_bytes()[written..])
+    }
 }
 
 #[derive(Serialize)]

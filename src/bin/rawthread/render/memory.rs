@@ -45,6 +45,8 @@ fn notes(thread: &Thread, part: Part) -> Vec<String> {
     let is_here = |address: &u64| thread.map.find(part).is_some_and(|span| span.contains(address));
     let mut notes = Vec::new();
     match part {
+        // What is said of these comes from the registers.
+        Part::ControlBlock | Part::Stack if thread.first_instruction.is_none() => {}
         Part::ControlBlock => {
             notes.push("the thread pointer points here".to_owned());
             if first.points_at_itself && first.has_creators_canary {

@@ -10,6 +10,7 @@ use crate::units::{count, size, time};
 
 pub const TIMES: &str = "Times are from a second run, without the tracer; the warm one is a median. \
     The counts leave out the thread's own function.";
+pub const MORE: &str = "-v shows the steps of every thread.";
 pub const WARM: &str = "a second thread, after the first was joined";
 
 /// The first row is the heading. A row of one cell heads the rows after it.

@@ -5,6 +5,7 @@ use std::io::{Result, Write};
 use std::mem;
 
 use anstyle::Style;
+use textwrap::core::display_width;
 
 use super::call::describe;
 use super::tables::{self, Table};
@@ -87,7 +88,7 @@ impl Page<'_> {
         self.paragraph(BOLD, &tables::headline(trace))?;
         trace.warnings.iter().try_for_each(|warning| self.paragraph(BAD, warning))?;
         if shown.len() < trace.threads.len() {
-            self.hint("-v shows the steps of every thread.")?;
+            self.hint(tables::MORE)?;
         }
         Ok(())
     }
@@ -135,10 +136,10 @@ impl Page<'_> {
         }
         let room = WIDTH - LANES - NAME;
         let mut text = calls.join(", ");
-        if text.chars().count() > room && calls.len() > 1 {
+        if display_width(&text) > room && calls.len() > 1 {
             text = names;
         }
-        if text.chars().count() > room {
+        if display_width(&text) > room {
             text = wrap_call(&text, room - 1).swap_remove(0) + "…";
         }
         vec![title((!text.is_empty()).then(|| paint(FAINT, text)))]
@@ -183,7 +184,7 @@ impl Page<'_> {
     fn table(&mut self, table: &Table, words: usize) -> Result<()> {
         let width = |column: usize| {
             let cells = table.iter().filter_map(|row| row.get(column));
-            cells.map(|cell| cell.chars().count()).max().unwrap_or_default()
+            cells.map(|cell| display_width(cell)).max().unwrap_or_default()
         };
         let widths: Vec<_> = (0..table[0].len()).map(width).collect();
         for (index, row) in table.iter().enumerate() {
@@ -204,7 +205,7 @@ impl Page<'_> {
     }
 
     fn heading(&mut self, title: &str, about: &str) -> Result<()> {
-        let (rule, used) = (paint(FAINT, "━━"), title.chars().count() + about.chars().count() + 6);
+        let (rule, used) = (paint(FAINT, "━━"), display_width(title) + display_width(about) + 6);
         if used > WIDTH {
             return writeln!(self.out, "\n{rule} {}:\n   {about}\n", paint(BOLD, title));
         }
