@@ -8,8 +8,8 @@ use std::ops::Range;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use crate::reading::{NINE_FLAGS, number, slow, traced};
-use crate::support::{Call, Case, Trace, cases};
+use crate::reading::{NINE_FLAGS, number, traced};
+use crate::support::{Call, Case, Trace, cases, in_guest};
 
 pub const CASES: &[Case] = cases![
     makes_the_same_calls_as_pthread_create,
@@ -53,7 +53,8 @@ fn takes_the_same_size_from_the_stack_limit() {
 
 /// Asserts that both ways agree under strace's `options`. Returns the real one.
 fn compare(options: &[&str]) -> Calls {
-    let slow_exit = slow("exit");
+    // A joiner sleeps only if the thread is still there. It has two calls to make in this time.
+    let slow_exit = format!("--inject=exit:delay_enter={}ms", if in_guest() { 2000 } else { 500 });
     let options = [options, &[&slow_exit]].concat();
     let [by_hand, real] = [&[][..], &["real"]].map(|arguments| {
         let trace = traced("pthread_by_hand", arguments, &options);
@@ -63,7 +64,7 @@ fn compare(options: &[&str]) -> Calls {
     });
     assert_eq!(by_hand.creator, real.creator);
     assert_eq!(by_hand.children, real.children);
-    // A joiner that comes late does not wait. With the slow exit that is rare.
+    assert!(!by_hand.waits.is_empty() && !real.waits.is_empty(), "a joiner never slept");
     for ours in &by_hand.waits {
         real.waits.iter().for_each(|theirs| assert_eq!(ours, theirs));
     }
