@@ -10,14 +10,16 @@ use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Gid, fork, getegid, geteuid, setegid};
 
 use crate::actions::BETWEEN_CHECKPOINTS;
-use crate::ledger::Count::{Dumps, Forks, GroupChanges, Loads, Ours, Signals, Stops};
-use crate::ledger::{GROUP, job};
+use crate::ledger::Count::{
+    Dumps, Forks, GroupChanges, Loads, Ours, Signals, SignalsOnOurs, Stops,
+};
+use crate::ledger::{GROUP, IS_OURS, job};
 
 pub const ALL: [fn(&CStr) -> Duration; 5] =
     [change_group, fork_and_spawn, load_and_unload, stop, dump];
 
-/// Held around `pthread_create`, which can deadlock inside glibc when a `setegid` and a `dlclose`
-/// meet it. Our own spawns take no such care.
+/// Held around `pthread_create`, as a precaution: glibc is suspected, but not shown, to deadlock when
+/// a `setegid` and a `dlclose` meet that call. Our own spawns take no such care.
 pub static NO_SETEGID: RwLock<()> = RwLock::new(());
 /// The child of a fork inherits a half-loaded library as it is.
 static LOADER: Mutex<()> = Mutex::new(());
@@ -26,6 +28,9 @@ static LOADER: Mutex<()> = Mutex::new(());
 pub fn prepare() {
     extern "C" fn count(_: c_int) {
         Signals.add();
+        if IS_OURS.get() {
+            SignalsOnOurs.add();
+        }
     }
     let action = SigAction::new(
         SigHandler::Handler(count),
@@ -39,7 +44,7 @@ pub fn prepare() {
         sigaction(Signal::SIGALRM, &action).unwrap();
         libc::syscall(libc::SYS_setitimer, libc::ITIMER_REAL, &raw const timer, 0);
     }
-    // The main thread would take every one of them.
+    // The main thread would take every one of them, as would any idle thread that it makes.
     SigSet::from(Signal::SIGALRM).thread_block().unwrap();
     rawthread::spawn(|| drop(rawthread::dump())).join().unwrap();
     // That dump has no frame in libc, whose debug information may take 30 MiB.

@@ -25,6 +25,7 @@ pub enum Count {
     ExitHooks,
     Overflows,
     Signals,
+    SignalsOnOurs,
     Forks,
     GroupChanges,
     Loads,
@@ -35,7 +36,7 @@ pub enum Count {
 use Count::*;
 
 impl Count {
-    const ALL: [Self; 15] = [
+    const ALL: [Self; 16] = [
         Ours,
         Std,
         Ran,
@@ -46,6 +47,7 @@ impl Count {
         ExitHooks,
         Overflows,
         Signals,
+        SignalsOnOurs,
         Forks,
         GroupChanges,
         Loads,
@@ -101,6 +103,11 @@ impl Drop for Tally {
 
 thread_local!(static LOCAL: (Cell<bool>, Tally) = const { (Cell::new(false), Tally(LocalsDestroyed)) });
 
+thread_local! {
+    /// Set once a thread of ours runs its closure. With no destructor, a signal handler may read it.
+    pub static IS_OURS: Cell<bool> = const { Cell::new(false) };
+}
+
 /// The closure of one thread of `kind`: some checks, then `f`.
 pub fn job<T>(kind: Count, f: impl FnOnce() -> T + Send) -> impl FnOnce() -> T + Send {
     kind.add();
@@ -109,6 +116,7 @@ pub fn job<T>(kind: Count, f: impl FnOnce() -> T + Send) -> impl FnOnce() -> T +
     move || {
         let _dropped = dropped;
         Ran.add();
+        IS_OURS.set(matches!(kind, Ours));
         assert!(!LOCAL.with(|local| local.0.replace(true)), "a thread-local was not fresh");
         assert_eq!(black_box(from_creator).last(), Some(&7));
         if let Ok(group) = GROUP.try_read() {

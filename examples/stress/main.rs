@@ -16,7 +16,7 @@ use clap::Parser;
 use fastrand::Rng;
 use nix::sys::signal::{SigSet, Signal};
 
-use ledger::LEDGER;
+use ledger::{Count, IS_OURS, LEDGER};
 
 /// Makes threads in every way at once, disturbs them, and checks its own invariants.
 #[derive(Parser)]
@@ -38,8 +38,9 @@ const CREATORS: usize = 4;
 fn main() {
     let arguments = Arguments::parse();
     let mut rng = Rng::with_seed(arguments.seed);
-    thread::spawn(abort_if_stuck);
     disturbances::prepare();
+    // Only now, so that it inherits a mask that blocks the timer's signal.
+    thread::spawn(abort_if_stuck);
     actions::prepare();
 
     let mut levels = Vec::new();
@@ -56,6 +57,7 @@ fn main() {
         last.0 <= first.0 + 100 && last.1 <= first.1 + (32 << 10),
         "not level: {first:?}, then {last:?}"
     );
+    assert!(Count::SignalsOnOurs.get() > 0, "no signal ran on a thread of ours: {LEDGER}");
     println!("seed {}: {LEDGER}; all invariants held", arguments.seed);
 }
 
@@ -72,14 +74,23 @@ fn run_phase(length: Duration, rng: &mut Rng, library: &std::ffi::CStr) {
         let mut creator = || {
             let mut rng = rng.fork();
             move || {
-                SigSet::from(Signal::SIGALRM).thread_unblock().expect("it is a signal");
                 while start.elapsed() < length {
                     actions::one(&mut rng);
                 }
             }
         };
         theirs.spawn(creator());
-        rawthread::scope(|ours| (1..CREATORS).for_each(|_| drop(ours.spawn(creator()))));
+        // The timer's signals go to these creators, and to the threads that they make.
+        rawthread::scope(|ours| {
+            for _ in 1..CREATORS {
+                let mut create = creator();
+                ours.spawn(move || {
+                    IS_OURS.set(true);
+                    SigSet::from(Signal::SIGALRM).thread_unblock().expect("it is a signal");
+                    create();
+                });
+            }
+        });
         done.store(true, SeqCst);
     });
     rawthread::wait_for_non_daemons();
