@@ -22,7 +22,8 @@ struct ControlBlock {
 
 unsafe extern "C" fn child(block: *mut c_void) {
     let block = block.cast::<ControlBlock>();
-    // SAFETY: once the gate is open, the creator has let go of the block and the stack.
+    // SAFETY: once the gate is open, the creator neither reads nor writes the block or the stack. It
+    // may yet call FUTEX_WAKE on the gate's word, but a private wake reads no memory.
     unsafe {
         let _ = (*block).handshake.arrive();
         // 1. Block signals: a handler would need a stack.
