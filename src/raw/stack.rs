@@ -4,6 +4,8 @@ use core::ffi::c_void;
 use core::mem;
 use core::ops::Range;
 use core::ptr::null_mut;
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
 
 use linux_raw_sys::general::__NR_set_tid_address;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
@@ -14,8 +16,14 @@ use super::{
 };
 
 /// The size of a page: 4 KiB on x86_64, and 4, 16 or 64 KiB on aarch64.
+#[inline]
 pub fn page_size() -> usize {
-    rustix::param::page_size()
+    // With a libc, rustix asks `sysconf` each time.
+    static SIZE: AtomicUsize = AtomicUsize::new(0);
+    if SIZE.load(Relaxed) == 0 {
+        SIZE.store(rustix::param::page_size(), Relaxed);
+    }
+    SIZE.load(Relaxed)
 }
 
 /// A mapped stack with its zones closed. Dropping it unmaps it.
