@@ -61,3 +61,8 @@ pub use {
     raw::{Guard, Step},
     thread::*,
 };
+
+/// Runs the README's example as a doctest.
+#[cfg(all(doctest, feature = "std"))]
+#[doc = include_str!("../README.md")]
+struct Readme;
