@@ -7,6 +7,7 @@ use linux_raw_sys::prctl::PR_SET_NAME;
 
 use super::identity::Inner;
 use super::launch::{Launch, Setup};
+use super::packet::Main;
 use super::{current, registry, slot};
 use crate::glibc;
 use crate::overflow::Watch;
@@ -35,7 +36,7 @@ pub(super) unsafe extern "C" fn thread_entry(launch: *mut c_void) {
         unsafe { glibc::permitted_mask(setup.mask).set_mask() };
         thread.safepoint.leave();
         // SAFETY: the creator gave the launch up when it opened the gate.
-        run(unsafe { Box::from_raw(launch) });
+        run(unsafe { Box::from_raw(launch) }.main);
     }
 
     // Destructors, shut out signals, trim stack.
@@ -79,8 +80,8 @@ unsafe fn introduce(thread: &Inner, setup: &Setup) {
 
 /// Not inlined, so that no closure or result, however large, lies in the entry function's frame.
 #[inline(never)]
-fn run(launch: Box<Launch>) {
-    (launch.main)();
+fn run(main: Main) {
+    main();
 }
 
 /// Announces the end to everyone who may wait for it.
