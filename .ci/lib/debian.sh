@@ -41,20 +41,24 @@ open_archive() {
     state=$cache/$name
     shift
     lock "$name"
-    mirror=$(debian_mirror)
+    archive=(
+        -o Dir::Etc::SourceList="$state/sources.list" -o Dir::Etc::SourceParts=/dev/null
+        -o Dir::State::Lists="$state/lists" -o Dir::Cache::pkgcache= -o Dir::Cache::srcpkgcache="$state/index"
+        -o APT::Architecture="$architecture" -o APT::Architectures="$architecture"
+        -o APT::Sandbox::User="$(id -un)"
+    )
+    # apt takes a second or more for each step, so none is done twice in a run.
+    [[ ! -e $scratch/$name ]] || return 0
+    [[ -s $scratch/mirror ]] || debian_mirror >"$scratch/mirror"
+    mirror=$(<"$scratch/mirror")
     mkdir -p "$state/lists/partial"
     for suite; do
         echo "deb [arch=$architecture signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $suite main"
     done >"$state/sources.list"
-    archive=(
-        -o Dir::Etc::SourceList="$state/sources.list" -o Dir::Etc::SourceParts=/dev/null
-        -o Dir::State::Lists="$state/lists" -o Dir::Cache::pkgcache= -o Dir::Cache::srcpkgcache=
-        -o APT::Architecture="$architecture" -o APT::Architectures="$architecture"
-        -o APT::Sandbox::User="$(id -un)"
-    )
     # Hooks and extra indexes are for the machine's own lists.
     printf '#clear %s;\n' APT::Update Acquire::IndexTargets::deb::DEP-11{,-icons,-icons-small} >"$state/apt.conf"
     apt-get -c "$state/apt.conf" "${archive[@]}" update -qq --error-on=any
+    touch "$scratch/$name"
 }
 
 # depends PACKAGE…: the packages of the open archive that these need, themselves included.

@@ -78,10 +78,12 @@ pack_guest() {
 # boot KERNEL INITRD CPU FACTS: succeeds if the guest says that it has those FACTS and that it passed.
 boot() {
     local log=$scratch/console
+    # Hardening that no test depends on, and that is slow to emulate.
+    local fast='mitigations=off nokaslr init_on_alloc=0 hardened_usercopy=off apparmor=0 cryptomgr.notests'
     limited qemu-system-aarch64 -M virt -cpu "$3" -smp 2 -m 2048 -nic none -display none -monitor none \
         -chardev "stdio,id=console,signal=off,logfile=$log" -serial chardev:console \
         -no-reboot -kernel "$1" -initrd "$2" \
-        -append 'console=ttyAMA0 quiet loglevel=1 oops=panic panic=-1 cryptomgr.notests' || return
+        -append "console=ttyAMA0 quiet loglevel=1 oops=panic panic=-1 $fast" || return
     grep -q '^guest: exit status 0' "$log" || complain "the guest failed or crashed" || return
     grep -q "^guest: Linux .*, $4" "$log" || complain "the guest should have $4"
 }

@@ -13,6 +13,7 @@ use crate::support::{Call, Case, Trace, cases, in_guest};
 
 pub const CASES: &[Case] = cases![
     makes_the_same_calls_as_pthread_create,
+    joins_in_the_same_way,
     falls_back_to_clone_in_the_same_way,
     does_without_guard_regions_and_rseq_in_the_same_way,
     takes_the_same_size_from_the_stack_limit,
@@ -27,6 +28,16 @@ fn makes_the_same_calls_as_pthread_create() {
     for child in &real.children {
         assert!(child.iter().any(|call| call.starts_with("set_robust_list(")));
         assert_eq!(child.last().unwrap(), "exit(0) = ?");
+    }
+}
+
+fn joins_in_the_same_way() {
+    // A joiner sleeps only if the thread is still there. It has two calls to make in this time.
+    let slow_exit = format!("--inject=exit:delay_enter={}ms", if in_guest() { 2000 } else { 500 });
+    let [by_hand, real] = trace_both(&[&slow_exit]);
+    assert!(!by_hand.waits.is_empty() && !real.waits.is_empty(), "a joiner never slept");
+    for ours in &by_hand.waits {
+        real.waits.iter().for_each(|theirs| assert_eq!(ours, theirs));
     }
 }
 
@@ -53,22 +64,19 @@ fn takes_the_same_size_from_the_stack_limit() {
 
 /// Asserts that both ways agree under strace's `options`. Returns the real one.
 fn compare(options: &[&str]) -> Calls {
-    // A joiner sleeps only if the thread is still there. It has two calls to make in this time.
-    let slow_exit = format!("--inject=exit:delay_enter={}ms", if in_guest() { 2000 } else { 500 });
-    let options = [options, &[&slow_exit]].concat();
-    let [by_hand, real] = [&[][..], &["real"]].map(|arguments| {
-        let trace = traced("pthread_by_hand", arguments, &options);
+    let [by_hand, real] = trace_both(options);
+    assert_eq!(by_hand.creator, real.creator);
+    assert_eq!(by_hand.children, real.children);
+    real
+}
+
+fn trace_both(options: &[&str]) -> [Calls; 2] {
+    [&[][..], &["real"]].map(|arguments| {
+        let trace = traced("pthread_by_hand", arguments, options);
         let results = "a thread doubled 21 to 42\na thread doubled 100 to 200\n";
         assert!(trace.outcome.stdout.ends_with(results));
         Calls::read(&trace)
-    });
-    assert_eq!(by_hand.creator, real.creator);
-    assert_eq!(by_hand.children, real.children);
-    assert!(!by_hand.waits.is_empty() && !real.waits.is_empty(), "a joiner never slept");
-    for ours in &by_hand.waits {
-        real.waits.iter().for_each(|theirs| assert_eq!(ours, theirs));
-    }
-    real
+    })
 }
 
 /// A run's calls, as text that does not depend on addresses, tids or timing.
