@@ -7,11 +7,11 @@ use std::ffi::c_void;
 use std::sync::OnceLock;
 use std::{mem, ptr};
 
-use rawthread::raw::{self, CloneArgs, CloneFlags, Guard, JoinWord, Stack, StackSizes, bare};
+use rawthread::raw::{CloneFlags, Guard, Stack, StackSizes, bare};
 
 pub const STACK: usize = 2 << 20;
 
-/// A way to make a thread. For [`Bare`] and [`Floor`], the body must not use thread-locals.
+/// A way to make a thread. For those made from `raw`, the body must not use thread-locals.
 pub trait Contender {
     const NAME: &str;
     type Handle;
@@ -114,7 +114,7 @@ impl Contender for Pthread {
 /// # Safety
 ///
 /// `body` is a `fn()`.
-unsafe fn call(body: *mut c_void) -> usize {
+pub unsafe fn call(body: *mut c_void) -> usize {
     // SAFETY: passed on to the caller.
     unsafe { mem::transmute::<*mut c_void, fn()>(body)() };
     0
@@ -122,9 +122,13 @@ unsafe fn call(body: *mut c_void) -> usize {
 
 thread_local!(static STACKS: RefCell<Vec<Stack>> = const { RefCell::new(Vec::new()) });
 
-fn reused_stack() -> Stack {
+pub fn reused_stack() -> Stack {
     let map = || Stack::map(StackSizes::new(STACK), Guard::Mprotect).unwrap();
     STACKS.with_borrow_mut(Vec::pop).unwrap_or_else(map)
+}
+
+pub fn keep_for_reuse(stack: Stack) {
+    STACKS.with_borrow_mut(|stacks| stacks.push(stack));
 }
 
 /// `raw::bare`, on reused stacks.
@@ -141,35 +145,6 @@ impl Contender for Bare {
     }
 
     fn join(handle: Self::Handle) {
-        STACKS.with_borrow_mut(|stacks| stacks.push(handle.join().1));
-    }
-}
-
-/// The least that a thread can cost: `clone` on a reused stack, and our way of waiting.
-pub struct Floor;
-
-impl Contender for Floor {
-    const NAME: &str = "clone alone";
-    type Handle = (Stack, Box<JoinWord>);
-
-    fn spawn(body: fn()) -> Self::Handle {
-        unsafe extern "C" fn entry(body: *mut c_void) {
-            // SAFETY: it is the function that `spawn` was given.
-            unsafe { call(body) };
-        }
-        let (stack, gone) = (reused_stack(), Box::new(JoinWord::new()));
-        let mut args = CloneArgs::new(
-            CloneFlags::MINIMAL | CloneFlags::CHILD_CLEARTID,
-            stack.layout().usable(),
-        );
-        args.child_tid = gone.as_ptr();
-        // SAFETY: the bodies only read the clock, no signal has a handler, and each is joined.
-        unsafe { raw::clone(&args, entry, body as *mut c_void) }.unwrap();
-        (stack, gone)
-    }
-
-    fn join((stack, gone): Self::Handle) {
-        gone.wait();
-        STACKS.with_borrow_mut(|stacks| stacks.push(stack));
+        keep_for_reuse(handle.join().1);
     }
 }

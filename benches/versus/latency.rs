@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use nix::time::ClockId;
 
-use crate::contenders::{Contender, Floor, Ours, Pthread, Std};
+use crate::contenders::{Contender, Ours, Pthread, Std};
 use crate::measure::{cpu_microseconds, percentile};
 
 static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
@@ -21,23 +21,18 @@ fn note_the_time() {
     CLOSURE_BEGAN.store(now(), SeqCst);
 }
 
-/// Microseconds from the call until it returns, until the closure begins, and until the join returns.
-type Times = [f64; 3];
-
-fn time<H>(call: impl FnOnce() -> H, join: impl FnOnce(H)) -> Times {
+/// Microseconds from the call until the closure begins.
+fn time<H>(call: impl FnOnce() -> H, join: impl FnOnce(H)) -> f64 {
     let called = now();
-    let handle = call();
-    let returned = now();
-    join(handle);
-    let joined = now();
-    [returned, CLOSURE_BEGAN.load(SeqCst), joined].map(|at| (at - called) as f64 / 1000.0)
+    join(call());
+    (CLOSURE_BEGAN.load(SeqCst) - called) as f64 / 1000.0
 }
 
-fn spawn<C: Contender>() -> Times {
+fn spawn<C: Contender>() -> f64 {
     time(|| C::spawn(note_the_time), C::join)
 }
 
-fn start() -> Times {
+fn start() -> f64 {
     let waiting = rawthread::Builder::new().create(note_the_time).unwrap();
     // A thread that was made ahead is fast asleep.
     let made = Instant::now();
@@ -46,7 +41,7 @@ fn start() -> Times {
 }
 
 /// 20,000 samples of each, in alternating blocks.
-fn sample<const N: usize>(kinds: [fn() -> Times; N]) -> [Vec<Times>; N] {
+fn sample<const N: usize>(kinds: [fn() -> f64; N]) -> [Vec<f64>; N] {
     let mut samples = [const { Vec::new() }; N];
     for _ in 0..40 {
         for (kind, samples) in kinds.iter().zip(&mut samples) {
@@ -62,24 +57,9 @@ pub fn to_first_instruction(_: &str) {
     for (name, samples) in
         names.iter().zip(sample([spawn::<Ours>, start, spawn::<Pthread>, spawn::<Std>]))
     {
-        let [p50, p99, p999] = [50.0, 99.0, 99.9]
-            .map(|percent| percentile(samples.iter().map(|times| times[1]), percent));
+        let [p50, p99, p999] =
+            [50.0, 99.0, 99.9].map(|percent| percentile(samples.iter().copied(), percent));
         println!("  {name:<20} {p50:>7.1} {p99:>7.1} {p999:>7.1}");
-    }
-}
-
-pub fn timeline(_: &str) {
-    let names = [Floor::NAME, Ours::NAME, Pthread::NAME, Std::NAME];
-    println!(
-        "  {:<20} {:>14} {:>15} {:>13}",
-        "median µs until", "spawn returns", "closure begins", "join returns"
-    );
-    for (name, samples) in
-        names.iter().zip(sample([spawn::<Floor>, spawn::<Ours>, spawn::<Pthread>, spawn::<Std>]))
-    {
-        let [returns, begins, joined] =
-            [0, 1, 2].map(|at| percentile(samples.iter().map(|times| times[at]), 50.0));
-        println!("  {name:<20} {returns:>14.1} {begins:>15.1} {joined:>13.1}");
     }
 }
 

@@ -5,6 +5,7 @@
 #[path = "../contenders/mod.rs"]
 mod contenders;
 
+mod floor;
 mod latency;
 mod measure;
 mod report;
@@ -41,7 +42,7 @@ const SCENARIOS: &[Scenario] = {
     use GlibcCache::{Default, Large, Off};
     &[
         scenario("latency to the closure", Large, latency::to_first_instruction),
-        scenario("timeline of a spawn + join", Large, latency::timeline),
+        scenario("where the time of a spawn + join goes", Large, throughput::breakdown),
         scenario("CPU for joining a long thread", Large, latency::long_join),
         scenario("25,000 idle threads, guard regions", Large, scale::with_regions),
         scenario("5,000 idle threads, mprotect", Large, scale::with_mprotect),

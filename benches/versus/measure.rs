@@ -7,8 +7,8 @@ use nix::time::ClockId;
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
-const ROUNDS: usize = 31;
-const TURN: Duration = Duration::from_millis(50);
+const ROUNDS: usize = 101;
+const TURN: Duration = Duration::from_millis(20);
 
 /// Microseconds for each thread.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -18,14 +18,16 @@ pub struct Cost {
     pub cpu: f64,
 }
 
-/// Gives each of `works` a turn in every round, in changing order, and returns their median costs.
-/// One call of a work makes `threads` threads.
+/// Gives each of `works` a turn in every round, and returns their median costs. The order is
+/// shuffled, since the kernel frees one turn's threads during the next. One call of a work makes
+/// `threads` threads.
 pub fn interleave(threads: usize, works: &[fn()]) -> Vec<Cost> {
     let mut costs = vec![Vec::new(); works.len()];
     works.iter().for_each(|work| work());
-    for round in 0..ROUNDS {
-        for place in 0..works.len() {
-            let index = (round + place) % works.len();
+    let (mut order, mut rng) = (Vec::from_iter(0..works.len()), fastrand::Rng::with_seed(0));
+    for _ in 0..ROUNDS {
+        rng.shuffle(&mut order);
+        for &index in &order {
             costs[index].push(one_turn(threads, works[index]));
         }
     }

@@ -1,11 +1,12 @@
-//! The rows of the table.
+//! The time that each thread takes: the rows of the table, and its breakdown.
 
 use std::process::Command;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
-use crate::contenders::{Contender, Floor, Ours, Pthread, Std};
-use crate::measure::{interleave, pin, use_cpus};
+use crate::contenders::{Contender, Ours, Pthread, Std};
+use crate::floor::{AllCalls, Floor, Kernel, MASKS, REGISTRATIONS, SIGNAL_STACK};
+use crate::measure::{Cost, interleave, pin, use_cpus};
 use crate::report::Row;
 
 /// The same generic work for rawthread, pthread and `std::thread`.
@@ -35,6 +36,34 @@ pub fn two_cpus(name: &str) {
 pub fn one_cpu(name: &str) {
     use_cpus(1);
     row(name, 1, &with_floor(), [Some(0.90), Some(0.65), None]);
+}
+
+/// From `clone` alone to a whole thread, a group of system calls at a time.
+pub fn breakdown(_: &str) {
+    fn of<C: Contender>() -> (&'static str, fn()) {
+        (C::NAME, C::spawn_and_join)
+    }
+    let steps = [
+        of::<Floor>(),
+        of::<Kernel<MASKS>>(),
+        of::<Kernel<REGISTRATIONS>>(),
+        of::<Kernel<SIGNAL_STACK>>(),
+        of::<AllCalls>(),
+        of::<Ours>(),
+        of::<Pthread>(),
+    ];
+    let [two, one] = [2, 1].map(|cpus| {
+        use_cpus(cpus);
+        interleave(1, &steps.map(|(_, work)| work))
+    });
+    println!("  {:<20} {:>14} {:>14}", "µs (÷ pthread)", "2 CPUs", "1 CPU");
+    for (index, (name, _)) in steps.iter().enumerate() {
+        let cell = |costs: &[Cost]| {
+            let (wall, pthread) = (costs[index].wall, costs[steps.len() - 1].wall);
+            format!("{wall:.1} ({:.2})", wall / pthread)
+        };
+        println!("  {name:<20} {:>14} {:>14}", cell(&two), cell(&one));
+    }
 }
 
 pub fn burst(name: &str) {

@@ -32,7 +32,7 @@ impl JoinWord {
         self.0.load(Acquire) == 0
     }
 
-    /// Waits until the thread is gone. It spins first, for about 50 µs, if that has paid off lately.
+    /// Waits until the thread is gone. It spins first, for about 30 µs, if that has paid off lately.
     pub fn wait(&self) {
         if !self.is_clear() {
             self.spin();
@@ -55,7 +55,7 @@ impl JoinWord {
     /// pure loss when the thread runs long or needs this CPU, so each miss doubles the number of
     /// joins that go straight to sleep.
     fn spin(&self) {
-        const NANOSECONDS: u64 = 50_000;
+        const NANOSECONDS: u64 = 30_000;
         const MOST_SKIPPED: u32 = 255;
         // Hints for the whole process: a lost update costs one spin more or less.
         static TO_SKIP: AtomicU32 = AtomicU32::new(0);
