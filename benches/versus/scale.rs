@@ -22,6 +22,9 @@ fn footprint() -> [f64; 2] {
 
 fn idle_threads(count: usize, guard: Guard) {
     const STEP: usize = 2500;
+    // A virtual machine is slow to supply memory that it has not used lately, and that would show
+    // as a step in the cost.
+    drop(black_box(vec![1u8; count * (64 << 10)]));
     let before = footprint();
     let mut handles = Vec::with_capacity(count);
     print!("  µs a spawn, for each {STEP} more:");
