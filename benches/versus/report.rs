@@ -7,19 +7,22 @@ use crate::measure::Cost;
 #[derive(Serialize, Deserialize)]
 pub struct Row {
     pub work: String,
-    /// Of rawthread, pthread, `std::thread` and, in some rows, the floor.
+    /// Of rawthread, pthread, `std::thread` and, in some rows, the floor and our system calls alone.
     pub costs: Vec<Cost>,
     /// The most that rawthread's time should be, as a share of each of the others'.
     pub targets: [Option<f64>; 3],
 }
 
 pub fn print_table(rows: &[Row]) {
-    let line = |cells: [&str; 7]| {
-        let [work, wall, cpu, pthread, std, floor, cpu_ratio] = cells;
-        println!("{work:<29} {wall:>5} {cpu:>6}  {pthread:<14}{std:<14}{floor:<14}{cpu_ratio}");
+    let line = |cells: [&str; 8]| {
+        let [work, wall, pthread, std, floor, calls, cpu, cpu_ratio] = cells;
+        println!(
+            "{work:<29}{wall:>5}  {pthread:<13}{std:<13}{floor:<13}{calls:<7}{cpu:>6}  {cpu_ratio}"
+        );
     };
     println!("Medians for each thread. Targets are in brackets, and ! marks a miss.");
-    line(["", "µs", "CPU µs", "÷ pthread", "÷ std", "÷ floor", "CPU ÷ pthread"]);
+    println!("\"calls\" is what our system calls take with none of our code, ÷ pthread.");
+    line(["", "µs", "÷ pthread", "÷ std", "÷ floor", "calls", "CPU µs", "÷ pthread"]);
     for Row { work, costs, targets } in rows {
         let ours = costs[0];
         let [pthread, std, floor] =
@@ -31,16 +34,10 @@ pub fn print_table(rows: &[Row]) {
                     format!("{ratio:.2} ({target:.2}){}", if ratio > target { "!" } else { "" })
                 }
             });
-        let [wall, cpu] = [ours.wall, ours.cpu].map(|cost| format!("{cost:.1}"));
-        line([
-            work,
-            &wall,
-            &cpu,
-            &pthread,
-            &std,
-            &floor,
-            &format!("{:.2}", ours.cpu / costs[1].cpu),
-        ]);
+        let [wall, cpu] = [ours.wall, ours.cpu].map(|cost| format!("{cost:.0}"));
+        let calls = costs.get(4).map(|calls| format!("{:.2}", calls.wall / costs[1].wall));
+        let cpu_ratio = format!("{:.2}", ours.cpu / costs[1].cpu);
+        line([work, &wall, &pthread, &std, &floor, &calls.unwrap_or_default(), &cpu, &cpu_ratio]);
     }
 }
 

@@ -9,14 +9,11 @@ use crate::floor::{AllCalls, Floor, Kernel, MASKS, REGISTRATIONS, SIGNAL_STACK};
 use crate::measure::{Cost, interleave, pin, use_cpus};
 use crate::report::Row;
 
-/// The same generic work for rawthread, pthread and `std::thread`.
-macro_rules! for_all_three {
-    (C::$method:ident) => {
-        [Ours::$method as fn(), Pthread::$method, Std::$method]
-    };
-    ($function:ident $(, $constant:ident)?) => {
-        [$function::<Ours $(, $constant)?> as fn(), $function::<Pthread $(, $constant)?>, $function::<Std $(, $constant)?>]
-    };
+/// The same generic work for each contender, in the order of [`Row::costs`].
+macro_rules! works {
+    ($work:expr) => { works!($work; Ours, Pthread, Std) };
+    ($work:expr, and the kernel alone) => { works!($work; Ours, Pthread, Std, Floor, AllCalls) };
+    ($work:expr; $($contender:ty),*) => { [$({ type C = $contender; $work as fn() }),*] };
 }
 
 /// `targets` are for the ratios to pthread, to std and, if it runs, to the floor.
@@ -25,17 +22,18 @@ fn row(name: &str, threads: usize, works: &[fn()], targets: [Option<f64>; 3]) {
     println!("{}", serde_json::to_string(&row).unwrap());
 }
 
-fn with_floor() -> Vec<fn()> {
-    for_all_three!(C::spawn_and_join).into_iter().chain([Floor::spawn_and_join as fn()]).collect()
-}
-
 pub fn two_cpus(name: &str) {
-    row(name, 1, &with_floor(), [Some(0.60), Some(0.52), Some(1.15)]);
+    row(
+        name,
+        1,
+        &works!(C::spawn_and_join, and the kernel alone),
+        [Some(0.60), Some(0.52), Some(1.15)],
+    );
 }
 
 pub fn one_cpu(name: &str) {
     use_cpus(1);
-    row(name, 1, &with_floor(), [Some(0.90), Some(0.65), None]);
+    row(name, 1, &works!(C::spawn_and_join, and the kernel alone), [Some(0.90), Some(0.65), None]);
 }
 
 /// From `clone` alone to a whole thread, a group of system calls at a time.
@@ -67,11 +65,11 @@ pub fn breakdown(_: &str) {
 }
 
 pub fn burst(name: &str) {
-    row(name, 256, &for_all_three!(C::burst), [Some(0.45), Some(0.25), None]);
+    row(name, 256, &works!(C::burst, and the kernel alone), [Some(0.45), Some(0.25), None]);
 }
 
 pub fn burst_with_large_cache(name: &str) {
-    row(name, 256, &for_all_three!(C::burst), [Some(1.0), None, None]);
+    row(name, 256, &works!(C::burst, and the kernel alone), [Some(1.0), None, None]);
 }
 
 /// The load is in other processes, so that it adds no TLB flushes to anyone's `munmap`.
@@ -88,7 +86,7 @@ pub fn busy(name: &str) {
         spinner
     };
     let spinners: Vec<_> = use_cpus(2).into_iter().map(spin_on).collect();
-    row(name, 1, &for_all_three!(C::spawn_and_join), [Some(1.1), Some(1.1), None]);
+    row(name, 1, &works!(C::spawn_and_join), [Some(1.1), Some(1.1), None]);
     for mut spinner in spinners {
         spinner.kill().and_then(|()| spinner.wait()).unwrap();
     }
@@ -104,7 +102,7 @@ pub fn creators<const N: usize>(name: &str) {
             }
         });
     }
-    row(name, N * EACH, &for_all_three!(work, N), [Some(0.9), Some(0.7), None]);
+    row(name, N * EACH, &works!(work::<C, N>, and the kernel alone), [Some(0.9), Some(0.7), None]);
 }
 
 /// Batches of detached threads, each until all have run.
@@ -117,10 +115,10 @@ pub fn detached(name: &str) {
             std::thread::yield_now();
         }
     }
-    row(name, EACH, &for_all_three!(work), [Some(0.9), Some(0.7), None]);
+    row(name, EACH, &works!(work::<C>), [Some(0.9), Some(0.7), None]);
 }
 
 pub fn cold(name: &str) {
     rawthread::stack::set_cache_limit(0);
-    row(name, 1, &for_all_three!(C::spawn_and_join), [Some(1.15), Some(1.0), None]);
+    row(name, 1, &works!(C::spawn_and_join), [Some(1.15), Some(1.0), None]);
 }
