@@ -3,7 +3,7 @@
 mod contenders;
 
 use std::hint::black_box;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use criterion::{Criterion, Throughput};
 
@@ -17,17 +17,24 @@ fn threads<C: Contender>(criterion: &mut Criterion) {
     bursts.throughput(Throughput::Elements(256)).bench_function(C::NAME, |b| b.iter(C::burst));
 }
 
+/// Times eight calls in a row, or the loop around them would cost more than they do.
+fn poll<T>(criterion: &mut Criterion, name: &str, call: impl Fn() -> T) {
+    let once = || _ = black_box(call());
+    criterion.benchmark_group("poll").bench_function(name, |bencher| {
+        bencher.iter_custom(|rounds| {
+            let start = Instant::now();
+            (0..rounds).for_each(|_| (0..8).for_each(|_| once()));
+            start.elapsed() / 8
+        })
+    });
+}
+
 fn polls(criterion: &mut Criterion) {
     let _attached = rawthread::attach().unwrap();
-    let mut polls = criterion.benchmark_group("poll");
-    polls.bench_function("checkpoint", |b| b.iter(rawthread::checkpoint));
-    polls.bench_function("overflow::check", |b| b.iter(|| rawthread::overflow::check().is_ok()));
-    polls.bench_function("stack::remaining", |b| {
-        b.iter(|| black_box(rawthread::stack::remaining()))
-    });
-    polls.bench_function("stacker::remaining_stack", |b| {
-        b.iter(|| black_box(stacker::remaining_stack()))
-    });
+    poll(criterion, "checkpoint", rawthread::checkpoint);
+    poll(criterion, "overflow::check", || rawthread::overflow::check().is_ok());
+    poll(criterion, "stack::remaining", rawthread::stack::remaining);
+    poll(criterion, "stacker::remaining_stack", stacker::remaining_stack);
 }
 
 fn main() {

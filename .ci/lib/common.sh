@@ -14,10 +14,11 @@ chmod 755 "$scratch"
 # Root has every privilege and these scripts install every tool, so a test that skips is a failure.
 if ((EUID == 0)); then export CI=true; fi
 
-# The process that `limited` is waiting for.
-running=
+# The process that `limited` is waiting for, and a script that runs beside this one.
+running= beside=
 finish() {
-    if [[ $running ]]; then kill "$running" 2>/dev/null || true; fi
+    local process
+    for process in $running $beside; do kill "$process" 2>/dev/null || true; done
     # A background install is left to finish: apt does not recover from being killed.
     wait
     rm -rf "$scratch"

@@ -2,34 +2,38 @@
 
 #![allow(dead_code, reason = "each benchmark uses a part")]
 
-use std::cell::RefCell;
 use std::ffi::c_void;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 use std::{mem, ptr};
 
 use rawthread::raw::{CloneFlags, Guard, Stack, StackSizes, bare};
 
 pub const STACK: usize = 2 << 20;
 
-/// A way to make a thread. For those made from `raw`, the body must not use thread-locals.
+/// A way to make a thread that does nothing.
 pub trait Contender {
     const NAME: &str;
     type Handle;
 
-    fn spawn(body: fn()) -> Self::Handle;
+    fn spawn_empty() -> Self::Handle;
     fn join(handle: Self::Handle);
 
-    fn spawn_detached(body: fn()) {
-        drop(Self::spawn(body));
-    }
-
     fn spawn_and_join() {
-        Self::join(Self::spawn(|| {}));
+        Self::join(Self::spawn_empty());
     }
 
     fn burst() {
-        let handles: Vec<_> = (0..256).map(|_| Self::spawn(|| {})).collect();
+        let handles: Vec<_> = (0..256).map(|_| Self::spawn_empty()).collect();
         handles.into_iter().for_each(Self::join);
+    }
+}
+
+/// A contender whose threads have thread-locals, and so can run any code.
+pub trait Full: Contender {
+    fn spawn(body: fn()) -> Self::Handle;
+
+    fn spawn_detached(body: fn()) {
+        drop(Self::spawn(body));
     }
 }
 
@@ -39,12 +43,18 @@ impl Contender for Ours {
     const NAME: &str = "rawthread";
     type Handle = rawthread::JoinHandle<()>;
 
-    fn spawn(body: fn()) -> Self::Handle {
-        rawthread::Builder::new().stack_size(STACK).spawn(body).unwrap()
+    fn spawn_empty() -> Self::Handle {
+        Self::spawn(|| {})
     }
 
     fn join(handle: Self::Handle) {
         handle.join().unwrap();
+    }
+}
+
+impl Full for Ours {
+    fn spawn(body: fn()) -> Self::Handle {
+        rawthread::Builder::new().stack_size(STACK).spawn(body).unwrap()
     }
 }
 
@@ -54,8 +64,8 @@ impl Contender for Std {
     const NAME: &str = "std::thread";
     type Handle = std::thread::JoinHandle<()>;
 
-    fn spawn(body: fn()) -> Self::Handle {
-        std::thread::Builder::new().stack_size(STACK).spawn(body).unwrap()
+    fn spawn_empty() -> Self::Handle {
+        Self::spawn(|| {})
     }
 
     fn join(handle: Self::Handle) {
@@ -63,14 +73,22 @@ impl Contender for Std {
     }
 }
 
+impl Full for Std {
+    fn spawn(body: fn()) -> Self::Handle {
+        std::thread::Builder::new().stack_size(STACK).spawn(body).unwrap()
+    }
+}
+
 /// Called directly, with attributes that are made once.
 pub struct Pthread;
+
+pub struct Joinable(libc::pthread_t);
 
 impl Pthread {
     fn create(body: fn(), detached: bool) -> libc::pthread_t {
         extern "C" fn entry(body: *mut c_void) -> *mut c_void {
             // SAFETY: it is the function that `create` was given.
-            unsafe { call(body) };
+            unsafe { mem::transmute::<*mut c_void, fn()>(body)() };
             ptr::null_mut()
         }
         static ATTRIBUTES: [OnceLock<libc::pthread_attr_t>; 2] = [const { OnceLock::new() }; 2];
@@ -95,15 +113,21 @@ impl Pthread {
 
 impl Contender for Pthread {
     const NAME: &str = "pthread";
-    type Handle = libc::pthread_t;
+    type Handle = Joinable;
 
-    fn spawn(body: fn()) -> Self::Handle {
-        Self::create(body, false)
+    fn spawn_empty() -> Self::Handle {
+        Self::spawn(|| {})
     }
 
     fn join(handle: Self::Handle) {
-        // SAFETY: the benchmarks join each thread once.
-        assert_eq!(unsafe { libc::pthread_join(handle, ptr::null_mut()) }, 0);
+        // SAFETY: the handle is the only one.
+        assert_eq!(unsafe { libc::pthread_join(handle.0, ptr::null_mut()) }, 0);
+    }
+}
+
+impl Full for Pthread {
+    fn spawn(body: fn()) -> Self::Handle {
+        Joinable(Self::create(body, false))
     }
 
     fn spawn_detached(body: fn()) {
@@ -111,24 +135,15 @@ impl Contender for Pthread {
     }
 }
 
-/// # Safety
-///
-/// `body` is a `fn()`.
-pub unsafe fn call(body: *mut c_void) -> usize {
-    // SAFETY: passed on to the caller.
-    unsafe { mem::transmute::<*mut c_void, fn()>(body)() };
-    0
-}
-
-thread_local!(static STACKS: RefCell<Vec<Stack>> = const { RefCell::new(Vec::new()) });
+static STACKS: Mutex<Vec<Stack>> = Mutex::new(Vec::new());
 
 pub fn reused_stack() -> Stack {
-    let map = || Stack::map(StackSizes::new(STACK), Guard::Mprotect).unwrap();
-    STACKS.with_borrow_mut(Vec::pop).unwrap_or_else(map)
+    let kept = STACKS.lock().unwrap().pop();
+    kept.unwrap_or_else(|| Stack::map(StackSizes::new(STACK), Guard::Mprotect).unwrap())
 }
 
 pub fn keep_for_reuse(stack: Stack) {
-    STACKS.with_borrow_mut(|stacks| stacks.push(stack));
+    STACKS.lock().unwrap().push(stack);
 }
 
 /// `raw::bare`, on reused stacks.
@@ -138,10 +153,9 @@ impl Contender for Bare {
     const NAME: &str = "bare";
     type Handle = bare::Thread;
 
-    fn spawn(body: fn()) -> Self::Handle {
-        // SAFETY: the benchmarks give it only empty bodies.
-        unsafe { bare::spawn(reused_stack(), CloneFlags::USABLE, call, body as *mut c_void) }
-            .unwrap()
+    fn spawn_empty() -> Self::Handle {
+        // SAFETY: the body is empty.
+        unsafe { bare::spawn(reused_stack(), CloneFlags::USABLE, |_| 0, ptr::null_mut()) }.unwrap()
     }
 
     fn join(handle: Self::Handle) {

@@ -9,7 +9,7 @@ use linux_raw_sys::general::{
 };
 use rawthread::raw::{self, CloneArgs, CloneFlags, JoinWord, SignalSet, Stack, syscall};
 
-use crate::contenders::{Contender, call, keep_for_reuse, reused_stack};
+use crate::contenders::{Contender, keep_for_reuse, reused_stack};
 
 /// Makes the calls of the first `GROUPS` groups.
 pub struct Kernel<const GROUPS: usize>;
@@ -26,11 +26,10 @@ pub type AllCalls = Kernel<FAULT_COUNT>;
 
 /// What the kernel uses for as long as the thread lives.
 #[repr(C, align(32))]
-pub struct Block {
+struct Block {
     rseq: [u32; 8],
     robust_list: [usize; 3],
     gone: JoinWord,
-    body: fn(),
 }
 
 impl<const GROUPS: usize> Contender for Kernel<GROUPS> {
@@ -41,16 +40,16 @@ impl<const GROUPS: usize> Contender for Kernel<GROUPS> {
         "+ signal stack",
         "+ page-fault count",
     ][GROUPS];
-    type Handle = (Stack, *mut Block);
+    type Handle = Running;
 
-    fn spawn(body: fn()) -> Self::Handle {
-        let block = Block { rseq: [0; 8], robust_list: [0; 3], gone: JoinWord::new(), body };
+    fn spawn_empty() -> Running {
+        let block = Block { rseq: [0; 8], robust_list: [0; 3], gone: JoinWord::new() };
         let (stack, block) = (reused_stack(), Box::into_raw(Box::new(block)));
         let flags = CloneFlags::MINIMAL | CloneFlags::CHILD_CLEARTID;
         let mut args = CloneArgs::new(flags, stack.layout().usable());
         let mask = (GROUPS >= MASKS).then(|| SignalSet::ASYNCHRONOUS.block());
-        // SAFETY: the bodies use no thread-local, no signal has a handler, and `join` keeps the
-        // stack and the block until the thread is gone.
+        // SAFETY: the thread uses no thread-local, nothing in the benchmark sends a signal, and
+        // `Running` keeps the stack and the block until the thread is gone.
         unsafe {
             // The list is empty when it points at itself.
             (*block).robust_list[0] = &raw const (*block).robust_list as usize;
@@ -58,16 +57,28 @@ impl<const GROUPS: usize> Contender for Kernel<GROUPS> {
             raw::clone(&args, entry::<GROUPS>, block.cast()).unwrap();
             mask.into_iter().for_each(|mask| mask.set_mask());
         }
-        (stack, block)
+        Running { stack: Some(stack), block }
     }
 
-    fn join((stack, block): Self::Handle) {
+    fn join(handle: Running) {
+        drop(handle);
+    }
+}
+
+/// Dropping it joins the thread.
+pub struct Running {
+    stack: Option<Stack>,
+    block: *mut Block,
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
         // SAFETY: it came from a box, and the kernel is done with it once the word is clear.
         unsafe {
-            (*block).gone.wait();
-            drop(Box::from_raw(block));
+            (*self.block).gone.wait();
+            drop(Box::from_raw(self.block));
         }
-        keep_for_reuse(stack);
+        self.stack.take().into_iter().for_each(keep_for_reuse);
     }
 }
 
@@ -78,7 +89,7 @@ unsafe extern "C" fn entry<const GROUPS: usize>(block: *mut c_void) {
     let block = block.cast::<Block>();
     // A call that failed would be too cheap. This thread cannot panic, but it can abort.
     let check = |result: Result<usize, _>| _ = result.map_err(|_| std::process::abort());
-    // SAFETY: the kernel gets memory of the sizes given, and no handler runs on the signal stack.
+    // SAFETY: the kernel gets memory of the sizes given, and no signal comes to use the signal stack.
     unsafe {
         if GROUPS >= REGISTRATIONS {
             check(syscall(__NR_rseq, [&raw mut (*block).rseq as usize, 32, 0, 0]));
@@ -91,9 +102,6 @@ unsafe extern "C" fn entry<const GROUPS: usize>(block: *mut c_void) {
         }
         if GROUPS >= MASKS {
             SignalSet::EMPTY.set_mask();
-        }
-        call((*block).body as *mut c_void);
-        if GROUPS >= MASKS {
             let _ = SignalSet::ASYNCHRONOUS.block();
         }
         if GROUPS >= FAULT_COUNT {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use nix::time::ClockId;
 
-use crate::contenders::{Contender, Ours, Pthread, Std};
+use crate::contenders::{Contender, Full, Ours, Pthread, Std};
 use crate::measure::{cpu_microseconds, percentile};
 
 static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
@@ -28,7 +28,7 @@ fn time<H>(call: impl FnOnce() -> H, join: impl FnOnce(H)) -> f64 {
     (CLOSURE_BEGAN.load(SeqCst) - called) as f64 / 1000.0
 }
 
-fn spawn<C: Contender>() -> f64 {
+fn spawn<C: Full>() -> f64 {
     time(|| C::spawn(note_the_time), C::join)
 }
 
@@ -64,8 +64,8 @@ pub fn to_first_instruction(_: &str) {
 }
 
 pub fn long_join(_: &str) {
-    fn burned<C: Contender>() -> f64 {
-        // After short threads, our join is sure to spin.
+    fn burned<C: Full>() -> f64 {
+        // The worst case: after short threads, our join is most likely to spin.
         (0..600).for_each(|_| C::spawn_and_join());
         let handle = C::spawn(|| std::thread::sleep(Duration::from_millis(5)));
         let before = cpu_microseconds(ClockId::CLOCK_THREAD_CPUTIME_ID);

@@ -4,7 +4,7 @@ use std::process::Command;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
-use crate::contenders::{Contender, Ours, Pthread, Std};
+use crate::contenders::{Contender, Full, Ours, Pthread, Std};
 use crate::floor::{AllCalls, Floor, Kernel, MASKS, REGISTRATIONS, SIGNAL_STACK};
 use crate::measure::{Cost, interleave, pin, use_cpus};
 use crate::report::Row;
@@ -108,7 +108,7 @@ pub fn creators<const N: usize>(name: &str) {
 /// Batches of detached threads, each until all have run.
 pub fn detached(name: &str) {
     static LEFT: AtomicUsize = AtomicUsize::new(0);
-    fn work<C: Contender>() {
+    fn work<C: Full>() {
         LEFT.store(EACH, SeqCst);
         (0..EACH).for_each(|_| C::spawn_detached(|| _ = LEFT.fetch_sub(1, SeqCst)));
         while LEFT.load(SeqCst) != 0 {

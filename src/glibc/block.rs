@@ -15,6 +15,7 @@ use super::Glibc;
 use super::descriptor::{Descriptor, RobustHead, RobustList, StackBlock, header};
 use super::layout::{JOINABLE, Layout, MOST_LIBC_TLS, ROBUST_FUTEX_OFFSET};
 use crate::raw::futex::{self, Kind};
+use crate::raw::stack::whole_pages;
 use crate::raw::{self, CloneArgs, CloneFlags, Entry, Errno, JoinWord, StackLayout, page_size};
 
 pub(crate) struct ControlBlock {
@@ -74,7 +75,7 @@ impl ControlBlock {
         for part in [tls.start..libc_tls.start, libc_tls.end..tls.end] {
             let [start, end] =
                 [part.start, part.end].map(|at| self.thread_pointer.wrapping_add_signed(at));
-            let pages = start.next_multiple_of(page)..end / page * page;
+            let pages = whole_pages(start..end, page);
             if !pages.is_empty() {
                 // SAFETY: `build` fills them in again.
                 let _ = unsafe {

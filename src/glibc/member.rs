@@ -55,8 +55,8 @@ impl Glibc {
         unsafe { Descriptor::current().get(self.layout.fields.tid) }
     }
 
-    /// Destroys the thread's thread-locals and key values, and blocks signals for good. If it is the
-    /// last thread, ends the process.
+    /// Destroys the thread's thread-locals and key values. If it is the last thread, ends the
+    /// process.
     ///
     /// # Safety
     ///
@@ -89,9 +89,17 @@ impl Glibc {
             // SAFETY: no other thread is left to race with.
             unsafe { libc::exit(0) }
         }
+    }
+
+    /// Blocks signals for good: a handler would find the thread-locals gone.
+    ///
+    /// # Safety
+    ///
+    /// This follows [`run_destructors`](Self::run_destructors).
+    pub(crate) unsafe fn shut_out_signals(&self) {
         let _ = super::HELD_SIGNALS.block();
-        // A handler may have registered one more, and the list would go to the block's next thread.
-        // SAFETY: as above.
+        // A handler may have registered a destructor since, which would go to the block's next thread.
+        // SAFETY: the list is the exiting thread's own.
         unsafe { (self.symbols.call_tls_destructors)() };
     }
 
@@ -99,7 +107,7 @@ impl Glibc {
     ///
     /// # Safety
     ///
-    /// This is the thread's last call into libc, after [`run_destructors`](Self::run_destructors).
+    /// This is the thread's last call into libc, after [`shut_out_signals`](Self::shut_out_signals).
     pub(crate) unsafe fn leave(&self) {
         let (own, fields) = (Descriptor::current(), &self.layout.fields);
         // SAFETY: the creator linked it. After a fork, glibc linked it again.

@@ -53,7 +53,7 @@ impl JoinWord {
 
     /// A spin saves a sleep and a wake-up when the thread is about to end on another CPU. It is
     /// pure loss when the thread runs long or needs this CPU, so each miss doubles the number of
-    /// joins that go straight to sleep.
+    /// joins that go straight to sleep, up to `MOST_SKIPPED`.
     fn spin(&self) {
         const NANOSECONDS: u64 = 30_000;
         const MOST_SKIPPED: u32 = 255;

@@ -26,6 +26,11 @@ pub fn page_size() -> usize {
     SIZE.load(Relaxed)
 }
 
+/// The whole pages that lie inside `bytes`.
+pub(crate) fn whole_pages(bytes: Range<usize>, page: usize) -> Range<usize> {
+    bytes.start.next_multiple_of(page)..bytes.end / page * page
+}
+
 /// A mapped stack with its zones closed. Dropping it unmaps it.
 #[derive(Debug)]
 pub struct Stack {

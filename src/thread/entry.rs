@@ -40,10 +40,11 @@ pub(super) unsafe extern "C" fn thread_entry(launch: *mut c_void) {
     }
 
     // Destructors, shut out signals, trim stack.
-    // SAFETY: these are the thread's last steps. None after the first allocates, or runs the user's
-    // code.
+    // SAFETY: these are the thread's last steps. Once signals are shut out, none allocates or runs
+    // the user's code.
     unsafe {
         setup.glibc.run_destructors();
+        setup.glibc.shut_out_signals();
         slot::tidy_own_stack(thread);
         finish(thread);
         setup.glibc.leave();

@@ -6,7 +6,7 @@ use memmap2::MmapMut;
 
 use super::limits::{self, Limit};
 use super::slot::SuppliedStack;
-use crate::glibc::{Glibc, Refusal};
+use crate::glibc::Refusal;
 use crate::raw::{self, Errno, StackSizes, Step, page_size};
 
 /// Why a thread could not be made. It comes inside an [`io::Error`], whose `kind` follows the
@@ -122,13 +122,6 @@ impl fmt::Display for SpawnError {
 }
 
 impl error::Error for SpawnError {}
-
-/// Checks that the process's libc is one whose threads rawthread can build, as the first spawn does.
-///
-/// From then on, glibc counts the process as multi-threaded.
-pub fn check_libc() -> Result<(), SpawnError> {
-    Ok(Glibc::get().map(drop)?)
-}
 
 #[track_caller]
 pub(super) fn expect_thread<T>(spawned: io::Result<T>) -> T {

@@ -7,6 +7,7 @@ mod builder;
 mod chain;
 mod control;
 mod current;
+mod daemons;
 mod deadline;
 mod dump;
 mod entry;
@@ -38,12 +39,14 @@ pub use control::{
     sleep_interruptibly, stop_the_world,
 };
 pub use current::current;
+pub use daemons::wait_for_non_daemons;
 pub use dump::dump;
-pub use error::{SpawnError, check_libc};
+pub use error::SpawnError;
 pub use handle::{Initialized, JoinHandle};
 pub use hooks::add_hooks;
 pub use identity::{State, Thread, ThreadId};
 pub use limits::{Limit, LimitKind};
-pub use registry::{threads, wait_for_non_daemons};
+pub use process::check_libc;
+pub use registry::threads;
 pub use schedule::Policy;
 pub use scope::{Scope, ScopedJoinHandle, scope};

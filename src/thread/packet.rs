@@ -10,7 +10,8 @@ use super::hooks;
 use super::running::Running;
 use crate::overflow::{self, Watch};
 
-/// All that a thread runs of its owner's code, with the types erased. It does not unwind.
+/// All that a thread runs of its owner's code, with the types erased. It catches their panics; one
+/// from dropping a result that a hook's panic replaces aborts the process.
 pub(super) type Main = Box<dyn FnOnce() + Send>;
 
 /// Where the result waits. The thread and its handle each hold it.

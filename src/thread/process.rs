@@ -3,10 +3,19 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use super::error::SpawnError;
 use super::fork::{self, Generation};
 use super::{attach, current, dump, registry, slot};
+use crate::glibc::Glibc;
 use crate::overflow;
 use crate::raw::{Error, Step};
+
+/// Checks that the process's libc is one whose threads rawthread can build, as the first spawn does.
+///
+/// From then on, glibc counts the process as multi-threaded.
+pub fn check_libc() -> Result<(), SpawnError> {
+    Ok(Glibc::get().map(drop)?)
+}
 
 /// Makes the process ready for threads with zones. Racing callers each do it, which is harmless.
 pub(super) fn prepare() -> Result<(), Error> {

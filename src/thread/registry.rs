@@ -6,8 +6,7 @@ use std::sync::{Condvar, MutexGuard, PoisonError};
 use std::time::Duration;
 use std::{mem, ptr};
 
-use super::control::{Activity, Hold, while_away};
-use super::current::current;
+use super::control::Hold;
 use super::fork::{self, ForkLocal};
 use super::identity::{Inner, Thread, ThreadId};
 use crate::overflow::Watch;
@@ -23,8 +22,8 @@ pub(super) struct Registry {
     survivor: Option<Thread>,
     /// Who has stopped the world.
     pub(super) stopper: Option<Thread>,
-    /// The non-daemons that are in [`wait_for_non_daemons`]. They are let go together.
-    waiting_for_all: Vec<ThreadId>,
+    /// The non-daemons that are in `wait_for_non_daemons`. They are let go together.
+    pub(super) waiting_for_all: Vec<ThreadId>,
     /// How many sleep on `CHANGED`: with none, telling it would be a wasted system call.
     sleepers: usize,
 }
@@ -169,36 +168,4 @@ pub fn threads() -> Vec<Thread> {
         lock().members().filter(|thread| thread.tid() != 0).cloned().collect();
     threads.sort_by_key(|thread| thread.id().number());
     threads
-}
-
-/// Waits until every other thread has ended, except [daemons](crate::Builder::daemon) and threads
-/// that have not been started. This is what a JVM does before it exits.
-///
-/// Non-daemon threads that call this at the same time do not wait for each other.
-pub fn wait_for_non_daemons() {
-    let caller = current();
-    while_away(Activity::Blocked, || {
-        let mut registry = lock();
-        let awaited =
-            |thread: &&Thread| !thread.is_daemon() && thread.inner().handshake.is_started();
-        if caller.is_daemon() {
-            while registry.members().any(|thread| awaited(&thread)) {
-                registry = Registry::sleep(registry, Duration::MAX);
-            }
-            return;
-        }
-        registry.waiting_for_all.push(caller.id());
-        while registry.waiting_for_all.contains(&caller.id()) {
-            if registry
-                .members()
-                .filter(awaited)
-                .all(|it| registry.waiting_for_all.contains(&it.id()))
-            {
-                registry.waiting_for_all.clear();
-                registry.announce_change();
-            } else {
-                registry = Registry::sleep(registry, Duration::MAX);
-            }
-        }
-    });
 }

@@ -43,8 +43,9 @@ impl Builder {
     /// larger than both. This works with any libc.
     ///
     /// The options are [`yellow_zone`](Self::yellow_zone), [`red_zone`](Self::red_zone) and
-    /// [`safepoints`](Self::safepoints); any other is an error. They change nothing on a thread that
-    /// is rawthread's own, or is attached already. An attached thread counts as a daemon.
+    /// [`safepoints`](Self::safepoints). They change nothing on a thread that is rawthread's own,
+    /// or is attached already. An attached thread is always a [`daemon`](Self::daemon), and any other
+    /// option is an error.
     pub fn attach(self) -> io::Result<Attached> {
         if let Some(option) = self.0.for_new_threads_only() {
             let error = SpawnError::bad_option(option, "it does not apply to an attached thread");

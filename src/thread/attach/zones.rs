@@ -8,6 +8,7 @@ use linux_raw_sys::general::{__NR_rt_sigprocmask, SIG_BLOCK};
 
 use crate::glibc;
 use crate::overflow::Watch;
+use crate::raw::stack::whole_pages;
 use crate::raw::{Guard, StackLayout, Step, arch, page_size, syscall};
 use crate::thread::SpawnError;
 use crate::thread::chain::Chain;
@@ -77,7 +78,7 @@ fn lay_out_own_stack(options: &Options) -> Result<StackLayout, SpawnError> {
     let Range { start, end } =
         glibc::own_stack().map_err(|errno| Step::WatchStack.failed(errno))?;
     let page = page_size();
-    let pages = start.max(end.saturating_sub(MOST_STACK)).next_multiple_of(page)..end / page * page;
+    let pages = whole_pages(start.max(end.saturating_sub(MOST_STACK))..end, page);
     let free = Some(arch::stack_pointer()).filter(|here| (pages.start..end).contains(here));
     let free = free.map_or(0, |here| here - pages.start);
     let plan = options.with_zones(0)?.lay_out(page);

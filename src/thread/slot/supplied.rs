@@ -5,6 +5,7 @@ use std::ops::Range;
 use memmap2::MmapMut;
 
 use super::{StackPlan, tidy};
+use crate::raw::stack::whole_pages;
 use crate::raw::{Errno, Guard, StackLayout, Step, page_size};
 use crate::thread::error::SpawnError;
 
@@ -32,7 +33,7 @@ impl SuppliedStack {
         let (start, length) = (self.memory.as_mut_ptr() as usize, self.memory.len());
         let mut too_small_for = None;
         for page in std::iter::once(page_size()).chain(HUGE_PAGES) {
-            let pages = start.next_multiple_of(page)..(start + length) / page * page;
+            let pages = whole_pages(start..start + length, page);
             let Some(plan) = plan.shape.sizes.lay_out(page) else { break };
             let Some(layout) = plan.within(pages, plan.usable().len()) else {
                 too_small_for = Some(plan);
