@@ -1,6 +1,7 @@
 //! What goes on around the threads. Each function does its thing once, and says how long to pause.
 
 use std::ffi::{CStr, c_int, c_long};
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Mutex, RwLock};
 use std::time::Duration;
@@ -24,28 +25,39 @@ pub static NO_SETEGID: RwLock<()> = RwLock::new(());
 /// The child of a fork inherits a half-loaded library as it is.
 static LOADER: Mutex<()> = Mutex::new(());
 
-/// Starts a timer signal at 1 kHz, and fills the caches of `dump`.
+static TIMER_IS_SET: AtomicBool = AtomicBool::new(false);
+
+/// Asks for one signal in a millisecond, unless one is on its way. Creators call this as they work.
+/// A periodic timer can outrun a tracer or an emulator, and a thread then never leaves its handler.
+pub fn set_timer() {
+    if TIMER_IS_SET.swap(true, SeqCst) {
+        return;
+    }
+    let [it_interval, it_value] = [0, 1000].map(|tv_usec| libc::timeval { tv_sec: 0, tv_usec });
+    let timer = libc::itimerval { it_interval, it_value };
+    // SAFETY: the kernel only reads the timer.
+    unsafe { libc::syscall(libc::SYS_setitimer, libc::ITIMER_REAL, &raw const timer, 0) };
+}
+
+/// Handles the timer's signal, and fills the caches of `dump`.
 pub fn prepare() {
     extern "C" fn count(_: c_int) {
         Signals.add();
         if IS_OURS.get() {
             SignalsOnOurs.add();
         }
+        TIMER_IS_SET.store(false, SeqCst);
     }
     let action = SigAction::new(
         SigHandler::Handler(count),
         SaFlags::SA_RESTART | SaFlags::SA_ONSTACK,
         SigSet::empty(),
     );
-    let period = libc::timeval { tv_sec: 0, tv_usec: 1000 };
-    let timer = libc::itimerval { it_interval: period, it_value: period };
-    // SAFETY: the handler only counts, and the kernel only reads the timer.
-    unsafe {
-        sigaction(Signal::SIGALRM, &action).unwrap();
-        libc::syscall(libc::SYS_setitimer, libc::ITIMER_REAL, &raw const timer, 0);
-    }
+    // SAFETY: the handler only counts.
+    unsafe { sigaction(Signal::SIGALRM, &action) }.unwrap();
     // The main thread would take every one of them, as would any idle thread that it makes.
     SigSet::from(Signal::SIGALRM).thread_block().unwrap();
+    set_timer();
     rawthread::spawn(|| drop(rawthread::dump())).join().unwrap();
     // That dump has no frame in libc, whose debug information may take 30 MiB.
     backtrace::resolve(libc::malloc as *mut _, |_| {});

@@ -75,6 +75,7 @@ fn run_phase(length: Duration, rng: &mut Rng, library: &std::ffi::CStr) {
             let mut rng = rng.fork();
             move || {
                 while start.elapsed() < length {
+                    disturbances::set_timer();
                     actions::one(&mut rng);
                 }
             }
