@@ -1,43 +1,42 @@
 //! The `rawthread` command: watch what `pthread_create` really does.
 //!
 //! ```text
-//! tracer -> event -> model -> report -> render
+//! source -> event -> model -> report -> render
 //! ptrace    data     steps    data      text, JSON, HTML
 //! ```
 
-mod args;
-mod doctor;
-mod event;
-mod experiment;
-mod explain;
-mod helper;
-mod job;
-mod machine;
-mod model;
-mod output;
-mod render;
-mod report;
-mod subject;
-mod trace;
-mod tracer;
+// Each uses only those before it.
 mod units;
+
+mod terminal;
+
+mod event;
+
+mod machine;
+
+mod model;
+
+mod report;
+
+mod source;
+
+mod render;
+
+mod commands;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anyhow::{Error, Result};
-use args::{Arguments, Command};
+use anyhow::Error;
 use clap::Parser;
-use render::terminal::{BAD, hanging, paint};
-use tracer::CannotRun;
-
-/// `trace` gives its command's status, so its own failures take one that few commands use.
-const TRACE_FAILED: u8 = 125;
+use commands::Arguments;
+use source::CannotRun;
+use terminal::{BAD, hanging, paint};
 
 fn main() -> ExitCode {
     let command = Arguments::parse().into_command();
-    let failure = if matches!(command, Command::Trace { .. }) { TRACE_FAILED } else { 1 };
-    match run(command) {
+    let failure = command.failure_status();
+    match command.run() {
         Ok(code) => code,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
@@ -46,18 +45,6 @@ fn main() -> ExitCode {
             error.downcast_ref().map_or(failure, CannotRun::exit_code).into()
         }
     }
-}
-
-fn run(command: Command) -> Result<ExitCode> {
-    match command {
-        Command::Trace { report, command } => return trace::run(&command, &report),
-        Command::Explain { kind, options } => explain::run(kind, &options),
-        Command::Experiment { name } => experiment::run(name.as_deref()),
-        Command::Doctor { stack_size } => doctor::run(stack_size),
-        Command::Subject { kind, purpose, stack_size } => subject::run(kind, purpose, stack_size),
-        Command::Trial { experiment, index } => experiment::run_trial(&experiment, index),
-    }?;
-    Ok(ExitCode::SUCCESS)
 }
 
 fn is_closed_pipe(error: &Error) -> bool {

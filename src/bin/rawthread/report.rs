@@ -4,14 +4,50 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
 
+use clap::ValueEnum;
+use serde::Serialize;
+
 use crate::event::signal_name;
 use crate::machine::Machine;
 use crate::model::Thread;
-use crate::subject::Kind;
 
 pub enum Report {
     Explanation(Explanation),
     Trace(Trace),
+}
+
+/// A way to make a thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    /// pthread_create and pthread_join
+    Pthread,
+    /// Rust's std::thread
+    Std,
+    /// This library's replacement for std::thread
+    Rawthread,
+    /// This library's raw::bare: a stack, a clone and a handshake, without any libc
+    Bare,
+}
+
+impl Kind {
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Pthread => "pthread",
+            Self::Std => "std::thread",
+            Self::Rawthread => "rawthread",
+            Self::Bare => "bare",
+        }
+    }
+
+    pub fn about(self) -> &'static str {
+        match self {
+            Self::Pthread => "pthread_create and pthread_join",
+            Self::Std => "a pthread, and what Rust adds to it",
+            Self::Rawthread => "the same work without pthread_create",
+            Self::Bare => "a stack, a clone and a handshake, which no libc knows of",
+        }
+    }
 }
 
 pub struct Explanation {

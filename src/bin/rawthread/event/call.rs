@@ -8,8 +8,11 @@ use linux_raw_sys::general::{self as linux, clone_args};
 use linux_raw_sys::prctl::PR_SET_NAME;
 use syscalls::Sysno;
 
-use super::flags::FutexCommand;
-use super::{Advice, CloneFlags, MapFlags, MaskChange, Protection, Signals, Tid};
+use super::flags::{Advice, CloneFlags, FutexCommand, MapFlags, MaskChange, Protection};
+use super::signals::Signals;
+
+/// The kernel's id of a thread.
+pub type Tid = i32;
 
 /// A range of addresses in a traced process.
 pub type Span = Range<u64>;

@@ -95,7 +95,7 @@ pub fn after_clone(record: &Record) -> Vec<Option<StepKind>> {
         Op::Other(Sysno::sched_setaffinity, [tid, ..]) if is_child(tid) => Some(SetAffinity),
         Op::Other(Sysno::sched_setscheduler, [tid, ..]) if is_child(tid) => Some(SetPolicy),
         Op::Other(Sysno::setpriority, [_, tid, ..]) if is_child(tid) => Some(SetNice),
-        _ => handshake::step(call, Lane::Creator, record.map.handshake_word),
+        _ => handshake::step(call, Lane::Creator, &record.map),
     };
     record.after.iter().enumerate().map(step).collect()
 }
@@ -161,7 +161,7 @@ fn at_any_time(call: &Call, map: &MemoryMap, is_hotspot: bool) -> Option<StepKin
         _ if touches(call, map, Part::SignalStack) || touches(call, map, Part::SignalGuard) => {
             Some(if let Op::Unmap(_) = call.op { DropSignalStack } else { SetSignalStack })
         }
-        _ => handshake::step(call, Lane::Child, map.handshake_word),
+        _ => handshake::step(call, Lane::Child, map),
     }
 }
 

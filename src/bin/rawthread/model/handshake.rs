@@ -2,12 +2,10 @@
 
 use libc::{SIGBUS, SIGFPE, SIGILL, SIGSEGV};
 
+use super::memory_map::WORD;
 use super::record::Record;
-use super::{Lane, StepKind};
+use super::{Lane, MemoryMap, StepKind};
 use crate::event::{Call, Futex, FutexCommand, MaskChange, Op, Signals};
-
-/// HotSpot's gate is a condition variable, whose waiters take turns at two neighbouring words.
-const WORD: u64 = 4;
 
 /// Whether this is the call by which every thread of a JVM, in `hotspot_sigmask`, unblocks the
 /// four faults and the signal that suspends it. No other runtime that we know makes it.
@@ -38,17 +36,13 @@ pub fn find_gate(record: &Record) -> Option<u64> {
     candidates.into_iter().map(|futex| futex.word).find(creator_meets)
 }
 
-/// The step that `call` is, if it is one at `gate`.
-pub fn step(call: &Call, lane: Lane, gate: Option<u64>) -> Option<StepKind> {
-    let futex = call.futex().filter(|futex| is_at(futex.word, gate))?;
+/// The step that `call` is, if it is one at the handshake word.
+pub fn step(call: &Call, lane: Lane, map: &MemoryMap) -> Option<StepKind> {
+    let futex = call.futex().filter(|futex| map.is_handshake_word(futex.word))?;
     Some(match (lane, futex.waits()) {
         (Lane::Creator, true) => StepKind::AwaitInitialized,
         (Lane::Child, false) => StepKind::AnnounceInitialized,
         (Lane::Child, true) => StepKind::AwaitStart,
         (Lane::Creator, false) => StepKind::Start,
     })
-}
-
-pub fn is_at(word: u64, gate: Option<u64>) -> bool {
-    gate.is_some_and(|gate| gate.abs_diff(word) <= WORD)
 }

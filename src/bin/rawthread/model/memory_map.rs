@@ -1,11 +1,13 @@
 //! Where a thread's stack, guard, thread-locals and control block lie.
 
-use super::handshake;
 use super::space::{AddressSpace, PAGE, overlap};
 use crate::event::{CloneFlags, CloneRequest, FirstInstruction, Span};
 
 /// No libc's thread descriptor is larger. glibc's is a little over 2 KiB.
 const LARGEST_CONTROL_BLOCK: u64 = 8 << 10;
+
+/// HotSpot's gate is a condition variable, whose waiters take turns at two neighbouring words.
+pub const WORD: u64 = 4;
 
 /// What a range of memory is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -161,7 +163,7 @@ impl MemoryMap {
     }
 
     pub fn is_handshake_word(&self, address: u64) -> bool {
-        handshake::is_at(address, self.handshake_word)
+        self.handshake_word.is_some_and(|word| word.abs_diff(address) <= WORD)
     }
 
     /// Whether `span` meets the stack, or what was mapped with it.

@@ -6,6 +6,15 @@ use std::time::Duration;
 use super::MemoryMap;
 use crate::event::{Call, CloneRequest, FirstInstruction, Span, Tid};
 
+/// Which calls a thread's steps account for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Keep {
+    /// Those that are recognised, in any program.
+    Recognised,
+    /// All between two boundary calls, in a program that does nothing else there.
+    Everything,
+}
+
 #[derive(Debug)]
 pub struct Record {
     pub tid: Tid,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use syscalls::Sysno;
 
 use super::classify::{is_landmark, may_matter};
-use super::record::Record;
+use super::record::{Keep, Record};
 use super::space::{AddressSpace, PAGE};
 use super::{MemoryMap, Thread, timeline};
 use crate::event::{Call, Event, EventKind, FirstInstruction, Op, Tid};
@@ -17,15 +17,6 @@ pub const BOUNDARY: Sysno = Sysno::getppid;
 
 /// How many calls are kept before a clone, after it, and at each end of a thread's life.
 const WINDOW: usize = 48;
-
-/// Which calls a thread's steps account for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Keep {
-    /// Those that are recognised, in any program.
-    Recognised,
-    /// All between two [`BOUNDARY`] calls, in a program that does nothing else there.
-    Everything,
-}
 
 #[derive(Debug)]
 pub struct Recorder {

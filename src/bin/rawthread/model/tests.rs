@@ -320,28 +320,3 @@ fn between_boundaries_an_unknown_call_is_shown_as_such() {
         thread.steps.iter().filter(|step| step.kind == Other).flat_map(|step| &step.calls);
     assert_eq!(unknown.map(|call| call.op.name()).collect::<Vec<_>>(), ["write"]);
 }
-
-#[test]
-fn registers_that_were_not_read_are_not_described() {
-    use crate::render::{Detail, Format, render};
-    use crate::report::{Report, Trace};
-
-    for was_read in [true, false] {
-        let mut tape = Tape::new(Keep::Recognised);
-        tape.map_guarded_stack();
-        tape.event(MAIN, EventKind::Entered(Op::Clone(request(Sysno::clone3))));
-        tape.event(MAIN, EventKind::Cloned { child: CHILD });
-        if was_read {
-            tape.event(CHILD, EventKind::Born(FirstInstruction::default()));
-        }
-        let (command, threads) = (vec!["killed".to_owned()], tape.threads::<1>().into());
-        let report = Report::Trace(Trace { command, status: None, warnings: Vec::new(), threads });
-        let mut text = Vec::new();
-        render(&mut text, &report, Format::Text, Detail::Full).unwrap();
-        let text = String::from_utf8(text).unwrap();
-        assert!(text.contains("any access faults"), "{text}");
-        for claim in ["the thread pointer points here", "the stack pointer starts at the top"] {
-            assert_eq!(text.contains(claim), was_read, "{text}");
-        }
-    }
-}

@@ -4,9 +4,9 @@ use linux_raw_sys::prctl::{PR_GET_TID_ADDRESS, PR_SET_VMA};
 use nix::errno::Errno;
 use syscalls::Sysno;
 
-use super::printable;
 use crate::event::{AltStack, Call, CloneFlags, CloneRequest, Futex, Op, Span, signal_name};
 use crate::model::Thread;
+use crate::terminal::printable;
 use crate::units::{size, time};
 
 /// A call of `thread` or for it, such as `mprotect(guard, 4 KiB, PROT_NONE)`. A result that

@@ -7,9 +7,10 @@ use html_escape::encode_text as text;
 
 use super::call::describe;
 use super::tables::{self, Table};
-use super::{Detail, memory, printable};
+use super::{Detail, memory};
 use crate::model::{Part, Step, StepKind, Thread};
 use crate::report::{Explanation, Report, Trace};
+use crate::terminal::printable;
 use crate::units::count;
 
 /// A trace with more threads than this shows only one of each kind, unless all are asked for.

@@ -11,8 +11,8 @@ use super::call::describe;
 use crate::event::{AltStack, Call, Op, Tid};
 use crate::machine::Machine;
 use crate::model::{Part, Step, Thread};
+use crate::report::Kind;
 use crate::report::{Explanation, Report, Spawn, Trace};
-use crate::subject::Kind;
 
 pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     let mut json = Serializer::with_formatter(&mut *out, Printable);

@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use super::printable;
 use crate::event::{Call, CloneFlags, Op};
 use crate::model::{Lane, Part, StepKind, Thread};
 use crate::report::{Shown, Spawn, Trace, ending};
+use crate::terminal::printable;
 use crate::units::{count, size, time};
 
 pub const TIMES: &str = "Times are from a second run, without the tracer; the warm one is a median. \

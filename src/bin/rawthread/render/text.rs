@@ -9,11 +9,12 @@ use textwrap::core::display_width;
 
 use super::call::describe;
 use super::tables::{self, Table};
-use super::terminal::{BAD, BOLD, CHILD, CREATOR, FAINT, WIDTH, hanging, paint, wrap, wrap_call};
-use super::{Detail, memory, printable};
+use super::{Detail, memory};
 use crate::event::Call;
 use crate::model::{Lane, Step, StepKind, Thread};
 use crate::report::{Explanation, Report, Trace};
+use crate::terminal::printable;
+use crate::terminal::{BAD, BOLD, CHILD, CREATOR, FAINT, WIDTH, hanging, paint, wrap, wrap_call};
 use crate::units::count;
 
 /// The columns that the two lanes take, and those of a step's name.

@@ -6,8 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::Result;
 use rawthread::raw::{self, CloneArgs, CloneFlags, Handshake, Phase};
 
-use super::Trial::{With, Without};
-use super::{Experiment, task};
+use super::task;
+use super::trial::Experiment;
+use super::trial::Trial::{With, Without};
 
 pub const NO_HANDSHAKE: Experiment = Experiment {
     name: "no-handshake",

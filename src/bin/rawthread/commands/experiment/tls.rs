@@ -11,8 +11,9 @@ use linux_raw_sys::general::__NR_write;
 use nix::errno::Errno;
 use rawthread::raw::{CloneArgs, CloneFlags, syscall};
 
-use super::Trial::{With, Without};
-use super::{Experiment, task};
+use super::task;
+use super::trial::Experiment;
+use super::trial::Trial::{With, Without};
 use crate::units::time;
 
 pub const NO_TLS: Experiment = Experiment {

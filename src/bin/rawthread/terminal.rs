@@ -47,3 +47,13 @@ pub fn hanging(label: &str, indent: usize, text: &str) -> String {
     let lines = wrap(text, WIDTH - indent);
     format!("{label}{}", lines.join(&format!("\n{:indent$}", "")))
 }
+
+/// `text` with escapes for whatever could move a cursor, reorder a line or hide.
+pub fn printable(text: &str) -> String {
+    let escape = |character: char| match character {
+        '"' | '\'' => character.to_string(),
+        _ if character.is_ascii_control() => format!("\\x{:02x}", character as u8),
+        _ => character.escape_debug().to_string(),
+    };
+    text.chars().map(escape).collect()
+}

@@ -7,8 +7,9 @@ use linux_raw_sys::general::{__NR_chdir, __NR_dup, __NR_getpid, __NR_rt_sigactio
 use nix::errno::Errno;
 use rawthread::raw::{CloneFlags, syscall};
 
-use super::Trial::{With, Without};
-use super::{Experiment, task};
+use super::task;
+use super::trial::Experiment;
+use super::trial::Trial::{With, Without};
 
 const ALL: CloneFlags = CloneFlags::MINIMAL;
 

@@ -2,14 +2,44 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anstream::{AutoStream, ColorChoice};
 use anyhow::{Context, Result};
+use clap::Args;
 
-use crate::args::ReportOptions;
 use crate::render::{Detail, Format, render};
 use crate::report::Report;
+
+#[derive(Args)]
+pub struct ReportOptions {
+    /// Show the steps of every thread, and shorten none
+    #[arg(short, long)]
+    verbose: bool,
+    /// Write the report to FILE, or to standard output if FILE is -
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// Write JSON
+    #[arg(long, conflicts_with = "html")]
+    json: bool,
+    /// Write a self-contained web page
+    #[arg(long)]
+    html: bool,
+}
+
+impl ReportOptions {
+    pub fn format(&self) -> Format {
+        match self {
+            Self { json: true, .. } => Format::Json,
+            Self { html: true, .. } => Format::Html,
+            _ => Format::Text,
+        }
+    }
+
+    pub fn detail(&self) -> Detail {
+        if self.verbose { Detail::Full } else { Detail::Brief }
+    }
+}
 
 /// The stream that a report goes to without `-o`.
 pub enum Stream {

@@ -8,8 +8,9 @@ use anyhow::Result;
 use nix::errno::Errno;
 use rawthread::raw::{CloneArgs, CloneFlags, Guard, Stack, StackSizes, page_size};
 
-use super::Trial::{With, Without};
-use super::{Experiment, task};
+use super::task;
+use super::trial::Experiment;
+use super::trial::Trial::{With, Without};
 
 pub const NO_GUARD: Experiment = Experiment {
     name: "no-guard",

@@ -9,27 +9,13 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 use linux_raw_sys::general::{__NR_nanosleep, __kernel_timespec};
 use rawthread::raw::{self, CloneFlags, Guard, Stack, StackSizes, bare};
-use serde::Serialize;
 
 use crate::model::BOUNDARY;
+use crate::report::Kind;
 
 /// How many warm spawns the median is taken of.
 const ROUNDS: usize = 101;
 const BARE_STACK: usize = 2 << 20;
-
-/// A way to make a thread.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Kind {
-    /// pthread_create and pthread_join
-    Pthread,
-    /// Rust's std::thread
-    Std,
-    /// This library's replacement for std::thread
-    Rawthread,
-    /// This library's raw::bare: a stack, a clone and a handshake, without any libc
-    Bare,
-}
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum Purpose {
@@ -37,26 +23,6 @@ pub enum Purpose {
     Trace,
     /// Print the nanoseconds of the first spawn and join, and of a warm one.
     Time,
-}
-
-impl Kind {
-    pub fn title(self) -> &'static str {
-        match self {
-            Self::Pthread => "pthread",
-            Self::Std => "std::thread",
-            Self::Rawthread => "rawthread",
-            Self::Bare => "bare",
-        }
-    }
-
-    pub fn about(self) -> &'static str {
-        match self {
-            Self::Pthread => "pthread_create and pthread_join",
-            Self::Std => "a pthread, and what Rust adds to it",
-            Self::Rawthread => "the same work without pthread_create",
-            Self::Bare => "a stack, a clone and a handshake, which no libc knows of",
-        }
-    }
 }
 
 pub fn run(kind: Kind, purpose: Purpose, stack_size: Option<usize>) -> Result<()> {

@@ -1,21 +1,32 @@
 //! `rawthread explain`: traces one thread of each kind, each in a fresh process.
 
+pub mod subject;
+
 use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::ValueEnum;
+use clap::{Args, ValueEnum};
 
-use crate::args::ExplainOptions;
-use crate::helper;
+use self::subject::Purpose;
+use super::helper;
+use super::output::{Output, ReportOptions, Stream};
 use crate::machine::Machine;
 use crate::model::{Keep, Recorder, Thread};
-use crate::output::{Output, Stream};
-use crate::report::{Explanation, Report, Shown, Spawn, ending};
-use crate::subject::{Kind, Purpose};
-use crate::tracer::Launched;
+use crate::report::{Explanation, Kind, Report, Shown, Spawn, ending};
+use crate::source::Launched;
+use crate::units::parse_stack_size;
 
-pub fn run(only: Option<Kind>, options: &ExplainOptions) -> Result<()> {
+#[derive(Args)]
+pub struct Options {
+    /// Ask for stacks of this size, such as 64k or "8 MiB"
+    #[arg(long, value_name = "SIZE", value_parser = parse_stack_size)]
+    pub stack_size: Option<usize>,
+    #[command(flatten)]
+    pub report: ReportOptions,
+}
+
+pub fn run(only: Option<Kind>, options: &Options) -> Result<()> {
     let output = Output::open(&options.report, Stream::Stdout)?;
     let kinds = only.map_or(vec![Kind::Pthread, Kind::Std, Kind::Rawthread], |kind| vec![kind]);
     let (mut shown, mut refused) = (Vec::new(), Vec::new());

@@ -1,5 +1,7 @@
 //! `rawthread trace`: follows any command, and stays out of its way.
 
+mod job;
+
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitCode, ExitStatus};
@@ -9,18 +11,18 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use clap::Args;
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::Signal::{self, SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use nix::sys::signal::{SigSet, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 
-use crate::args::ReportOptions;
-use crate::job::{Job, repeat_for_absentee};
+use self::job::{Job, repeat_for_absentee};
+use super::output::{Output, ReportOptions, Stream};
 use crate::model::{Keep, Recorder};
-use crate::output::{Output, Stream};
 use crate::report::{Report, Trace};
-use crate::tracer::{Launched, thread_name};
+use crate::source::{Launched, thread_name};
 
 /// The signals that are meant for the command when they are sent to us.
 const FORWARDED: [Signal; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM];
@@ -28,13 +30,27 @@ const FORWARDED: [Signal; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUS
 /// How long a command has to end after Ctrl-C, before the report is written without its ending.
 const GRACE: Duration = Duration::from_millis(500);
 
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  rawthread trace -- java Main
+  rawthread trace --html -o node.html -- node server.js
+  rawthread trace --json -o - -- python3 quiet.py | jq '.threads[].name'")]
+pub struct Options {
+    #[command(flatten)]
+    report: ReportOptions,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
 enum News {
     Suspended,
     Interrupted,
     Ended(Result<ExitStatus>),
 }
 
-pub fn run(words: &[OsString], options: &ReportOptions) -> Result<ExitCode> {
+pub fn run(Options { report: options, command: words }: &Options) -> Result<ExitCode> {
     let output = Output::open(options, Stream::Stderr)?;
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]);

@@ -9,8 +9,9 @@ use linux_raw_sys::general::{__NR_futex, __NR_sched_yield, FUTEX_REQUEUE};
 use rawthread::raw::futex::{self, Kind};
 use rawthread::raw::{CloneArgs, CloneFlags, syscall};
 
-use super::Trial::{With, Without};
-use super::{Experiment, task};
+use super::task;
+use super::trial::Experiment;
+use super::trial::Trial::{With, Without};
 
 const CLEARTID: CloneFlags = CloneFlags::CHILD_CLEARTID;
 

@@ -8,20 +8,23 @@ mod handshake;
 mod join;
 mod task;
 mod tls;
+mod trial;
 
 use std::io::{self, Write};
 use std::os::unix::process::ExitStatusExt;
 
 use anyhow::{Context, Result};
+use clap::Args;
 use clap::builder::{PossibleValue, PossibleValuesParser};
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{self, SigHandler, SigSet, Signal};
 use nix::unistd::alarm;
 
-use crate::helper::{self, one_line};
-use crate::render::printable;
-use crate::render::terminal::{BAD, BOLD, FAINT, GOOD, hanging, paint};
+use self::trial::{Experiment, Trial};
+use super::helper::{self, one_line};
 use crate::report::ending;
+use crate::terminal::printable;
+use crate::terminal::{BAD, BOLD, FAINT, GOOD, hanging, paint};
 
 const TIME_LIMIT_SECONDS: u32 = 10;
 
@@ -38,27 +41,26 @@ const ALL: &[Experiment] = &[
     handshake::NO_HANDSHAKE,
 ];
 
-struct Experiment {
-    name: &'static str,
-    /// What the thread and its creator do.
-    setup: &'static str,
-    trials: &'static [Trial],
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  rawthread experiment                     all of them
+  rawthread experiment no-tls              only this one")]
+pub struct Options {
+    /// Run only this experiment
+    #[arg(value_parser = names())]
+    name: Option<String>,
 }
 
-/// One run, which says what it observed.
-enum Trial {
-    With(&'static str, fn() -> Result<String>),
-    Without(&'static str, fn() -> Result<String>),
-}
-
-pub fn names() -> PossibleValuesParser {
+fn names() -> PossibleValuesParser {
     let value =
         |experiment: &Experiment| PossibleValue::new(experiment.name).help(experiment.setup);
     PossibleValuesParser::new(ALL.iter().map(value))
 }
 
-pub fn run(only: Option<&str>) -> Result<()> {
+pub fn run(options: &Options) -> Result<()> {
     const LABEL: usize = 32;
+    let only = options.name.as_deref();
     let mut out = anstream::stdout();
     let chosen = ALL.iter().filter(|experiment| only.is_none_or(|name| name == experiment.name));
     for (position, Experiment { name, setup, trials }) in chosen.enumerate() {

@@ -6,15 +6,27 @@ use std::io::Write;
 use std::ptr::null_mut;
 
 use anyhow::{Context, Result};
+use clap::Args;
 use nix::errno::Errno;
 use rawthread::raw::{self, CloneArgs, CloneFlags, Stack, StackLayout, StackSizes};
 use rawthread::{Builder, Guard, Limit, LimitKind};
 
 use crate::machine::Machine;
-use crate::render::terminal::{BAD, BOLD, FAINT, GOOD, hanging, paint};
-use crate::units::size;
+use crate::terminal::{BAD, BOLD, FAINT, GOOD, hanging, paint};
+use crate::units::{parse_stack_size, size};
 
 const LABEL: usize = 15;
+
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  rawthread doctor
+  rawthread doctor --stack-size 64k        how many small threads fit")]
+pub struct Options {
+    /// Count threads with stacks of this size, such as 64k or "8 MiB"
+    #[arg(long, value_name = "SIZE", value_parser = parse_stack_size, default_value = "2 MiB")]
+    stack_size: usize,
+}
 
 /// What one thread takes.
 struct Cost {
@@ -23,7 +35,7 @@ struct Cost {
     writable_bytes: u64,
 }
 
-pub fn run(stack_size: usize) -> Result<()> {
+pub fn run(&Options { stack_size }: &Options) -> Result<()> {
     let mut out = anstream::stdout();
     let Machine { kernel, architecture, libc, page_size } = Machine::this()?;
     let checks = rawthread::check_libc().map_err(|refusal| refusal.to_string());
