@@ -11,8 +11,8 @@ stage() {
     mkdir -p "$1"/{deps,examples}
     while read -r kind name file; do
         case $kind/$name in
-            # Model checking gives the same answer on any machine.
-            test/loom) ;;
+            # These give the same answer on any machine.
+            test/loom | test/structure) ;;
             test/*) cp "$file" "$1/deps" ;;
             example/*) cp "$file" "$1/examples" ;;
             bin/*) cp "$file" "$1" ;;
