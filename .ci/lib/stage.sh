@@ -12,7 +12,7 @@ stage() {
     while read -r kind name file; do
         case $kind/$name in
             # These give the same answer on any machine.
-            test/loom | test/structure) ;;
+            test/api | test/loom | test/structure) ;;
             test/*) cp "$file" "$1/deps" ;;
             example/*) cp "$file" "$1/examples" ;;
             bin/*) cp "$file" "$1" ;;

@@ -7,6 +7,7 @@ mod doctor;
 mod experiment;
 mod explain;
 mod host_tools;
+mod released;
 mod report;
 mod signals;
 mod terminal;
@@ -19,6 +20,7 @@ fn main() -> std::process::ExitCode {
         experiment::CASES,
         explain::CASES,
         host_tools::CASES,
+        released::CASES,
         signals::CASES,
         terminal::CASES,
         trace::CASES,
