@@ -20,8 +20,9 @@ use linux_raw_sys::prctl::PR_GET_TID_ADDRESS;
 
 use super::descriptor::{Descriptor, Field, Resolver, RobustList, StackBlock, header};
 use super::keys::{Key, KeyBlock, KeyBlocks};
-use super::library::{Library, Version};
+use super::library::Library;
 use super::list::{Node, ThreadList};
+use super::versions::{Marker, Rules, Version};
 use super::{Refusal, check, own_stack};
 use crate::raw::{self, arch, syscall};
 
@@ -102,44 +103,62 @@ impl Fields {
         size: usize,
         threads: &ThreadList,
     ) -> Result<Self, Refusal> {
-        let list = Field::at(library.offset(c"_thread_db_pthread_list", size_of::<Node>())?);
-        let tid = Field::at(library.offset(c"_thread_db_pthread_tid", 4)?);
-        let cancel_handling = Field::at(library.offset(c"_thread_db_pthread_cancelhandling", 4)?);
-        let key_blocks = library.offset(c"_thread_db_pthread_specific", size_of::<KeyBlocks>())?;
-        let report_events = library.offset(c"_thread_db_pthread_report_events", 1)?;
-        let schedparam = library.offset(c"_thread_db_pthread_schedparam_sched_priority", 4)?;
-        let next_event = library.offset(c"_thread_db_pthread_nextevent", 8)?;
-        library.offset(c"_thread_db___pthread_keys", Key::MOST * size_of::<Key>())?;
-
-        // The 32-byte exception header before it is aligned to 16.
-        let stack_block = Field::at((next_event + 8).next_multiple_of(16) + 32);
-        let priorities = Field::at(stack_block.end());
-        let resolver = Field::at(priorities.end());
-        check(resolver.end() <= size && report_events < schedparam, "thread descriptor")?;
-        // SAFETY: the field is inside our own descriptor. No other thread writes it.
+        let published = Published::read(library)?;
+        let (rules, tid) = (Rules::of(version), Field::<u32>::at(published.tid));
+        // SAFETY: glibc says that the field is inside our own descriptor. No other thread writes it.
         check(unsafe { Descriptor::current().get(tid) } == raw::tid(), "tid field")?;
-
-        let middle = Middle::find(report_events, version, list, threads)?;
-        let fields = Self {
-            list,
-            tid,
-            robust_list: Field::at(tid.0 + 8),
-            cancel_handling,
-            first_key_block: Field::at(cancel_handling.0 + 8),
-            key_blocks: Field::at(key_blocks),
-            keys_used: Field::at(report_events - 1),
-            user_stack: middle.user_stack,
-            setxid_futex: middle.setxid_futex,
-            join_word: find_join_word(tid, Field::at(middle.setxid_futex.end()), version)?,
-            stack_block,
-            priorities,
-            resolver,
-        };
-        // Two words lie between the two, or three in some builds of 2.34.
-        let gap = schedparam.wrapping_sub(fields.setxid_futex.0);
-        check(gap == 20 || (gap == 28 && version == Version(34)), "setxid futex")?;
+        let marker = find_marker(&published, threads)?.unwrap_or(rules.marker);
+        let mut fields = Self::count(&published, rules, marker)?;
+        check(fields.resolver.end() <= size, "thread descriptor")?;
+        fields.join_word = fields.find_join_word()?;
         fields.check_on_this_thread(library)?;
         Ok(fields)
+    }
+
+    /// Counts the unpublished offsets from the published ones.
+    fn count(published: &Published, rules: &Rules, marker: Marker) -> Result<Self, Refusal> {
+        let &Published { list, tid, cancel_handling, key_blocks, report_events, .. } = published;
+        let setxid_futex = Field::at(report_events + marker.setxid_futex);
+        let gap = published.schedparam.wrapping_sub(setxid_futex.0);
+        check(rules.futex_to_schedparam.contains(&gap), "setxid futex")?;
+        // The 32-byte exception header before it is aligned to 16.
+        let stack_block = Field::at((published.next_event + 8).next_multiple_of(16) + 32);
+        let priorities = Field::at(stack_block.end());
+        Ok(Self {
+            list: Field::at(list),
+            tid: Field::at(tid),
+            robust_list: Field::at(tid + 8),
+            cancel_handling: Field::at(cancel_handling),
+            first_key_block: Field::at(cancel_handling + 8),
+            key_blocks: Field::at(key_blocks),
+            keys_used: Field::at(report_events - 1),
+            user_stack: (Field::at(report_events + marker.offset), marker.user_stack),
+            setxid_futex,
+            join_word: Field::at(if rules.has_join_state { setxid_futex.end() } else { tid }),
+            stack_block,
+            priorities,
+            resolver: Field::at(priorities.end()),
+        })
+    }
+
+    /// The join word that the rules give, unless the kernel shows that `joinstate` was backported.
+    fn find_join_word(&self) -> Result<Field<u32>, Refusal> {
+        let (own, join_state) = (Descriptor::current(), Field::at(self.setxid_futex.end()));
+        let mut word = std::ptr::null_mut::<u32>();
+        // SAFETY: the kernel stores one pointer, or, if built without this request, nothing.
+        let _ =
+            unsafe { syscall(__NR_prctl, [PR_GET_TID_ADDRESS as usize, &raw mut word as usize]) };
+        let is = |field| word == own.address(field);
+        check(word.is_null() || is(self.tid) || is(join_state), "join word")?;
+        // After fork the kernel has `tid`, whatever the version.
+        if self.join_word.0 == self.tid.0 && !is(join_state) {
+            return Ok(self.tid);
+        }
+        // SAFETY: the word is in our own descriptor. Others change it only atomically.
+        let state = unsafe { AtomicU32::from_ptr(own.address(join_state)) };
+        // Exiting, joinable or detached.
+        check((1..=3).contains(&state.load(Relaxed)), "join state")?;
+        Ok(join_state)
     }
 
     fn check_on_this_thread(&self, library: &Library) -> Result<(), Refusal> {
@@ -170,56 +189,48 @@ impl Fields {
     }
 }
 
-/// The fields after `report_events`, which moved when 2.42 made the user-stack flag an enum.
-struct Middle {
-    user_stack: (Field<u8>, u8),
-    setxid_futex: Field<u32>,
+/// The offsets that glibc tells debuggers.
+#[derive(Debug, PartialEq)]
+struct Published {
+    list: usize,
+    tid: usize,
+    cancel_handling: usize,
+    key_blocks: usize,
+    report_events: usize,
+    schedparam: usize,
+    next_event: usize,
 }
 
-impl Middle {
-    fn find(
-        report_events: usize,
-        version: Version,
-        list: Field<Node>,
-        threads: &ThreadList,
-    ) -> Result<Self, Refusal> {
-        let shape = |marker: usize, value: u8, futex: usize| Self {
-            user_stack: (Field::at(report_events + marker), value),
-            setxid_futex: Field::at(report_events + futex),
-        };
-        let (flag, mode) = (shape(1, 1, 11), shape(3, 2, 19));
-        // Distributions backport, so ask a thread that has such a stack: as a rule, the main one.
-        let threads = threads.lock();
-        let Some(witness) = threads.first().map(|node| Descriptor(node as usize - list.0)) else {
-            return Ok(if version < Version(42) { flag } else { mode });
-        };
+impl Published {
+    fn read(library: &Library) -> Result<Self, Refusal> {
+        library.offset(c"_thread_db___pthread_keys", Key::MOST * size_of::<Key>())?;
+        Ok(Self {
+            list: library.offset(c"_thread_db_pthread_list", size_of::<Node>())?,
+            tid: library.offset(c"_thread_db_pthread_tid", 4)?,
+            cancel_handling: library.offset(c"_thread_db_pthread_cancelhandling", 4)?,
+            key_blocks: library.offset(c"_thread_db_pthread_specific", size_of::<KeyBlocks>())?,
+            report_events: library.offset(c"_thread_db_pthread_report_events", 1)?,
+            schedparam: library.offset(c"_thread_db_pthread_schedparam_sched_priority", 4)?,
+            next_event: library.offset(c"_thread_db_pthread_nextevent", 8)?,
+        })
+    }
+}
+
+/// Distributions backport, so this asks a thread that runs on a stack of its own, if there is one.
+/// As a rule that is the main thread.
+fn find_marker(published: &Published, threads: &ThreadList) -> Result<Option<Marker>, Refusal> {
+    let threads = threads.lock();
+    let Some(witness) = threads.first().map(|node| Descriptor(node as usize - published.list))
+    else {
+        return Ok(None);
+    };
+    let fits = |marker: Marker| {
+        let byte = Field::<u8>::at(published.report_events + marker.offset);
         // SAFETY: the lock keeps the thread listed, and the marker never changes.
-        let fits = |shape: &Self| unsafe { witness.get(shape.user_stack.0) } == shape.user_stack.1;
-        check(fits(&flag) != fits(&mode), "user-stack marker")?;
-        Ok(if fits(&flag) { flag } else { mode })
-    }
-}
-
-fn find_join_word(
-    tid: Field<u32>,
-    join_state: Field<u32>,
-    version: Version,
-) -> Result<Field<u32>, Refusal> {
-    let own = Descriptor::current();
-    let mut word = std::ptr::null_mut::<u32>();
-    // SAFETY: the kernel stores one pointer, or, if built without this request, nothing.
-    let _ = unsafe { syscall(__NR_prctl, [PR_GET_TID_ADDRESS as usize, &raw mut word as usize]) };
-    let is = |field| word == own.address(field);
-    check(word.is_null() || is(tid) || is(join_state), "join word")?;
-    // After fork the kernel has `tid`, whatever the version.
-    if version < Version(43) && !is(join_state) {
-        return Ok(tid);
-    }
-    // SAFETY: the word is in our own descriptor. Others change it only atomically.
-    let state = unsafe { AtomicU32::from_ptr(own.address(join_state)) };
-    // Exiting, joinable or detached.
-    check((1..=3).contains(&state.load(Relaxed)), "join state")?;
-    Ok(join_state)
+        marker.user_stack == unsafe { witness.get(byte) }
+    };
+    check(fits(Marker::FLAG) != fits(Marker::MODE), "user-stack marker")?;
+    Ok(Some(if fits(Marker::FLAG) { Marker::FLAG } else { Marker::MODE }))
 }
 
 /// The calling thread's robust list, if the kernel will say.
@@ -238,4 +249,114 @@ pub(super) fn contains(outer: &Range<isize>, inner: &Range<isize>) -> bool {
 fn from_thread_pointer(address: usize) -> isize {
     // SAFETY: glibc has set the thread pointer.
     address.wrapping_sub(unsafe { arch::thread_pointer() }) as isize
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// `struct pthread` from its list to its resolver, as glibc 2.`minor` declares it: each
+    /// member's name, size and alignment. Before 2.36, x86_64 has a spare word for a clock.
+    fn members(minor: u32, x86_64: bool) -> Vec<(&'static str, usize, usize)> {
+        let all = [
+            (true, "list", 16, 8),
+            (true, "tid", 4, 4),
+            (minor < 36, "pid_ununsed", 4, 4),
+            (true, "robust_prev", 8, 8),
+            (true, "robust_head", 24, 8),
+            (true, "cleanup, cleanup_jmp_buf", 16, 8),
+            (true, "cancelhandling", 4, 4),
+            (true, "flags", 4, 4),
+            (true, "specific_1stblock", 512, 8),
+            (true, "specific", 256, 8),
+            (true, "specific_used", 1, 1),
+            (true, "report_events", 1, 1),
+            (minor < 42, "user_stack", 1, 1),
+            (minor >= 42, "stack_mode", 4, 4),
+            (true, "stopped_start", 1, 1),
+            (true, "setup_failed, lock", 8, 4),
+            (true, "setxid_futex", 4, 4),
+            (minor < 36 && x86_64, "cpuclock_offset_ununsed", 8, 8),
+            (minor < 43, "joinid", 8, 8),
+            (minor >= 43, "joinstate", 4, 4),
+            (true, "result", 8, 8),
+            (true, "schedparam", 4, 4),
+            (true, "schedpolicy", 4, 4),
+            (true, "start_routine, arg", 16, 8),
+            (true, "eventbuf", 24, 8),
+            (true, "nextevent", 8, 8),
+            (true, "exc", 32, 16),
+            (true, "stackblock", 32, 8),
+            (true, "tpp", 8, 8),
+            (true, "res", 568, 8),
+        ];
+        all.into_iter().filter(|member| member.0).map(|(_, a, b, c)| (a, b, c)).collect()
+    }
+
+    /// Where a C compiler puts the member `wanted`, after the descriptor's header.
+    fn offset(minor: u32, x86_64: bool, wanted: &str) -> Option<usize> {
+        let mut end: usize = if x86_64 { 704 } else { 192 };
+        members(minor, x86_64).into_iter().find_map(|(name, size, alignment)| {
+            let start = end.next_multiple_of(alignment);
+            end = start + size;
+            (name == wanted).then_some(start)
+        })
+    }
+
+    fn published(minor: u32, x86_64: bool) -> Published {
+        let at = |name| offset(minor, x86_64, name).unwrap();
+        Published {
+            list: at("list"),
+            tid: at("tid"),
+            cancel_handling: at("cancelhandling"),
+            key_blocks: at("specific"),
+            report_events: at("report_events"),
+            schedparam: at("schedparam"),
+            next_event: at("nextevent"),
+        }
+    }
+
+    #[test]
+    fn the_rules_find_every_field_in_every_version() {
+        for minor in Version::OLDEST.0..=Version::NEWEST.0 {
+            for x86_64 in [true, false] {
+                let rules = Rules::of(Version(minor));
+                let fields = Fields::count(&published(minor, x86_64), rules, rules.marker)
+                    .unwrap_or_else(|refusal| panic!("2.{minor}: {refusal:?}"));
+                for (counted, names) in [
+                    (fields.robust_list.0, &["robust_prev"][..]),
+                    (fields.first_key_block.0, &["specific_1stblock"]),
+                    (fields.keys_used.0, &["specific_used"]),
+                    (fields.user_stack.0.0, &["stack_mode", "user_stack"]),
+                    (fields.setxid_futex.0, &["setxid_futex"]),
+                    (fields.join_word.0, &["joinstate", "tid"]),
+                    (fields.stack_block.0, &["stackblock"]),
+                    (fields.priorities.0, &["tpp"]),
+                    (fields.resolver.0, &["res"]),
+                ] {
+                    let declared = names.iter().find_map(|name| offset(minor, x86_64, name));
+                    assert_eq!(Some(counted), declared, "2.{minor}, x86_64: {x86_64}, {names:?}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_descriptor_that_breaks_its_versions_rules_is_refused() {
+        let rules = Rules::of(Version(36));
+        for other in [35, 42] {
+            assert!(
+                Fields::count(&published(other, true), rules, rules.marker).is_err(),
+                "{other}"
+            );
+        }
+    }
+
+    /// Keeps `members` true to each glibc that the tests run on.
+    #[test]
+    fn the_running_glibc_is_as_declared() {
+        let Ok((library, Version(minor))) = Library::open() else { return };
+        let declared = published(minor, cfg!(target_arch = "x86_64"));
+        assert_eq!(Published::read(&library).unwrap(), declared);
+    }
 }

@@ -5,43 +5,12 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::atomic::AtomicU32;
-use std::{env, mem, slice};
+use std::{mem, slice};
 
 use super::keys::Key;
 use super::loader::{LOADED_ONLY, object_at};
-use super::{Refusal, check};
-
-/// The N of glibc 2.N.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Version(pub(super) u32);
-
-impl Version {
-    /// Before this, threads lived in a separate library with other rules.
-    const OLDEST: Self = Self(34);
-    /// The newest whose source we have read. A release can change a protocol with no visible sign.
-    const NEWEST: Self = Self(44);
-
-    fn accept(text: &str, trust_newer: bool) -> Result<Self, Refusal> {
-        let numbers: Vec<u32> = text.split('.').map_while(|part| part.parse().ok()).collect();
-        let version = match numbers[..] {
-            // 2.N.9000 is on its way to the next release.
-            [2, minor, 9000] => Self(minor + 1),
-            [2, minor, ..] => Self(minor),
-            _ => return Err(Refusal(format!("glibc {text} is not a version we know"))),
-        };
-        let (Self(oldest), Self(newest)) = (Self::OLDEST, Self::NEWEST);
-        if version < Self::OLDEST {
-            Err(Refusal(format!("glibc {text} is older than 2.{oldest}")))
-        } else if version > Self::NEWEST && !trust_newer {
-            Err(Refusal(format!(
-                "glibc {text} is newer than 2.{newest}, the last one checked \
-                 (RAWTHREAD_TRUST_LIBC=1 accepts it, at your own risk)"
-            )))
-        } else {
-            Ok(version)
-        }
-    }
-}
+pub(super) use super::versions::Version;
+use super::{Refusal, check, environment, sanitizer};
 
 /// libc itself and its loader: a lookup here goes past any interposer.
 pub(super) struct Library(NonNull<c_void>);
@@ -49,6 +18,7 @@ pub(super) struct Library(NonNull<c_void>);
 impl Library {
     pub(super) fn open() -> Result<(Self, Version), Refusal> {
         let refuse = |why: &str| Err(Refusal(why.to_owned()));
+        sanitizer::refuse_if_present()?;
         if cfg!(target_env = "musl") {
             return refuse("the libc is musl, not glibc");
         }
@@ -60,7 +30,8 @@ impl Library {
         let Some(library) = NonNull::new(handle).map(Self) else {
             return refuse("the libc is not a dynamically linked glibc");
         };
-        let trust_newer = env::var_os("RAWTHREAD_TRUST_LIBC").is_some_and(|value| value == "1");
+        let trust_newer =
+            environment::setting("RAWTHREAD_TRUST_LIBC").is_some_and(|value| value == "1");
         let version = Version::accept(&library.version()?, trust_newer)?;
         if library.namespace()? != 0 {
             return refuse("this copy of glibc was loaded by dlmopen");
@@ -178,30 +149,4 @@ symbols! {
         extern "C" fn(*mut c_void) -> *mut c_void,
         *mut c_void,
     ) -> c_int;
-}
-
-#[cfg(test)]
-mod tests {
-    use super::Version;
-
-    #[test]
-    fn only_versions_we_have_read_are_accepted() {
-        assert_eq!(Version::accept("2.34", false).unwrap(), Version(34));
-        assert_eq!(Version::accept("2.42.9000", false).unwrap(), Version(43));
-        assert_eq!(Version::accept("2.44", false).unwrap(), Version(44));
-        for (text, cause) in [
-            ("2.33", "older than 2.34"),
-            ("2.45", "RAWTHREAD_TRUST_LIBC=1"),
-            ("2.44.9000", "newer than 2.44"),
-            ("3.0", "not a version"),
-        ] {
-            assert!(Version::accept(text, false).unwrap_err().0.contains(cause), "{text}");
-        }
-    }
-
-    #[test]
-    fn trust_admits_newer_versions_only() {
-        assert_eq!(Version::accept("2.45", true).unwrap(), Version(45));
-        assert!(Version::accept("2.31", true).is_err());
-    }
 }

@@ -10,6 +10,7 @@
 mod batch;
 mod block;
 mod descriptor;
+mod environment;
 mod keys;
 mod layout;
 mod lazy_key;
@@ -18,7 +19,9 @@ mod list;
 mod loader;
 mod member;
 mod rseq;
+mod sanitizer;
 mod threaded;
+mod versions;
 
 use once_cell::race::OnceBox;
 

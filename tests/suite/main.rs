@@ -16,6 +16,7 @@ mod machine_wide;
 mod options;
 mod overflow;
 mod probe;
+mod sanitizers;
 mod seccomp;
 mod signals;
 mod sizes;
@@ -37,6 +38,7 @@ fn main() -> std::process::ExitCode {
         glibc::reuse::TESTS,
         glibc::setxid::TESTS,
         backtraces::TESTS,
+        sanitizers::TESTS,
         signals::TESTS,
         faults::TESTS,
         limits::TESTS,
