@@ -9,6 +9,7 @@ use loom::sync::{Condvar, Mutex};
 
 pub enum Kind {
     Private,
+    Shared,
 }
 
 /// loom's types cannot be made in a `const fn`, so they are made on first use. That must be before

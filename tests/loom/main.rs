@@ -196,3 +196,23 @@ fn a_resume_does_not_end_a_stop() {
         assert_eq!(mutator.heap.add(), 3);
     });
 }
+
+#[test]
+fn a_holder_that_gives_up_takes_no_wake_from_another() {
+    with_up_to_preemptions(3, || {
+        let (mutator, thread) = Mutator::start(|own| {
+            own.heap.add();
+            own.checkpoint();
+        });
+        let quitter = Arc::clone(&mutator);
+        let quitter = thread::spawn(move || {
+            quitter.safepoint.request(Hold::Suspend);
+            quitter.safepoint.release(Hold::Suspend);
+        });
+        mutator.hold(Hold::World);
+        mutator.heap.add();
+        mutator.safepoint.release(Hold::World);
+        [thread, quitter].into_iter().for_each(|thread| thread.join().unwrap());
+        assert_eq!(mutator.heap.add(), 3);
+    });
+}

@@ -15,6 +15,12 @@ pub(crate) enum Hold {
 
 const SAFE: u32 = 1 << 0;
 const HELD: u32 = Hold::World as u32 | Hold::Suspend as u32;
+const WAITING: u32 = 1 << 3;
+
+/// A wake walks all the sleepers in one bucket of a hash table. Since Linux 6.17 private futexes
+/// have a table of as few as 16 buckets, which every parked thread is in. Shared ones have at least
+/// 256 for each CPU.
+const KIND: Kind = Kind::Shared;
 
 /// One thread's safepoint.
 pub(crate) struct Safepoint {
@@ -28,6 +34,9 @@ pub(crate) struct Safepoint {
     /// Only the thread changes `SAFE`, and clears it only by a compare-and-swap from a value with no
     /// hold. So a holder that has seen `SAFE` beside its bit knows that it stays. All changes are
     /// acquire-release: the holder sees the thread's writes, and afterwards the thread the holder's.
+    ///
+    /// The thread or a holder sets `WAITING` before it sleeps, and only beside a hold. Lifting a
+    /// hold clears it. Without it nobody is woken, so a blocked thread costs a stop no system call.
     word: AtomicU32,
 }
 
@@ -40,9 +49,7 @@ impl Safepoint {
     /// Thread: says that it is safe. False if it was already.
     pub(crate) fn enter(&self) -> bool {
         let word = self.word.fetch_or(SAFE, AcqRel);
-        if word & HELD != 0 {
-            futex::wake_all(&self.word, Kind::Private);
-        }
+        self.wake_sleepers(word);
         word & SAFE == 0
     }
 
@@ -50,7 +57,7 @@ impl Safepoint {
     pub(crate) fn leave(&self) {
         while let Err(word) = self.word.compare_exchange(SAFE, 0, AcqRel, Acquire) {
             debug_assert!(word & SAFE != 0, "left a safepoint that was not entered");
-            futex::wait(&self.word, word, Kind::Private, None);
+            self.sleep(word, None);
         }
     }
 
@@ -68,7 +75,7 @@ impl Safepoint {
     pub(crate) fn sleep_unless_settled(&self, hold: Hold, timeout: Duration) {
         let word = self.word.load(Acquire);
         if word & (SAFE | hold as u32) == hold as u32 {
-            futex::wait(&self.word, word, Kind::Private, Some(timeout));
+            self.sleep(word, Some(timeout));
         }
     }
 
@@ -100,8 +107,20 @@ impl Safepoint {
     }
 
     fn clear(&self, holds: u32) {
-        if self.word.fetch_and(!holds, AcqRel) & holds != 0 {
-            futex::wake_all(&self.word, Kind::Private);
+        self.wake_sleepers(self.word.fetch_and(!(holds | WAITING), AcqRel));
+    }
+
+    /// Sleeps unless the word has changed from `seen`, which has a hold.
+    fn sleep(&self, seen: u32, timeout: Option<Duration>) {
+        if self.word.compare_exchange(seen, seen | WAITING, AcqRel, Acquire).is_ok() {
+            futex::wait(&self.word, seen | WAITING, KIND, timeout);
+        }
+    }
+
+    /// Follows a change of the word from `before`.
+    fn wake_sleepers(&self, before: u32) {
+        if before & WAITING != 0 {
+            futex::wake_all(&self.word, KIND);
         }
     }
 }

@@ -12,7 +12,7 @@ use rawthread::{
 
 use super::until_state;
 use crate::probe::{Token, during, on_thread, small};
-use crate::support::{Case, cases, scaled, until};
+use crate::support::{Case, cases, mark, program, scaled, strace, until};
 
 pub const TESTS: &[Case] = cases![
     a_suspended_thread_waits_at_its_checkpoint,
@@ -24,6 +24,7 @@ pub const TESTS: &[Case] = cases![
     a_stop_and_a_suspend_are_lifted_apart,
     an_attached_thread_takes_part,
     a_thread_that_detaches_is_no_straggler,
+    a_stop_wakes_no_thread_that_does_not_wait_for_it,
     the_stopper_is_suspended_only_afterwards,
     a_stopper_that_detaches_is_not_taken_for_stopped,
 ];
@@ -200,16 +201,32 @@ fn an_attached_thread_takes_part() {
 }
 
 fn a_thread_that_detaches_is_no_straggler() {
-    let detaching = std::thread::spawn(|| {
-        let attached = rawthread::attach().unwrap();
-        COUNT.fetch_add(1, SeqCst);
-        // Long enough, as a rule, for the stop to be waiting for us.
-        std::thread::sleep(A_MOMENT);
-        drop(attached);
-    });
-    until(|| COUNT.load(SeqCst) == 1);
-    stop_the_world(FOREVER, || ()).unwrap();
-    detaching.join().unwrap();
+    let witness = spawn(count_until_interrupted);
+    moves();
+    let (attached, stopper) = (rawthread::attach().unwrap(), || stop_the_world(FOREVER, || ()));
+    let stopper = std::thread::spawn(stopper);
+    // The stop has asked every thread, and cannot end while this one neither polls nor detaches.
+    until_state(witness.thread(), State::Suspended);
+    assert!(!stopper.is_finished());
+    drop(attached);
+    stopper.join().unwrap().unwrap();
+    end(witness);
+}
+
+fn a_stop_wakes_no_thread_that_does_not_wait_for_it() {
+    let body = || {
+        let parked: Vec<_> = (0..20).map(|_| small().spawn(rawthread::park).unwrap()).collect();
+        parked.iter().for_each(|it| until_state(it.thread(), State::Parked));
+        // A thread shows its state just before it is safe. The first stop waits that out.
+        stop_the_world(FOREVER, || ()).unwrap();
+        mark("before");
+        stop_the_world(FOREVER, || ()).unwrap();
+        mark("after");
+    };
+    let trace = strace(&program(body), &[]);
+    let stopper = trace.calls[trace.position("before")].tid;
+    let mut calls = trace.between("before", "after").iter();
+    assert!(!calls.any(|call| call.tid == stopper && call.name == "futex"), "{trace}");
 }
 
 fn the_stopper_is_suspended_only_afterwards() {
