@@ -40,7 +40,7 @@ pub use control::{
 };
 pub use current::current;
 pub use daemons::wait_for_non_daemons;
-pub use dump::dump;
+pub use dump::{Dump, Frame, MissingFrames, ThreadDump, dump};
 pub use error::SpawnError;
 pub use handle::{Initialized, JoinHandle};
 pub use hooks::add_hooks;

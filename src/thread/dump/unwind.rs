@@ -21,16 +21,20 @@ const NUMBERS: [Register; 3] = if cfg!(target_arch = "x86_64") {
 const ADDRESS_BITS: usize = usize::MAX >> 16;
 
 /// An address inside each frame's current instruction, innermost first.
-pub(super) fn frames(sample: &Sample, tables: &mut Tables) -> Vec<usize> {
+pub(super) fn frames(sample: &Sample<'_>, tables: &mut Tables) -> Vec<usize> {
     let next = |frame: &Registers| caller(frame, tables.row_for(frame.instruction)?, sample);
-    iter::successors(Some(sample.registers), next)
+    iter::successors(Some(sample.position.registers), next)
         .map(|frame| frame.instruction)
         .take(MOST_FRAMES)
         .collect()
 }
 
 /// Follows the rules that compilers write. Any other, such as a signal frame's, ends the walk.
-fn caller(frame: &Registers, row: &UnwindTableRow<usize>, sample: &Sample) -> Option<Registers> {
+fn caller(
+    frame: &Registers,
+    row: &UnwindTableRow<usize>,
+    sample: &Sample<'_>,
+) -> Option<Registers> {
     let [sp, fp, return_address] = NUMBERS;
     let (base, offset) = match *row.cfa() {
         CfaRule::RegisterAndOffset { register, offset } if register == sp => {

@@ -7,16 +7,20 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, raise, sigaction};
-use rawthread::{Builder, State, dump, interrupted};
+use rawthread::{Builder, MissingFrames, State, dump, interrupted};
 
 use super::until_state;
-use crate::probe::{KIB, during, handle, in_fork_child, on_thread, small};
-use crate::support::{Case, cases, scaled, until};
+use crate::probe::{KIB, MIB, during, handle, in_fork_child, on_thread, small};
+use crate::support::{Case, cases, mark, program, scaled, strace, until};
 
 pub const TESTS: &[Case] = cases![
     it_shows_parked_blocked_spinning_and_unstarted_threads,
     a_thread_that_cannot_answer_is_listed_without_frames,
     a_deep_stack_is_cut_short,
+    it_is_data_as_well_as_text,
+    threads_that_block_the_signal_share_one_wait,
+    all_are_asked_before_any_is_waited_for,
+    stacks_that_do_not_fit_together_are_all_read,
     it_harms_no_thread_wherever_it_finds_it,
     the_programs_own_handler_is_put_back,
     a_handler_that_chains_to_ours_makes_no_cycle,
@@ -141,6 +145,67 @@ fn a_deep_stack_is_cut_short() {
     until_state(deep.thread(), State::Parked);
     let text = dump().to_string();
     assert!(text.matches("recurse_with").count() > 200 && text.ends_with("    ...\n"), "{text}");
+}
+
+fn it_is_data_as_well_as_text() {
+    let parked = named("parked").daemon(true).spawn(parks_with_a_large_frame).unwrap();
+    let _unstarted = Builder::new().create(|| ()).unwrap();
+    until_state(parked.thread(), State::Parked);
+    let dump = dump();
+    let [first, second] = &dump.threads[..] else { panic!("{dump}") };
+    assert_eq!((first.id, first.tid), (parked.thread().id(), parked.thread().tid()));
+    assert_eq!((first.name.as_deref(), first.is_daemon), (Some("parked"), true));
+    assert_eq!((first.state, first.missing_frames), (State::Parked, None));
+    assert!((40 * KIB..first.stack_size.unwrap()).contains(&first.stack_used.unwrap()), "{dump}");
+    let name = Some("suite::control::dump::parks_with_a_large_frame");
+    let frame = first.frames.iter().find(|frame| frame.function.as_deref() == name).unwrap();
+    assert!(frame.file.as_ref().unwrap().ends_with(file!()), "{dump}");
+    let line = include_str!("dump.rs").lines().nth(frame.line.unwrap() as usize - 1);
+    assert_eq!(line, Some("    rawthread::park();"));
+    assert_eq!((second.frames.len(), second.missing_frames), (0, Some(MissingFrames::NotStarted)));
+}
+
+/// Dumps 50 parked threads between two marks, and expects `missing` of each.
+fn dump_parked(builder: fn() -> Builder, missing: Option<MissingFrames>) {
+    let parked: Vec<_> = (0..50).map(|_| builder().spawn(rawthread::park).unwrap()).collect();
+    parked.iter().for_each(|it| until_state(it.thread(), State::Parked));
+    mark("before");
+    let dump = dump();
+    mark("after");
+    assert!(dump.threads.iter().all(|it| it.missing_frames == missing), "{dump}");
+}
+
+fn threads_that_block_the_signal_share_one_wait() {
+    let body =
+        || dump_parked(|| small().signal_mask([libc::SIGURG]), Some(MissingFrames::BlocksSignal));
+    let trace = strace(&program(body), &[]);
+    let calls = trace.between("before", "after").iter();
+    // 5 ms, in sleeps of 200 µs.
+    assert!(calls.filter(|call| call.name.contains("nanosleep")).count() <= 26, "{trace}");
+    trace.outcome.success();
+}
+
+fn all_are_asked_before_any_is_waited_for() {
+    let trace = strace(&program(|| dump_parked(small, None)), &[]);
+    let dumper = trace.calls[trace.position("before")].tid;
+    let calls = trace.between("before", "after").iter().filter(|call| call.tid == dumper);
+    let before_a_wait = calls.take_while(|call| !call.args.contains("FUTEX_WAIT"));
+    assert_eq!(before_a_wait.filter(|call| call.name == "tgkill").count(), 50, "{trace}");
+    trace.outcome.success();
+}
+
+fn stacks_that_do_not_fit_together_are_all_read() {
+    #[inline(never)]
+    fn parks_deep() {
+        let mut frame = std::mem::MaybeUninit::<[u8; 900 * KIB]>::uninit();
+        black_box(&mut frame);
+        rawthread::park();
+    }
+    let spawn = |_| Builder::new().stack_size(4 * MIB).spawn(parks_deep).unwrap();
+    let parked: Vec<_> = (0..40).map(spawn).collect();
+    parked.iter().for_each(|it| until_state(it.thread(), State::Parked));
+    let text = dump().to_string();
+    assert_eq!(text.matches("at rawthread::raw::arch::thread_start").count(), 40, "{text}");
 }
 
 /// In malloc, in the unwinder, in the loader, on another stack, starting, exiting, and in `dump`.
