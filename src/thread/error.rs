@@ -41,8 +41,8 @@ impl SpawnError {
         self.errno.map(Errno::code)
     }
 
-    /// The limit that was most likely hit. The kernel does not say, so this is the one that had the
-    /// least room left just afterwards, of those that can cause this error.
+    /// The limit that was hit. The kernel does not say, so this is one that can cause this error and
+    /// had no room just afterwards. `None` if there was none, as when a sandbox refused.
     pub fn limit(&self) -> Option<&Limit> {
         self.limit.as_ref()
     }

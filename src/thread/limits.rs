@@ -1,17 +1,18 @@
 //! The limits that a new thread counts against, and how near each is.
 
-use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
-use std::path::Path;
-use std::{fmt, iter, mem};
+mod usage;
 
-use crate::raw::{Errno, Error, Step};
+use std::fmt;
+
+use crate::raw::{Errno, Error, Step, page_size};
+use usage::{number_in, own_bytes, resource_limit};
 
 /// Which limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum LimitKind {
-    /// `RLIMIT_NPROC`: the threads of the real user. Root is exempt.
+    /// `RLIMIT_NPROC`: the threads of the real user. The machine's root is exempt; a user
+    /// namespace's is not.
     UserThreads,
     /// `pids.max`: the threads of the cgroup, or of the ancestor with the least room.
     CgroupThreads,
@@ -27,14 +28,18 @@ pub enum LimitKind {
     Data,
     /// `RLIMIT_MEMLOCK`: those of them that are locked.
     LockedMemory,
+    /// `CommitLimit`, under strict overcommit (`vm.overcommit_memory = 2`): the private, writable
+    /// bytes of all processes. What the kernel keeps in reserve counts as used.
+    Commit,
 }
 
 use LimitKind::{
-    AddressSpace, CgroupThreads, Data, LockedMemory, Mappings, Pids, SystemThreads, UserThreads,
+    AddressSpace, CgroupThreads, Commit, Data, LockedMemory, Mappings, Pids, SystemThreads,
+    UserThreads,
 };
 
 const ON_THREADS: [LimitKind; 4] = [UserThreads, CgroupThreads, SystemThreads, Pids];
-const ON_MEMORY: [LimitKind; 4] = [Mappings, AddressSpace, Data, LockedMemory];
+const ON_MEMORY: [LimitKind; 5] = [Mappings, AddressSpace, Data, LockedMemory, Commit];
 
 /// A limit that is in force, as it stood when it was read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,6 +70,7 @@ impl Limit {
             AddressSpace => "RLIMIT_AS",
             Data => "RLIMIT_DATA",
             LockedMemory => "RLIMIT_MEMLOCK",
+            Commit => "CommitLimit",
         }
     }
 
@@ -73,115 +79,89 @@ impl Limit {
     }
 
     fn read(kind: LimitKind) -> Option<Self> {
-        let own_bytes =
-            |field| Some(1024 * status_field(&status(Path::new("/proc/self"))?, field)?);
+        let rlimit = |resource| resource_limit(resource as _);
         let (value, used) = match kind {
-            UserThreads => (resource_limit(libc::RLIMIT_NPROC as _)?, Some(user_threads()?)),
-            CgroupThreads => return tightest_cgroup(),
-            SystemThreads => (number_in("/proc/sys/kernel/threads-max")?, system_threads()),
-            Pids => (number_in("/proc/sys/kernel/pid_max")?, system_threads()),
-            Mappings => (number_in("/proc/sys/vm/max_map_count")?, own_mappings()),
-            AddressSpace => (resource_limit(libc::RLIMIT_AS as _)?, own_bytes("VmSize:")),
-            Data => (resource_limit(libc::RLIMIT_DATA as _)?, own_bytes("VmData:")),
-            LockedMemory => (resource_limit(libc::RLIMIT_MEMLOCK as _)?, own_bytes("VmLck:")),
+            UserThreads if usage::may_have_any_number_of_threads() => return None,
+            UserThreads => (rlimit(libc::RLIMIT_NPROC)?, usage::user_threads()),
+            CgroupThreads => usage::tightest_cgroup().map(|(value, used)| (value, Some(used)))?,
+            SystemThreads => (number_in("/proc/sys/kernel/threads-max")?, usage::system_threads()),
+            Pids => (number_in("/proc/sys/kernel/pid_max")?, usage::system_threads()),
+            Mappings => (number_in(MAX_MAP_COUNT)?, usage::own_mappings()),
+            AddressSpace => (rlimit(libc::RLIMIT_AS)?, own_bytes("VmSize:")),
+            Data => (rlimit(libc::RLIMIT_DATA)?, own_bytes("VmData:")),
+            LockedMemory if usage::may_lock_any_amount() => return None,
+            LockedMemory => (rlimit(libc::RLIMIT_MEMLOCK)?, own_bytes("VmLck:")),
+            Commit => usage::commitments().map(|(value, used)| (value, Some(used)))?,
         };
         Some(Self { kind, value, used: used.unwrap_or(0) })
     }
-}
 
-impl fmt::Display for Limit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} = {} ({} in use)", self.name(), self.value, self.used)
+    /// Whether it can have refused a thread a moment ago. A few may have ended since.
+    fn is_out_of_threads(&self) -> bool {
+        /// Once the kernel has counted past them, it never gives out the ids below this again.
+        const RESERVED_PIDS: u64 = 300;
+        let unusable = if self.kind == Pids { RESERVED_PIDS } else { 0 };
+        self.room() <= unusable + (self.value / 8).min(64)
     }
 }
 
-/// The limit that most likely caused `error`, in a step that asked for `bytes` of memory.
+const MAX_MAP_COUNT: &str = "/proc/sys/vm/max_map_count";
+
+impl fmt::Display for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} = {} ({} in use)", self.name(), self.value, self.used)?;
+        f.write_str(if self.kind == Commit { ", as vm.overcommit_memory = 2" } else { "" })
+    }
+}
+
+/// The limit that caused `error`, in a step that asked for `bytes` of memory. The kernel does not
+/// say, so this is one that can give that error and has no room for the request.
 pub(super) fn likely(error: Error, bytes: u64) -> Option<Limit> {
-    /// What one stack can take, with a little for those that other threads have let go since.
-    const MAPPINGS: u64 = 16;
-    let short_of = |kind, needed| Limit::read(kind).filter(|limit| limit.room() < needed);
     match (error.step, error.errno) {
-        (Step::Clone, Errno::AGAIN) => {
-            ON_THREADS.into_iter().filter_map(Limit::read).min_by_key(Limit::room)
+        (Step::Clone, Errno::AGAIN) => out_of_threads(),
+        (Step::LockStack, Errno::NOMEM) => out_of_mappings().or_else(|| Limit::read(LockedMemory)),
+        (Step::LockStack, errno) if errno.code() == libc::EPERM => {
+            Limit::read(LockedMemory).filter(|limit| limit.value == 0)
         }
-        (Step::LockStack, _) => short_of(Mappings, MAPPINGS).or_else(|| Limit::read(LockedMemory)),
-        // After `mlockall`, each new mapping is locked.
-        (Step::MapStack | Step::BuildControlBlock, Errno::AGAIN) => Limit::read(LockedMemory),
-        (Step::MapStack | Step::GuardStack | Step::BuildControlBlock, Errno::NOMEM) => {
-            short_of(AddressSpace, bytes)
-                .or_else(|| short_of(Data, bytes))
-                .or_else(|| short_of(Mappings, MAPPINGS))
-        }
+        (Step::MapStack | Step::BuildControlBlock, Errno::AGAIN) => out_of_locked_memory(bytes),
+        (
+            Step::MapStack | Step::GuardStack | Step::BuildControlBlock | Step::WatchStack,
+            Errno::NOMEM,
+        ) => out_of_memory(bytes).or_else(out_of_mappings).or_else(|| {
+            // malloc says ENOMEM whatever the kernel said.
+            (error.step == Step::BuildControlBlock).then(|| out_of_locked_memory(bytes))?
+        }),
         _ => None,
     }
 }
 
-fn resource_limit(resource: libc::c_int) -> Option<u64> {
-    // SAFETY: zeroes are a valid `rlimit`, and the call stores one.
-    let limit = unsafe {
-        let mut limit: libc::rlimit = mem::zeroed();
-        (libc::getrlimit(resource as _, &mut limit) == 0).then_some(limit.rlim_cur)
-    };
-    limit.filter(|limit| *limit != libc::RLIM_INFINITY)
+fn out_of_threads() -> Option<Limit> {
+    let full = |kind| Limit::read(kind).filter(Limit::is_out_of_threads);
+    // The user's threads are slow to count, and cannot be more than the machine's.
+    let all = usage::system_threads().unwrap_or(u64::MAX);
+    let user_may_be_full = resource_limit(libc::RLIMIT_NPROC as _)
+        .is_some_and(|value| Limit { kind: UserThreads, value, used: all }.is_out_of_threads());
+    let kinds = ON_THREADS.into_iter().filter(|kind| *kind != UserThreads || user_may_be_full);
+    kinds.filter_map(full).min_by_key(Limit::room)
 }
 
-fn number_in(file: impl AsRef<Path>) -> Option<u64> {
-    fs::read_to_string(file).ok()?.trim().parse().ok()
+fn out_of_memory(bytes: u64) -> Option<Limit> {
+    // With less room than this, the test for mappings would fail too.
+    let bytes = bytes.max((MAPPINGS * page_size()) as u64);
+    // The kernel checks the machine's sum against a count that lags by up to 0.4 % of its memory.
+    let lag = |limit: &Limit| if limit.kind == Commit { limit.value / 128 } else { 0 };
+    let mut limits = [AddressSpace, Data, Commit].into_iter().filter_map(Limit::read);
+    limits.find(|limit| limit.room() < bytes.saturating_add(lag(limit)))
 }
 
-/// It begins with the process's name, which need not be UTF-8.
-fn status(process: &Path) -> Option<String> {
-    Some(String::from_utf8_lossy(&fs::read(process.join("status")).ok()?).into_owned())
+/// What one stack can take, with a little for those that other threads have let go since.
+const MAPPINGS: usize = 16;
+
+fn out_of_mappings() -> Option<Limit> {
+    let (left, value) = (usage::mappings_left(MAPPINGS)?, number_in(MAX_MAP_COUNT)?);
+    Some(Limit { kind: Mappings, value, used: value.saturating_sub(left) })
 }
 
-fn status_field(status: &str, field: &str) -> Option<u64> {
-    status
-        .lines()
-        .find_map(|line| line.strip_prefix(field))?
-        .split_whitespace()
-        .next()?
-        .parse()
-        .ok()
-}
-
-/// `None` for root.
-fn user_threads() -> Option<u64> {
-    // SAFETY: getuid has no preconditions.
-    let user = Some(u64::from(unsafe { libc::getuid() })).filter(|user| *user != 0)?;
-    let is_process =
-        |entry: &fs::DirEntry| entry.file_name().as_encoded_bytes()[0].is_ascii_digit();
-    let processes = fs::read_dir("/proc").into_iter().flatten().flatten().filter(is_process);
-    let own = processes
-        .filter_map(|entry| status(&entry.path()))
-        .filter(|it| status_field(it, "Uid:") == Some(user));
-    Some(own.filter_map(|status| status_field(&status, "Threads:")).sum())
-}
-
-/// From "0.10 0.20 0.30 runnable/all last".
-fn system_threads() -> Option<u64> {
-    fs::read_to_string("/proc/loadavg").ok()?.split(['/', ' ']).nth(4)?.parse().ok()
-}
-
-/// Line by line: at the limit there is no mapping left to read it all into.
-fn own_mappings() -> Option<u64> {
-    let mut maps = BufReader::with_capacity(4096, File::open("/proc/self/maps").ok()?);
-    Some(iter::from_fn(|| maps.skip_until(b'\n').ok().filter(|&length| length > 0)).count() as u64)
-}
-
-fn tightest_cgroup() -> Option<Limit> {
-    let groups = fs::read_to_string("/proc/self/cgroup").ok()?;
-    let limits = groups.lines().filter_map(|line| {
-        let (controllers, group) = line.split_once(':')?.1.split_once(":/")?;
-        let root = match controllers {
-            "" => Path::new("/sys/fs/cgroup"),
-            "pids" => Path::new("/sys/fs/cgroup/pids"),
-            _ => return None,
-        };
-        Some(Path::new(group).ancestors().filter_map(move |group| {
-            let [value, used] =
-                ["pids.max", "pids.current"].map(|file| number_in(root.join(group).join(file)));
-            Some(Limit { kind: CgroupThreads, value: value?, used: used? })
-        }))
-    });
-    limits.flatten().min_by_key(Limit::room)
+fn out_of_locked_memory(bytes: u64) -> Option<Limit> {
+    Limit::read(LockedMemory).filter(|_| usage::is_too_much_to_lock(bytes as usize))
 }

@@ -1,18 +1,26 @@
 //! An exhausted limit gives an error that names it.
 
-use std::ptr;
+use std::{fs, ptr};
 
+use nix::sched::{CloneFlags, unshare};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{Uid, geteuid, setuid};
 use rawthread::raw::page_size;
 use rawthread::{Builder, Limit, LimitKind, SpawnError, Step};
 
 use crate::probe::{KIB, MIB, bytes, on_thread, refused, small, until_alone};
-use crate::support::{Case, cases, inapplicable};
+use crate::seccomp;
+use crate::support::{Case, cases, inapplicable, mark, program, require_root, strace};
 
 pub const TESTS: &[Case] = cases![
     rlimit_nproc,
+    rlimit_nproc_binds_the_root_of_a_user_namespace,
+    a_limit_with_room_is_not_named,
+    a_limit_that_does_not_bind_root_is_not_named,
+    a_refusal_does_not_read_about_every_process,
     rlimit_as,
+    rlimit_data,
+    rlimit_memlock_after_mlockall,
     rlimit_memlock,
     cached_stacks_make_way_for_a_new_one,
     the_mapping_limit_is_an_error_at_every_distance,
@@ -65,6 +73,74 @@ fn rlimit_nproc() {
     // Other programs of the same user count too, and may come and go.
     let used = error.limit().unwrap().used as usize;
     exhaust(small, &[Step::Clone], "RLIMIT_NPROC", lower(Resource::RLIMIT_NPROC, used + 200));
+}
+
+fn rlimit_nproc_binds_the_root_of_a_user_namespace() {
+    require_root();
+    drop_root();
+    let user = geteuid();
+    nix::sys::prctl::set_dumpable(true).unwrap();
+    if unshare(CloneFlags::CLONE_NEWUSER).is_err()
+        || fs::write("/proc/self/uid_map", format!("0 {user} 1")).is_err()
+    {
+        inapplicable("this machine gives users no namespaces");
+    }
+    assert!(geteuid().is_root());
+    exhaust(small, &[Step::Clone], "RLIMIT_NPROC", lower(Resource::RLIMIT_NPROC, 5));
+}
+
+/// A sandbox gives the errors that limits give.
+fn a_limit_with_room_is_not_named() {
+    drop_root();
+    on_thread(|| ());
+    lower(Resource::RLIMIT_AS, bytes("VmSize") + 1024 * MIB);
+    seccomp::answer(libc::SYS_mlock, libc::EPERM);
+    seccomp::answer(libc::SYS_clone, libc::EAGAIN);
+    for (builder, step) in [(small(), Step::Clone), (small().lock_stack(true), Step::LockStack)] {
+        let error = refused(builder);
+        assert_eq!((error.step(), error.limit()), (step, None), "{error}");
+    }
+}
+
+fn a_limit_that_does_not_bind_root_is_not_named() {
+    require_root();
+    lower(Resource::RLIMIT_NPROC, 1);
+    if small().spawn(|| ()).is_err() {
+        inapplicable("this is not the machine's root");
+    }
+    seccomp::answer(libc::SYS_clone, libc::EAGAIN);
+    assert_eq!(refused(small()).limit(), None);
+}
+
+fn a_refusal_does_not_read_about_every_process() {
+    let body = || {
+        drop_root();
+        lower(Resource::RLIMIT_NPROC, 1);
+        mark("before");
+        let error = refused(small());
+        mark("after");
+        assert_eq!(error.limit().map(|limit| limit.kind), Some(LimitKind::UserThreads));
+    };
+    let trace = strace(&program(body), &[]);
+    let opened = trace.between("before", "after").iter().filter(|call| call.name == "openat");
+    let of_a_process = |path: &str| path.starts_with(|first: char| first.is_ascii_digit());
+    let mut paths = opened.filter_map(|call| Some(call.args.split_once("\"/proc/")?.1));
+    assert!(!paths.any(of_a_process), "{trace}");
+    trace.outcome.success();
+}
+
+fn rlimit_data() {
+    let value = lower(Resource::RLIMIT_DATA, bytes("VmData") + 50 * MIB);
+    let steps = [Step::MapStack, Step::GuardStack, Step::BuildControlBlock];
+    exhaust(Builder::new, &steps, "RLIMIT_DATA", value);
+}
+
+fn rlimit_memlock_after_mlockall() {
+    drop_root();
+    let value = lower(Resource::RLIMIT_MEMLOCK, 6 * MIB);
+    // SAFETY: locking changes no content.
+    assert_eq!(unsafe { libc::mlockall(libc::MCL_FUTURE) }, 0);
+    exhaust(Builder::new, &[Step::MapStack, Step::BuildControlBlock], "RLIMIT_MEMLOCK", value);
 }
 
 fn rlimit_as() {

@@ -15,6 +15,7 @@ pub const TESTS: &[Case] = cases![
     threads_max,
     pid_max,
     max_map_count,
+    strict_overcommit,
     stacks_get_no_huge_pages_when_all_else_does,
     a_supplied_stack_of_huge_pages,
 ];
@@ -68,6 +69,15 @@ fn max_map_count() {
         "vm.max_map_count",
         value,
     );
+}
+
+fn strict_overcommit() {
+    let commit = || Limit::all().into_iter().find(|limit| limit.kind == LimitKind::Commit);
+    only_in_a_guest();
+    assert_eq!(commit(), None);
+    let _setting = set("/proc/sys/vm/overcommit_memory", 2);
+    let large = || Builder::new().stack_size(64 * MIB);
+    exhaust(large, &[Step::MapStack, Step::GuardStack], "CommitLimit", commit().unwrap().value);
 }
 
 fn stacks_get_no_huge_pages_when_all_else_does() {

@@ -67,7 +67,8 @@ pub fn run(&Options { stack_size }: &Options) -> Result<()> {
     let heading = format!("{:22}{:>16}{:>16}{:>16}", "limit", "set to", "in use", "threads left");
     writeln!(out, "\n{}", paint(BOLD, heading))?;
     for (threads, limit) in &limits {
-        let is_bytes = matches!(limit.kind, LimitKind::AddressSpace | LimitKind::Data);
+        let is_bytes =
+            matches!(limit.kind, LimitKind::AddressSpace | LimitKind::Data | LimitKind::Commit);
         let [value, used] =
             [limit.value, limit.used].map(|n| if is_bytes { size(n) } else { n.to_string() });
         writeln!(out, "{:22}{value:>16}{used:>16}{threads:>16}", limit.name())?;
@@ -135,7 +136,7 @@ impl Cost {
             UserThreads | CgroupThreads | SystemThreads | Pids => 1,
             Mappings => self.mappings,
             AddressSpace => self.bytes,
-            Data => self.writable_bytes,
+            Data | Commit => self.writable_bytes,
             _ => return None,
         };
         limit.value.saturating_sub(limit.used).checked_div(each)
