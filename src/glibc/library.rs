@@ -53,21 +53,35 @@ impl Library {
     }
 
     /// The calling thread's copy of libc's own thread-locals.
-    ///
-    /// Not by `dl_iterate_phdr`, whose lock may be held for good in the child of a fork.
     pub(super) fn own_tls(&self) -> Result<Range<usize>, Refusal> {
         const RTLD_DI_TLS_DATA: c_int = 10;
         let start = self.ask(RTLD_DI_TLS_DATA)?;
+        Ok(start..start + self.tls_segment()?.1.p_memsz as usize)
+    }
+
+    /// What they hold in a new thread. Past its end they are zero.
+    pub(super) fn tls_image(&self) -> Result<&'static [u8], Refusal> {
+        let (base, tls) = self.tls_segment()?;
+        // SAFETY: the image is part of libc's constant data, and libc is never unloaded.
+        Ok(unsafe { slice::from_raw_parts(base.add(tls.p_vaddr as usize), tls.p_filesz as usize) })
+    }
+
+    /// Where libc is loaded, and the program header of its thread-locals.
+    ///
+    /// Not by `dl_iterate_phdr`, whose lock may be held for good in the child of a fork.
+    fn tls_segment(&self) -> Result<(*const u8, &'static libc::Elf64_Phdr), Refusal> {
         // SAFETY: a plain address.
         let libc = object_at(unsafe { self.get(c"gnu_get_libc_version") }?);
-        // SAFETY: libc's file is mapped from its first byte, program headers included.
-        let segments = libc.map_or(&[][..], |libc| unsafe {
-            let file = &*libc.dli_fbase.cast::<libc::Elf64_Ehdr>();
-            let first = libc.dli_fbase.byte_add(file.e_phoff as usize).cast::<libc::Elf64_Phdr>();
-            slice::from_raw_parts(first, file.e_phnum.into())
+        let found = libc.and_then(|libc| {
+            let base = libc.dli_fbase.cast_const().cast::<u8>();
+            // SAFETY: libc's file is mapped from its first byte, program headers included.
+            let segments: &[libc::Elf64_Phdr] = unsafe {
+                let file = &*base.cast::<libc::Elf64_Ehdr>();
+                slice::from_raw_parts(base.add(file.e_phoff as usize).cast(), file.e_phnum.into())
+            };
+            Some((base, segments.iter().find(|segment| segment.p_type == libc::PT_TLS)?))
         });
-        let tls = segments.iter().find(|segment| segment.p_type == libc::PT_TLS);
-        Ok(start..start + tls.map_or(0, |tls| tls.p_memsz as usize))
+        found.ok_or_else(|| Refusal("this glibc has no thread-local storage".to_owned()))
     }
 
     /// A `dlinfo` request whose answer is one word.

@@ -17,6 +17,7 @@ mod lazy_key;
 mod library;
 mod list;
 mod loader;
+mod malloc_cache;
 mod member;
 mod rseq;
 mod sanitizer;
@@ -34,6 +35,7 @@ use crate::raw::SignalSet;
 use layout::Layout;
 use library::{Library, Symbols, Version};
 use list::ThreadList;
+use malloc_cache::MallocCache;
 use rseq::Rseq;
 
 /// glibc's signal for `pthread_cancel`.
@@ -61,6 +63,7 @@ pub(crate) struct Glibc {
     layout: Layout,
     threads: ThreadList,
     rseq: Option<Rseq>,
+    malloc_cache: Option<MallocCache>,
 }
 
 impl Glibc {
@@ -77,7 +80,8 @@ impl Glibc {
         let threads = ThreadList::find(&library)?;
         let layout = Layout::find(&library, version, &threads)?;
         let rseq = Rseq::find(&library, &layout)?;
-        let glibc = Self { version, symbols, layout, threads, rseq };
+        let malloc_cache = MallocCache::find(&library);
+        let glibc = Self { version, symbols, layout, threads, rseq, malloc_cache };
         glibc.become_multi_threaded()?;
         Ok(glibc)
     }

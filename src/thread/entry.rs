@@ -47,6 +47,7 @@ pub(super) unsafe extern "C" fn thread_entry(launch: *mut c_void) {
         setup.glibc.shut_out_signals();
         slot::tidy_own_stack(thread);
         finish(thread);
+        setup.glibc.release_malloc_cache();
         setup.glibc.leave();
     }
     // Back in the assembly the thread exits, and the kernel clears the join word.

@@ -13,6 +13,7 @@ mod joining;
 mod lifecycle;
 mod limits;
 mod machine_wide;
+mod memory;
 mod options;
 mod overflow;
 mod probe;
@@ -32,6 +33,7 @@ fn main() -> std::process::ExitCode {
         bare::TESTS,
         sizes::TESTS,
         cache::TESTS,
+        memory::heap::TESTS,
         glibc::calls::TESTS,
         glibc::fork::TESTS,
         glibc::loading::TESTS,

@@ -8,7 +8,7 @@ use super::handshake::{self, is_hotspot_mask};
 use super::record::Record;
 use super::space::overlap;
 use super::{Lane, MemoryMap, Part};
-use crate::event::{Advice, AltStack, Call, MapFlags, MaskChange, Op, Signals, Span};
+use crate::event::{Advice, AltStack, Call, FutexCommand, MapFlags, MaskChange, Op, Signals, Span};
 
 /// Whether a call of this kind is ever part of a step, in any program.
 pub fn may_matter(op: &Op) -> bool {
@@ -184,6 +184,7 @@ pub fn by_elimination(call: &Call) -> StepKind {
     let is_fault = |signal: u64| [libc::SIGSEGV, libc::SIGBUS].contains(&(signal as i32));
     match call.op {
         Op::Sleep(_) => Run,
+        Op::Futex(futex) if futex.command == FutexCommand::FUTEX_CMP_REQUEUE => CheckLibc,
         Op::Futex(futex) if futex.private => Lock,
         Op::Other(Sysno::brk, _) => GrowHeap,
         Op::Other(Sysno::rt_sigaction, [signal, ..]) if is_fault(signal) => WatchStack,
