@@ -4,7 +4,7 @@
 //! for a turn of all the others.
 
 use std::cell::UnsafeCell;
-use std::mem::MaybeUninit;
+use std::mem::{self, MaybeUninit};
 use std::slice;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicUsize};
@@ -81,13 +81,15 @@ impl Round {
         sent
     }
 
-    /// Asker: waits for as long as answers keep coming.
-    pub(super) fn wait(&self) {
-        while let open @ 1.. = self.open.load(Acquire) {
+    /// Asker: waits for as long as answers keep coming, and more are `expected`.
+    pub(super) fn wait(&self, expected: impl Fn() -> bool) {
+        let (mut open, mut deadline) = (self.open.load(Acquire), Deadline::after(PATIENCE));
+        while open != 0 && !deadline.left().is_zero() && expected() {
             // Only the last answer wakes us.
-            let sleep = |_| futex::wait(&self.open, open, Kind::Private, Some(PATIENCE / 10));
-            if !Deadline::after(PATIENCE).wait(|| self.open.load(Relaxed) != open, sleep) {
-                break;
+            futex::wait(&self.open, open, Kind::Private, Some(PATIENCE / 50));
+            let before = mem::replace(&mut open, self.open.load(Acquire));
+            if open != before {
+                deadline = Deadline::after(PATIENCE);
             }
         }
     }

@@ -89,7 +89,12 @@ impl<'a> Sampler<'a> {
             let round = self.open(Round::new(chosen.iter().map(|&index| threads[index].tid())));
             let asked = ask_all(&round, chosen.iter().map(|&index| threads[index]), is_first);
             is_first = false;
-            round.wait();
+            // A thread that was asked on its way out never answers.
+            let is_silent = |thread: &Thread| matches!(round.answer_of(thread.tid()), Answer::None);
+            round.wait(|| {
+                let mut asked = chosen.iter().zip(&asked).filter(|(_, asked)| asked.is_ok());
+                asked.any(|(&index, _)| is_silent(threads[index]) && !has_ended(threads[index]))
+            });
             for (index, asked) in chosen.into_iter().zip(asked) {
                 match asked.map(|()| round.answer_of(threads[index].tid())) {
                     Ok(Answer::Sample(sample)) => take(index, Ok(sample)),
