@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use libc::{SIG_DFL, SIG_IGN, SIGBUS, SIGSEGV, sigaction, siginfo_t};
 use once_cell::race::OnceBox;
 
+use super::redeliver;
 use super::report::{Cause, report_and_abort};
 use super::watch::KEY;
 use super::{Handler, SignalStack, Watch, action, call_handler, registers};
@@ -97,6 +98,10 @@ impl Previous {
         Self { signal, action: OnceBox::new(), spent: AtomicBool::new(false) }
     }
 
+    fn ours_is_installed(&self) -> bool {
+        action(self.signal).sa_sigaction == on_fault as Handler as usize
+    }
+
     /// Puts our handler in its place, with the mask that it expects to be called under.
     fn replace(&self) {
         let Some(mut ours) = self.action.get().copied() else { return };
@@ -113,8 +118,12 @@ impl Previous {
     ///
     /// These are a signal handler's arguments.
     unsafe fn pass_on(&self, info: *mut siginfo_t, context: *mut c_void) {
-        let previous = self.action.get().filter(|_| !self.spent.load(Relaxed));
-        // SAFETY: passed on to the caller.
+        let previous = self.action.get().filter(|action| {
+            let is_handler = action.sa_sigaction > SIG_IGN;
+            !self.spent.fetch_or(is_handler && action.sa_flags & libc::SA_RESETHAND != 0, Relaxed)
+        });
+        // SAFETY: the program installed that handler for this signal, and no frame of ours has
+        // anything to drop.
         unsafe {
             let sent = was_sent(&*info);
             match previous.map(|action| (action.sa_sigaction, action)) {
@@ -126,8 +135,11 @@ impl Previous {
                         libc::raise(self.signal);
                     }
                 }
-                Some((_, previous)) => {
-                    self.spent.fetch_or(previous.sa_flags & libc::SA_RESETHAND != 0, Relaxed);
+                Some((handler, previous)) => {
+                    // A later handler that calls ours has chosen the stack, and wants us to return.
+                    if previous.sa_flags & libc::SA_ONSTACK == 0 && self.ours_is_installed() {
+                        redeliver::on_interrupted_stack(handler, self.signal, info, context.cast());
+                    }
                     call_handler(previous, self.signal, info, context);
                     // std's handler steps aside for any signal it does not know, and takes ours
                     // with it. After a signal that was only sent, the process lives on.

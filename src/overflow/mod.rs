@@ -9,7 +9,9 @@
 //! `malloc` locked.
 //!
 //! A thread that blocks `SIGSEGV`, or inherits a mask that does, is killed by an overflow with no
-//! report, as any thread is.
+//! report, as any thread is. glibc blocks it for a moment as it starts a process or a pthread, so code
+//! that does either deep in a recursion should first see that
+//! [`stack::remaining`](crate::stack::remaining) is 32 KiB or more.
 //!
 //! ```
 //! use rawthread::{checkpoint, overflow};
@@ -29,6 +31,7 @@
 
 mod handler;
 mod recover;
+mod redeliver;
 mod report;
 mod signal;
 mod signal_stack;

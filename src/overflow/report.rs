@@ -14,6 +14,8 @@ pub(super) enum Cause {
     StuckZone(Errno),
 }
 
+/// Out of line, so that its buffer takes no room from a handler that we pass a fault on to.
+#[inline(never)]
 pub(super) fn report_and_abort(watch: &Watch, stack: &StackLayout, at: usize, cause: Cause) -> ! {
     let mut text = Cursor::new([0u8; 2048]);
     // The text fits, and a part of it would be better than none.

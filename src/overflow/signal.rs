@@ -29,7 +29,7 @@ pub(crate) unsafe fn call_handler(
     info: *mut siginfo_t,
     context: *mut c_void,
 ) {
-    // SAFETY: passed on to the caller.
+    // SAFETY: the kernel would call it in the same form, with the same arguments.
     unsafe {
         if action.sa_flags & libc::SA_SIGINFO != 0 {
             mem::transmute::<usize, Handler>(action.sa_sigaction)(signal, info, context);

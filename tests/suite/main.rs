@@ -48,6 +48,8 @@ fn main() -> std::process::ExitCode {
         overflow::recovery::TESTS,
         overflow::fatal::TESTS,
         overflow::handlers::TESTS,
+        overflow::own_handler::TESTS,
+        overflow::signals_blocked::TESTS,
         overflow::attach::TESTS,
         overflow::measure::TESTS,
         options::TESTS,

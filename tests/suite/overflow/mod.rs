@@ -4,7 +4,9 @@ pub mod attach;
 pub mod fatal;
 pub mod handlers;
 pub mod measure;
+pub mod own_handler;
 pub mod recovery;
+pub mod signals_blocked;
 
 use std::hint::black_box;
 

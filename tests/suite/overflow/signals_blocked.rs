@@ -1,0 +1,39 @@
+//! Calls that block signals for a moment, made near the yellow zone.
+
+use std::hint::black_box;
+use std::process::Command;
+
+use rawthread::overflow::catch;
+use rawthread::stack;
+
+use crate::probe::{KIB, on, small};
+use crate::support::{Case, cases};
+
+pub const TESTS: &[Case] =
+    cases![the_documented_room_is_enough_for_glibc, our_own_spawn_needs_no_such_room];
+
+#[inline(never)]
+fn with_room(room: usize, f: fn()) {
+    if stack::remaining().unwrap() <= room {
+        f();
+    } else {
+        with_room(room, f);
+    }
+    black_box(());
+}
+
+/// They do not reach the zone at all.
+fn the_documented_room_is_enough_for_glibc() {
+    let process = || _ = Command::new("/").status();
+    let pthread = || std::thread::spawn(|| ()).join().unwrap();
+    for f in [process, pthread] {
+        on(small(), || catch(|| with_room(32 * KIB, f))).unwrap();
+    }
+}
+
+fn our_own_spawn_needs_no_such_room() {
+    let overflows =
+        |room: &usize| catch(|| with_room(*room, || drop(small().spawn(|| ())))).is_err();
+    let count = on(small(), || (0..16 * KIB).step_by(64).filter(overflows).count());
+    assert!(count > 0);
+}
