@@ -109,7 +109,7 @@ unsafe fn launch(
     argument: *mut c_void,
 ) -> Result<Initialized, Error> {
     if !flags.contains(CloneFlags::VM | CloneFlags::SIGHAND | CloneFlags::THREAD) {
-        return Err(Step::CheckOptions.failed(Errno::INVAL));
+        return Err(Step::CheckOptions.failed(Errno::INVAL.because(super::rule::Rule::BareFlags)));
     }
     let usable = stack.layout().usable();
     let header = (usable.end - size_of::<Header>().next_multiple_of(16)) as *mut Header;

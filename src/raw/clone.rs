@@ -6,6 +6,8 @@ use core::ptr::null_mut;
 
 use linux_raw_sys::general as linux;
 
+use super::refusal::{Call, explain};
+use super::rule::Rule;
 use super::{Errno, arch};
 
 bitflags::bitflags! {
@@ -67,10 +69,27 @@ pub struct CloneArgs {
     pub child_tid: *mut u32,
     /// The thread pointer that [`CloneFlags::SETTLS`] sets: the `fs` base, or `tpidr_el0`.
     pub thread_pointer: *mut c_void,
+    /// The signal that the parent gets when the task ends, or 0. Only a process has one, and with
+    /// `SIGCHLD` a plain `waitpid` sees it.
+    ///
+    /// ```
+    /// use rawthread::raw::{self, CloneArgs, CloneFlags, Guard, Stack, StackSizes};
+    ///
+    /// extern "C" fn child(_: *mut core::ffi::c_void) {}
+    /// let stack = Stack::map(StackSizes::new(64 << 10), Guard::Mprotect)?;
+    /// let mut args = CloneArgs::new(CloneFlags::empty(), stack.layout().usable());
+    /// args.exit_signal = 17; // SIGCHLD
+    /// // SAFETY: the child has a copy of all memory, and does nothing.
+    /// let pid = unsafe { raw::clone(&args, child, core::ptr::null_mut()) }?;
+    /// # #[cfg(feature = "std")]
+    /// assert_eq!(unsafe { libc::waitpid(pid as i32, &mut 0, 0) }, pid as i32);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub exit_signal: i32,
 }
 
 impl CloneArgs {
-    /// Arguments whose three pointers are null.
+    /// Arguments whose three pointers are null, with no exit signal.
     pub const fn new(flags: CloneFlags, stack: Range<usize>) -> Self {
         Self {
             flags,
@@ -78,11 +97,16 @@ impl CloneArgs {
             parent_tid: null_mut(),
             child_tid: null_mut(),
             thread_pointer: null_mut(),
+            exit_signal: 0,
         }
     }
 
-    fn for_kernel(&self) -> linux::clone_args {
-        linux::clone_args {
+    fn for_kernel(&self) -> Result<linux::clone_args, Errno> {
+        // In `clone` a larger number would turn into flags.
+        if !(0..=64).contains(&self.exit_signal) {
+            return Err(Errno::INVAL.because(Rule::NotASignal));
+        }
+        Ok(linux::clone_args {
             flags: self.flags.bits().into(),
             stack: self.stack.start as u64,
             stack_size: self.stack.len() as u64,
@@ -90,15 +114,16 @@ impl CloneArgs {
             child_tid: self.child_tid as u64,
             tls: self.thread_pointer as u64,
             pidfd: 0,
-            exit_signal: 0,
+            exit_signal: self.exit_signal as u64,
             set_tid: 0,
             set_tid_size: 0,
             cgroup: 0,
-        }
+        })
     }
 }
 
 /// Makes a thread that runs `entry(argument)`, with one `clone` system call. Returns its tid.
+/// An error names the [rule](Errno::rule) that the arguments break.
 ///
 /// # Safety
 ///
@@ -107,8 +132,12 @@ impl CloneArgs {
 /// - Unless the thread pointer is one that the libc knows, `entry` and every signal handler that
 ///   the inherited mask lets in keep to the rules for [bare threads](super::bare::spawn).
 pub unsafe fn clone(args: &CloneArgs, entry: Entry, argument: *mut c_void) -> Result<u32, Errno> {
-    // SAFETY: the caller vouches for the thread.
-    Errno::check(unsafe { arch::clone(&args.for_kernel(), entry, argument) }).map(|tid| tid as u32)
+    let mut args = args.for_kernel()?;
+    // This call has the exit signal in the low byte of the flags.
+    args.flags |= args.exit_signal;
+    // SAFETY: the stack and the words outlive the thread, and `entry` is fit to run on it.
+    let tid = Errno::check(unsafe { arch::clone(&args, entry, argument) });
+    tid.map(|tid| tid as u32).map_err(|errno| explain(errno, Call::Clone, &args))
 }
 
 /// [`clone`] through the newer `clone3`, which old kernels and many sandboxes answer with
@@ -118,6 +147,8 @@ pub unsafe fn clone(args: &CloneArgs, entry: Entry, argument: *mut c_void) -> Re
 ///
 /// As for [`clone`].
 pub unsafe fn clone3(args: &CloneArgs, entry: Entry, argument: *mut c_void) -> Result<u32, Errno> {
-    // SAFETY: the caller vouches for the thread.
-    Errno::check(unsafe { arch::clone3(&args.for_kernel(), entry, argument) }).map(|tid| tid as u32)
+    let args = args.for_kernel()?;
+    // SAFETY: as in `clone`.
+    let tid = Errno::check(unsafe { arch::clone3(&args, entry, argument) });
+    tid.map(|tid| tid as u32).map_err(|errno| explain(errno, Call::Clone3, &args))
 }

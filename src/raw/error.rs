@@ -1,36 +1,69 @@
 //! What failed, and at which step.
 
-use core::fmt;
+use core::{fmt, ptr};
 
 use linux_raw_sys::errno;
 
-/// An error number from the kernel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Errno(u16);
+use super::rule::{Rule, TEXTS};
+
+/// An error number from the kernel, and the [rule](Self::rule) that was broken, if we know it.
+///
+/// Only the number counts in comparisons and patterns.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Errno {
+    code: u16,
+    /// Always refers to a 0; which of [`MARKS`] it is tells the rule. A constant such as `INVAL` works
+    /// as a pattern only if equality is derived, and that sees the 0 and not its address.
+    mark: &'static u8,
+}
+
+static MARKS: [u8; TEXTS.len()] = [0; TEXTS.len()];
+static NO_MARK: u8 = 0;
 
 impl Errno {
     /// `EAGAIN`: from `clone`, a limit on threads was reached.
-    pub const AGAIN: Self = Self(errno::EAGAIN as u16);
+    pub const AGAIN: Self = Self::from_code(errno::EAGAIN as i32);
     /// `EINVAL`.
-    pub const INVAL: Self = Self(errno::EINVAL as u16);
+    pub const INVAL: Self = Self::from_code(errno::EINVAL as i32);
     /// `ENOMEM`: out of memory, address space or mappings.
-    pub const NOMEM: Self = Self(errno::ENOMEM as u16);
+    pub const NOMEM: Self = Self::from_code(errno::ENOMEM as i32);
     /// `ENOSYS`: the kernel, or a sandbox, does not offer the call.
-    pub const NOSYS: Self = Self(errno::ENOSYS as u16);
+    pub const NOSYS: Self = Self::from_code(errno::ENOSYS as i32);
 
     /// The number, as in `errno`.
     pub const fn code(self) -> i32 {
-        self.0 as i32
+        self.code as i32
+    }
+
+    /// The flag or rule at fault, in words. `Display` shows it too.
+    ///
+    /// ```
+    /// use rawthread::raw::{self, CloneArgs, CloneFlags, Errno};
+    ///
+    /// extern "C" fn never_runs(_: *mut core::ffi::c_void) {}
+    /// let args = CloneArgs::new(CloneFlags::MINIMAL - CloneFlags::VM, 0..0);
+    /// // SAFETY: no kernel makes a thread with these flags.
+    /// let errno = unsafe { raw::clone(&args, never_runs, core::ptr::null_mut()) }.unwrap_err();
+    /// assert_eq!(errno, Errno::INVAL);
+    /// assert!(errno.rule().unwrap().starts_with("CLONE_SIGHAND needs CLONE_VM"));
+    /// ```
+    pub fn rule(self) -> Option<&'static str> {
+        MARKS.iter().position(|mark| ptr::eq(mark, self.mark)).map(|index| TEXTS[index])
+    }
+
+    pub(crate) fn because(self, rule: Rule) -> Self {
+        Self { mark: &MARKS[rule as usize], ..self }
     }
 
     pub(crate) const fn from_code(code: i32) -> Self {
-        Self(code as u16)
+        // Not a literal, which the compiler would be free to find among the marks.
+        Self { code: code as u16, mark: &NO_MARK }
     }
 
     /// The kernel returns errors as the last 4095 values of the register.
     pub(super) fn check(answer: isize) -> Result<usize, Self> {
         match answer {
-            -4095..0 => Err(Self(-answer as u16)),
+            -4095..0 => Err(Self::from_code(-answer as i32)),
             _ => Ok(answer as usize),
         }
     }
@@ -38,7 +71,19 @@ impl Errno {
 
 impl fmt::Display for Errno {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "os error {}", self.0)
+        write!(f, "os error {}", self.code)?;
+        self.rule().map_or(Ok(()), |rule| write!(f, ": {rule}"))
+    }
+}
+
+impl fmt::Debug for Errno {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut tuple = f.debug_tuple("Errno");
+        tuple.field(&self.code);
+        if let Some(rule) = self.rule() {
+            tuple.field(&rule);
+        }
+        tuple.finish()
     }
 }
 

@@ -23,6 +23,8 @@ mod guard;
 mod handshake;
 mod join;
 mod layout;
+mod refusal;
+mod rule;
 mod signal;
 pub(crate) mod stack;
 pub(crate) mod syscall;

@@ -40,7 +40,8 @@ pub struct Stack {
 impl Stack {
     /// Maps a stack and closes its zones. No page is touched, so it takes no memory yet.
     pub fn map(sizes: StackSizes, guard: Guard) -> Result<Self, Error> {
-        let plan = sizes.lay_out(page_size()).ok_or(Step::CheckOptions.failed(Errno::INVAL))?;
+        let too_large = Errno::INVAL.because(super::rule::Rule::StackTooLarge);
+        let plan = sizes.lay_out(page_size()).ok_or(Step::CheckOptions.failed(too_large))?;
         let memory =
             map_memory(plan.whole().len()).map_err(|errno| Step::MapStack.failed(errno))?;
         let mut stack = Self { layout: plan.at(memory.start, guard) };

@@ -6,6 +6,7 @@ mod support;
 mod backtraces;
 mod bare;
 mod cache;
+mod clone;
 mod control;
 mod faults;
 mod glibc;
@@ -31,6 +32,7 @@ fn main() -> std::process::ExitCode {
         lifecycle::TESTS,
         system_calls::TESTS,
         bare::TESTS,
+        clone::TESTS,
         sizes::TESTS,
         cache::TESTS,
         memory::heap::TESTS,
