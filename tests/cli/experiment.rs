@@ -1,7 +1,14 @@
 use crate::report::{assert_fits, assert_has, rawthread};
 use crate::support::{Case, cases};
 
-pub const CASES: &[Case] = cases![each_shows_its_damage, a_name_picks_one];
+pub const CASES: &[Case] = cases![
+    each_shows_its_damage,
+    a_name_picks_one,
+    each_flag_shares_its_own_thing,
+    flags_are_taken_as_people_write_them,
+    a_refusal_names_its_rule,
+    the_kernels_words_and_namespaces_are_shown
+];
 
 fn each_shows_its_damage() {
     let text = rawthread(&["experiment"]).success().stdout;
@@ -44,4 +51,59 @@ fn each_shows_its_damage() {
 fn a_name_picks_one() {
     let text = rawthread(&["experiment", "no-fs"]).success().stdout;
     assert!(text.starts_with("no-fs") && text.lines().count() == 3, "{text}");
+}
+
+fn with_flags(flags: &str) -> String {
+    let text = rawthread(&["experiment", "--flags", flags]).success().stdout;
+    assert_fits(&text);
+    text
+}
+
+fn each_flag_shares_its_own_thing() {
+    for (flags, expected) in [
+        ("none", &[][..]),
+        ("VM", &["memory"]),
+        ("VM,VFORK,SIGCHLD", &["memory"]),
+        ("PIDFD", &[]),
+        ("FS", &["working directory"]),
+        ("FILES", &["descriptors"]),
+        ("SYSVSEM", &["semaphore undo"]),
+        ("PARENT", &["parent"]),
+        ("VM,SIGHAND", &["memory", "signal handlers"]),
+        ("VM,SIGHAND,THREAD", &["memory", "signal handlers", "pid", "parent"]),
+    ] {
+        let text = with_flags(flags);
+        let shared = text.lines().filter_map(|line| Some(line.split_once(" shared: ")?.0.trim()));
+        let locals: &[_] = if flags.starts_with("VM") { &["thread-locals"] } else { &[] };
+        let expected = [expected, locals, &["namespaces"]].concat();
+        assert_eq!(shared.collect::<Vec<_>>(), expected, "{text}");
+    }
+}
+
+fn flags_are_taken_as_people_write_them() {
+    for flags in ["vm,fs", "CLONE_FS|CLONE_VM", "clone_Vm, Fs,", "VM FS vm"] {
+        assert!(with_flags(flags).starts_with("clone flags: VM | FS\n"), "{flags}");
+    }
+    let outcome = rawthread(&["experiment", "--flags", "VM,FILE"]);
+    assert_eq!(outcome.status.code(), Some(2));
+    assert_has(&outcome.stderr, &["\"FILE\" is not a flag", "FILES"]);
+}
+
+fn a_refusal_names_its_rule() {
+    assert_has(&with_flags("vm,thread"), &["EINVAL: CLONE_THREAD needs CLONE_SIGHAND"]);
+    assert_has(&with_flags("fs,newns"), &["EINVAL: CLONE_NEWNS cannot go with CLONE_FS"]);
+}
+
+fn the_kernels_words_and_namespaces_are_shown() {
+    let text = with_flags("VM,FS,FILES,SIGHAND,THREAD,SYSVSEM,SETTLS,PARENT_SETTID,CHILD_CLEARTID");
+    let tid = text.split_once("the tid is ").unwrap().1.lines().next().unwrap();
+    assert_has(&text, &["thread-locals its own", &format!("holds {tid};"), "0 after its end"]);
+    let text = with_flags("newuser,newpid,newuts,parent");
+    if text.contains("refused") {
+        crate::support::inapplicable("this machine gives users no namespaces");
+    }
+    assert_has(
+        &text,
+        &["pid its own: it gets 1,", "parent shared", "namespaces its own: pid, user, UTS"],
+    );
 }

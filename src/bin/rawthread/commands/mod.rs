@@ -67,6 +67,10 @@ Examples:
     /// The process in which one trial of an experiment runs.
     #[command(hide = true, name = "internal-trial")]
     Trial { experiment: String, index: usize },
+
+    /// The process in which `experiment --flags` clones.
+    #[command(hide = true, name = "internal-flags")]
+    FlagsTrial { flags: experiment::FlagList },
 }
 
 impl Arguments {
@@ -83,6 +87,7 @@ impl Command {
             Self::Experiment(options) => experiment::run(&options),
             Self::Doctor(options) => doctor::run(&options),
             Self::Subject { kind, purpose, stack_size } => subject::run(kind, purpose, stack_size),
+            Self::FlagsTrial { flags } => experiment::run_flags_trial(flags),
             Self::Trial { experiment, index } => experiment::run_trial(&experiment, index),
         }?;
         Ok(ExitCode::SUCCESS)

@@ -5,7 +5,7 @@ use std::{env, mem, process, ptr};
 use anyhow::Result;
 use linux_raw_sys::general::{__NR_chdir, __NR_dup, __NR_getpid, __NR_rt_sigaction};
 use nix::errno::Errno;
-use rawthread::raw::{CloneFlags, syscall};
+use rawthread::raw::{self, CloneFlags, syscall};
 
 use super::task;
 use super::trial::Experiment;
@@ -89,24 +89,29 @@ fn open_descriptor(flags: CloneFlags) -> Result<String> {
 }
 
 fn ignore_signal(flags: CloneFlags) -> Result<String> {
-    let set = |handler| {
-        // The kernel's struct: handler, flags, restorer and mask.
-        let action = [handler, 0, 0, 0];
-        let arguments = [libc::SIGUSR1 as usize, &raw const action as usize, 0, 8];
-        // SAFETY: neither action that is set here runs any code.
-        let _ = unsafe { syscall(__NR_rt_sigaction, arguments) };
-    };
-    set(libc::SIG_DFL);
+    set_ignored(false);
     // SAFETY: the body makes one raw call.
-    let ran = unsafe { task::run(flags, || set(libc::SIG_IGN)) };
+    let ran = unsafe { task::run(flags, || set_ignored(true)) };
+    let action = if is_ignored() { "ignores it too" } else { "would still die of it" };
+    ran.map(|()| format!("the creator {action}")).or_else(refusal)
+}
+
+/// Has `SIGUSR1` ignored, or gives it the default action.
+pub fn set_ignored(ignored: bool) {
+    // The kernel's struct: handler, flags, restorer and mask.
+    let action = [if ignored { libc::SIG_IGN } else { libc::SIG_DFL }, 0, 0, 0];
+    let arguments = [libc::SIGUSR1 as usize, &raw const action as usize, 0, 8];
+    // SAFETY: neither action runs any code.
+    let _ = unsafe { syscall(__NR_rt_sigaction, arguments) };
+}
+
+pub fn is_ignored() -> bool {
     // SAFETY: the call only fills in the struct, which holds only integers and pointers.
-    let handler = unsafe {
+    unsafe {
         let mut action: libc::sigaction = mem::zeroed();
         libc::sigaction(libc::SIGUSR1, ptr::null(), &mut action);
-        action.sa_sigaction
-    };
-    let action = if handler == libc::SIG_IGN { "ignores it too" } else { "would still die of it" };
-    ran.map(|()| format!("the creator {action}")).or_else(refusal)
+        action.sa_sigaction == libc::SIG_IGN
+    }
 }
 
 fn ask_pid(flags: CloneFlags) -> Result<String> {
@@ -120,6 +125,8 @@ fn ask_pid(flags: CloneFlags) -> Result<String> {
 }
 
 /// The kernel's refusal is an observation, not a failure.
-fn refusal(error: anyhow::Error) -> Result<String> {
-    Ok(format!("the kernel refuses the clone with {:?}", error.downcast::<Errno>()?))
+pub fn refusal(error: anyhow::Error) -> Result<String> {
+    let errno = error.downcast::<raw::Errno>()?;
+    let rule = errno.rule().map(|rule| format!(": {rule}")).unwrap_or_default();
+    Ok(format!("the kernel refuses the clone with {:?}{rule}", Errno::from_raw(errno.code())))
 }

@@ -2,10 +2,12 @@
 //!
 //! Each trial runs in a process of its own, since some crash it.
 
+mod flag_list;
 mod flags;
 mod guard;
 mod handshake;
 mod join;
+mod sharing;
 mod task;
 mod tls;
 mod trial;
@@ -13,7 +15,7 @@ mod trial;
 use std::io::{self, Write};
 use std::os::unix::process::ExitStatusExt;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use clap::builder::{PossibleValue, PossibleValuesParser};
 use nix::sys::resource::{Resource, setrlimit};
@@ -25,6 +27,7 @@ use super::helper::{self, one_line};
 use crate::report::ending;
 use crate::terminal::printable;
 use crate::terminal::{BAD, BOLD, FAINT, GOOD, hanging, paint};
+pub use flag_list::FlagList;
 
 const TIME_LIMIT_SECONDS: u32 = 10;
 
@@ -45,11 +48,15 @@ const ALL: &[Experiment] = &[
 #[command(after_help = "\
 Examples:
   rawthread experiment                     all of them
-  rawthread experiment no-tls              only this one")]
+  rawthread experiment no-tls              only this one
+  rawthread experiment --flags vm,files    what a child with these flags shares")]
 pub struct Options {
     /// Run only this experiment
     #[arg(value_parser = names())]
     name: Option<String>,
+    /// Clone with these flags, such as VM,FS,FILES, and show what the child shares
+    #[arg(long, value_name = "FLAGS", conflicts_with = "name")]
+    flags: Option<FlagList>,
 }
 
 fn names() -> PossibleValuesParser {
@@ -60,6 +67,9 @@ fn names() -> PossibleValuesParser {
 
 pub fn run(options: &Options) -> Result<()> {
     const LABEL: usize = 32;
+    if let Some(list) = options.flags {
+        return run_flags(list);
+    }
     let only = options.name.as_deref();
     let mut out = anstream::stdout();
     let chosen = ALL.iter().filter(|experiment| only.is_none_or(|name| name == experiment.name));
@@ -76,6 +86,33 @@ pub fn run(options: &Options) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Clones with the user's flags in a new process, and prints what that found.
+fn run_flags(list: FlagList) -> Result<()> {
+    const LABEL: usize = 21;
+    let mut trial = helper::command("internal-flags")?;
+    let output = trial.arg(list.to_string()).output().context(helper::FAILED)?;
+    ensure!(
+        output.status.success(),
+        "the trial {}: {}",
+        ending(output.status),
+        one_line(&output.stderr)
+    );
+    let mut out = anstream::stdout();
+    writeln!(out, "{}", hanging(&paint(BOLD, "clone flags: "), 13, &list.to_string()))?;
+    for (subject, seen) in
+        String::from_utf8_lossy(&output.stdout).lines().filter_map(|it| it.split_once('\t'))
+    {
+        let label = paint(FAINT, format_args!("{:LABEL$}", format!("  {subject}")));
+        writeln!(out, "{}", hanging(&label, LABEL, seen))?;
+    }
+    Ok(())
+}
+
+/// The body of that process.
+pub fn run_flags_trial(list: FlagList) -> Result<()> {
+    in_trial(|| sharing::observe(list))
 }
 
 /// Runs a trial in a new process. Returns what it printed, or how it ended if that was badly.
@@ -98,6 +135,10 @@ pub fn run_trial(name: &str, index: usize) -> Result<()> {
     let experiment = ALL.iter().find(|experiment| experiment.name == name);
     let (Trial::With(_, trial) | Trial::Without(_, trial)) =
         experiment.and_then(|experiment| experiment.trials.get(index)).context("no such trial")?;
+    in_trial(trial)
+}
+
+fn in_trial(trial: impl FnOnce() -> Result<String>) -> Result<()> {
     setrlimit(Resource::RLIMIT_CORE, 0, 0)?;
     // The limit is the trial's own, so that it holds even if its parent is killed.
     // SAFETY: the default action runs none of our code.

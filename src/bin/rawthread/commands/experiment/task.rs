@@ -1,13 +1,13 @@
 //! A task made by `clone` with any flags, which the library's own threads would not allow.
 
 use std::ffi::c_void;
+use std::fs;
 use std::ops::Range;
 use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use linux_raw_sys::general::__NR_tkill;
-use nix::errno::Errno;
+use linux_raw_sys::general::{__NR_tkill, CLONE_PARENT};
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
 use rawthread::raw::{self, CloneArgs, CloneFlags, Guard, Stack, StackSizes};
@@ -42,13 +42,18 @@ pub unsafe fn beside<Body: FnMut(), T>(
     let arguments = arguments(stack.layout().usable());
     // SAFETY: the stack and the closure outlive the task, and the caller vouches for the body.
     let tid = unsafe { raw::clone(&arguments, entry::<Body>, (&raw mut body).cast()) }
-        .map_err(|errno| Errno::from_raw(errno.code()))
         .context("clone failed")?;
     let result = meanwhile(tid);
-    if !arguments.flags.contains(CloneFlags::THREAD) {
+    if arguments.flags.contains(CloneFlags::THREAD) {
+        until(|| is_gone(tid));
+    } else if arguments.flags.bits() & CLONE_PARENT != 0 {
+        // It is our sibling, and not ours to reap.
+        until(|| {
+            fs::read_to_string(format!("/proc/{tid}/stat")).map_or(true, |it| it.contains(") Z "))
+        });
+    } else {
         waitpid(Pid::from_raw(tid as i32), Some(WaitPidFlag::__WALL))?;
     }
-    until(|| is_gone(tid));
     Ok(result)
 }
 
