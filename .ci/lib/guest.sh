@@ -19,12 +19,15 @@ need_guest_tools() {
     )
 }
 
-# kernel 4k|16k: prints a folder that holds `vmlinuz`.
+# kernel 4k|16k|64k: prints a folder that holds `vmlinuz`.
 kernel() {
     case $1 in
         # Linux 6.1, which has no guard regions.
         4k) cached kernel-4k fetch_kernel bookworm linux-image-cloud-arm64 ;;
         16k) cached kernel-16k fetch_kernel trixie-backports linux-image-arm64-16k ;;
+        # Debian packages no such kernel.
+        64k) cached kernel-64k build_kernel "$(grep ^CONFIG_ .ci/lib/kernel-64k.config)" ;;
+        *) die "a guest's pages are 4k, 16k or 64k, not '$1'" ;;
     esac
 }
 
@@ -39,6 +42,22 @@ fetch_kernel() {
     mkdir "$folder"
     find "$tree" -type f -name 'vmlinuz*' -exec cp {} "$folder/vmlinuz" \;
     [[ -s $folder/vmlinuz ]] || die "$package holds no kernel"
+}
+
+# build_kernel FOLDER OPTIONS: the smallest kernel from Debian's source that has those lines in its .config.
+build_kernel() {
+    local folder=$1 options=$2 tree make missing
+    need flex bison bc xz:xz-utils
+    tree=$(mktemp -d -p "$scratch")
+    (open_archive amd64 bookworm && unpack "$tree" linux-source-6.1)
+    tar -xf "$tree"/usr/src/linux-source-*.tar.xz -C "$tree" --strip-components=1
+    make=(make --silent -C "$tree" --jobs="$(nproc)" ARCH=arm64 CROSS_COMPILE=aarch64-linux-gnu-)
+    echo "$options" >"$tree/wanted"
+    "${make[@]}" KCONFIG_ALLCONFIG=wanted allnoconfig
+    # Kconfig silently drops an option whose dependencies are not met.
+    if missing=$(grep -vxFf "$tree/.config" "$tree/wanted"); then die "the kernel would lack: $missing"; fi
+    "${make[@]}" Image
+    install -D "$tree/arch/arm64/boot/Image" "$folder/vmlinuz"
 }
 
 # Prints the root that all guests start from.
@@ -59,9 +78,9 @@ fetch_userland() {
     echo '127.0.0.1 localhost' >"$folder/etc/hosts"
 }
 
-# pack_guest INITRD STAGE GLIBC [FILTER…]
+# pack_guest INITRD STAGE GLIBC COMMAND…: a guest that runs COMMAND, with STAGE as /stage.
 pack_guest() {
-    local initrd=$1 stage=$2 glibc=$3 root=$scratch/root userland libc filter
+    local initrd=$1 stage=$2 glibc=$3 root=$scratch/root userland libc
     userland=$(userland)
     libc=$(libc "$glibc" aarch64)
     shift 3
@@ -69,8 +88,9 @@ pack_guest() {
     cp --remove-destination "$libc"/* "$root/lib64/"
     cp -a "$stage" "$root/stage"
     cp .ci/lib/{init,run-tests} "$root"
-    write_skips "$root/stage" "aarch64-$glibc"
-    for filter; do echo "$filter"; done >"$root/filters"
+    # Where programs look for musl, if the stage has brought one.
+    ln -s /stage/ld-musl-aarch64.so.1 "$root/lib/"
+    echo "${*@Q}" >"$root/command"
     (cd "$root" && find . | cpio --quiet --create --format=newc --owner=0:0) >"$initrd"
     rm -rf "$root"
 }

@@ -4,9 +4,9 @@ supported_glibcs=(2.34 2.36 2.39 2.41 2.43 2.44)
 refused_libcs=(2.31 static)
 own_glibc=$(getconf GNU_LIBC_VERSION | cut -d" " -f2)
 
-# libc VERSION x86_64|aarch64: prints a folder with that glibc's shared objects and a libgcc_s.
-libc() {
-    local from libgcc_from
+# find_libc VERSION: sets `from` to where that glibc is packaged, and `libgcc_from` to a suite whose
+# libgcc runs on it.
+find_libc() {
     case $1 in
         2.31) from=bullseye libgcc_from=bullseye ;;
         2.34) from=conda-forge libgcc_from=bullseye ;;
@@ -17,6 +17,12 @@ libc() {
         2.44) from=experimental libgcc_from=forky ;;
         *) die "no source of glibc $1 is listed in .ci/lib/libc.sh" ;;
     esac
+}
+
+# libc VERSION x86_64|aarch64: prints a folder with that glibc's shared objects and a libgcc_s.
+libc() {
+    local from libgcc_from
+    find_libc "$1"
     cached "glibc-$1-$2" fetch_libc "$1" "$2" "$from" "$libgcc_from"
 }
 
@@ -37,6 +43,36 @@ fetch_libc() {
         die "$from no longer has glibc $version: update .ci/lib/libc.sh"
     mkdir "$folder"
     cp -L "$libraries"/*.so.? "$folder"
+}
+
+# static_libc VERSION x86_64|aarch64: prints a folder with that glibc's archives and start files.
+static_libc() {
+    local from libgcc_from
+    find_libc "$1"
+    cached "glibc-static-$1-$2" fetch_static_libc "$1" "$2" "$from" "$libgcc_from"
+}
+
+fetch_static_libc() {
+    local folder=$1 version=$2 cpu=$3 from=$4 libgcc_from=$5 debian=arm64 conda=aarch64 tree archives
+    if [[ $cpu == x86_64 ]]; then debian=amd64 conda=64; fi
+    tree=$(mktemp -d -p "$scratch")
+    mkdir "$folder"
+    if [[ $from == conda-forge ]]; then
+        conda_unpack "$tree/conda" "sysroot_linux-$conda=$version"
+        archives=$tree/conda/$cpu-conda-linux-gnu/sysroot/usr/lib64
+    else
+        (open_archive "$debian" "$from" && unpack "$tree" libc6-dev)
+        archives=$tree/usr/lib/$cpu-linux-gnu
+    fi
+    cp -L "$archives"/*.[ao] "$folder"
+    grep -qaP "\x00\Q$version\E\x00" "$folder/libc.a" || die "$from no longer has glibc $version: update .ci/lib/libc.sh"
+    # On x86_64 this is a linker script, with the paths of an installed glibc.
+    if grep -qI GROUP "$folder/libm.a"; then sed -i 's|/[^ ]*/lib\([^/ ]*\.a\)|lib\1|g' "$folder/libm.a"; fi
+    # The machine's unwinder needs glibc 2.35.
+    if [[ $libgcc_from == bullseye ]]; then
+        (open_archive "$debian" bullseye && unpack "$tree" libgcc-10-dev)
+        cp "$tree/usr/lib/gcc/$cpu-linux-gnu/10/libgcc_eh.a" "$folder"
+    fi
 }
 
 # Prints a root to link against for glibc 2.31, which lacks the symbol versions of 2.34.
