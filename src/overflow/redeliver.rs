@@ -117,7 +117,7 @@ unsafe fn adjust_pointers(context: *mut ucontext_t, shift: usize) {
     unsafe {
         let after = (&raw mut (*context).uc_mcontext.pstate).add(1);
         let mut record = after.map_addr(|it| it.next_multiple_of(16)).cast::<[u32; 2]>();
-        while let [tag @ 1.., size] = record.read() {
+        while let [tag @ 1..=u32::MAX, size] = record.read() {
             if tag == EXTRA_CONTEXT {
                 let further = record.add(1).cast::<usize>();
                 further.write(further.read().wrapping_add(shift));

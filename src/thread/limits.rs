@@ -136,13 +136,24 @@ pub(super) fn likely(error: Error, bytes: u64) -> Option<Limit> {
 }
 
 fn out_of_threads() -> Option<Limit> {
-    let full = |kind| Limit::read(kind).filter(Limit::is_out_of_threads);
-    // The user's threads are slow to count, and cannot be more than the machine's.
-    let all = usage::system_threads().unwrap_or(u64::MAX);
-    let user_may_be_full = resource_limit(libc::RLIMIT_NPROC as _)
-        .is_some_and(|value| Limit { kind: UserThreads, value, used: all }.is_out_of_threads());
-    let kinds = ON_THREADS.into_iter().filter(|kind| *kind != UserThreads || user_may_be_full);
-    kinds.filter_map(full).min_by_key(Limit::room)
+    let others = [CgroupThreads, SystemThreads, Pids].into_iter().filter_map(Limit::read);
+    let tightest = others.filter(Limit::is_out_of_threads).min_by_key(Limit::room);
+    match tightest {
+        Some(limit) if limit.room() == 0 => Some(limit),
+        _ => out_of_user_threads().into_iter().chain(tightest).min_by_key(Limit::room),
+    }
+}
+
+/// To count the user's threads takes a look at every process, so two bounds are tried first.
+fn out_of_user_threads() -> Option<Limit> {
+    let value = resource_limit(libc::RLIMIT_NPROC as _)?;
+    let with =
+        |used| Some(Limit { kind: UserThreads, value, used }).filter(Limit::is_out_of_threads);
+    with(usage::system_threads().unwrap_or(value))?;
+    if usage::may_have_any_number_of_threads() {
+        return None;
+    }
+    with(usage::own_threads().filter(|own| *own >= value).or_else(usage::user_threads)?)
 }
 
 fn out_of_memory(bytes: u64) -> Option<Limit> {

@@ -8,7 +8,7 @@ use nix::unistd::{Uid, geteuid, setuid};
 use rawthread::raw::page_size;
 use rawthread::{Builder, Limit, LimitKind, SpawnError, Step};
 
-use crate::probe::{KIB, MIB, bytes, on_thread, refused, small, until_alone};
+use crate::probe::{KIB, MIB, bytes, in_fork_child, on_thread, refused, small, until_alone};
 use crate::seccomp;
 use crate::support::{Case, cases, inapplicable, mark, program, require_root, strace};
 
@@ -71,7 +71,8 @@ fn rlimit_nproc() {
     let error = refused(small());
     assert_eq!((error.step(), error.errno()), (Step::Clone, Some(libc::EAGAIN)));
     // Other programs of the same user count too, and may come and go.
-    let used = error.limit().unwrap().used as usize;
+    let limit = Limit::all().into_iter().find(|limit| limit.kind == LimitKind::UserThreads);
+    let used = limit.unwrap().used as usize;
     exhaust(small, &[Step::Clone], "RLIMIT_NPROC", lower(Resource::RLIMIT_NPROC, used + 200));
 }
 
@@ -115,11 +116,14 @@ fn a_limit_that_does_not_bind_root_is_not_named() {
 fn a_refusal_does_not_read_about_every_process() {
     let body = || {
         drop_root();
-        lower(Resource::RLIMIT_NPROC, 1);
-        mark("before");
-        let error = refused(small());
-        mark("after");
-        assert_eq!(error.limit().map(|limit| limit.kind), Some(LimitKind::UserThreads));
+        // Our own thread alone does not fill the limit.
+        in_fork_child(|| {
+            lower(Resource::RLIMIT_NPROC, 2);
+            mark("before");
+            let error = refused(small());
+            mark("after");
+            assert_eq!(error.limit().map(|limit| limit.kind), Some(LimitKind::UserThreads));
+        });
     };
     let trace = strace(&program(body), &[]);
     let opened = trace.between("before", "after").iter().filter(|call| call.name == "openat");

@@ -74,7 +74,7 @@ pub(super) fn may_have_any_number_of_threads() -> bool {
 }
 
 /// One `stat` for each process: its `task` folder belongs to its effective user, and has a link for
-/// each thread. Only the `status` file has the real user, and it is ten times as slow to read.
+/// each thread. Only the `status` file has the real user, and it is far slower to read.
 pub(super) fn user_threads() -> Option<u64> {
     let (user, own) = (real_user(), fs::read_link("/proc/self").ok()?);
     let threads = |process: fs::DirEntry| {
@@ -84,6 +84,10 @@ pub(super) fn user_threads() -> Option<u64> {
         (tasks.uid() == user || name == own.as_os_str()).then(|| tasks.nlink().saturating_sub(2))
     };
     Some(fs::read_dir("/proc").ok()?.flatten().filter_map(threads).sum())
+}
+
+pub(super) fn own_threads() -> Option<u64> {
+    field(STATUS, "Threads:")?.parse().ok()
 }
 
 /// From "0.10 0.20 0.30 runnable/all last".
