@@ -106,15 +106,48 @@
     ret
 .endif
 
-// The generic timer, times the whole nanoseconds in one of its ticks.
-.ifc \routine, rough_nanoseconds
-    mrs     x0, cntvct_el0
-    mrs     x1, cntfrq_el0
-    mov     x2, #(1 << 30)
-    udiv    x1, x2, x1
-    cmp     x1, #0
-    cinc    x1, x1, eq
-    mul     x0, x0, x1
+// x0 = address, a multiple of 16. Rust could not do this: its own calls would stand in the range.
+.ifc \routine, zero_stack_from
+    mov     x1, sp
+    b       2f
+1:  stp     xzr, xzr, [x0], #16
+2:  cmp     x0, x1
+    b.lo    1b
+    ret
+.endif
+
+// x0 = struct JumpCalls, x1 = body, x2 = exit, x3 = their argument
+//
+// pthread_exit unwinds the stack down to a registered jump buffer, and jumps to it. Rust has no
+// function that returns twice, so this frame holds the buffer:
+//
+//   sp + 0 x29, x30 | + 16 calls | + 24 body | + 32 exit | + 40 argument | + 48 buffer
+.ifc \routine, run_then_exit
+    stp     x29, x30, [sp, #-368]!
+    .cfi_def_cfa_offset 368
+    .cfi_offset x29, -368
+    .cfi_offset x30, -360
+    mov     x29, sp
+    stp     x0, x1, [sp, #16]
+    stp     x2, x3, [sp, #32]
+    ldr     x9, [x0]
+    add     x0, sp, #48
+    mov     w1, #0
+    blr     x9                          // __sigsetjmp(buffer, 0)
+    cbnz    w0, 1f
+    ldr     x9, [sp, #16]
+    ldr     x9, [x9, #8]
+    add     x0, sp, #48
+    blr     x9                          // __pthread_register_cancel(buffer)
+    ldr     x9, [sp, #24]
+    ldr     x0, [sp, #40]
+    blr     x9
+1:  ldp     x9, x0, [sp, #32]
+    blr     x9
+    ldp     x29, x30, [sp], #368
+    .cfi_def_cfa_offset 0
+    .cfi_restore x29
+    .cfi_restore x30
     ret
 .endif
 

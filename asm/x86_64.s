@@ -121,14 +121,49 @@
     ret
 .endif
 
-// Takes the time-stamp counter to run at 3 GHz, which is within a factor of two.
-.ifc \routine, rough_nanoseconds
-    rdtsc
-    shl     rdx, 32
-    or      rax, rdx
-    xor     edx, edx
-    mov     ecx, 3
-    div     rcx
+// rdi = address. Rust could not do this: its own calls would stand in the range.
+.ifc \routine, zero_stack_from
+    mov     rcx, rsp
+    sub     rcx, rdi
+    jbe     2f
+    xor     eax, eax
+    rep stosb
+2:  ret
+.endif
+
+// rdi = struct JumpCalls, rsi = body, rdx = exit, rcx = their argument
+//
+// pthread_exit unwinds the stack down to a registered jump buffer, and jumps to it. Rust has no
+// function that returns twice, so this frame holds the buffer:
+//
+//   rsp + 0 buffer | + 256 calls | + 264 body | + 272 exit | + 280 argument
+.ifc \routine, run_then_exit
+    push    rbp
+    .cfi_adjust_cfa_offset 8
+    .cfi_offset rbp, -16
+    mov     rbp, rsp
+    sub     rsp, 288
+    .cfi_adjust_cfa_offset 288
+    mov     [rsp + 256], rdi
+    mov     [rsp + 264], rsi
+    mov     [rsp + 272], rdx
+    mov     [rsp + 280], rcx
+    mov     rax, rdi
+    mov     rdi, rsp
+    xor     esi, esi
+    call    [rax]                       // __sigsetjmp(buffer, 0)
+    test    eax, eax
+    jnz     2f
+    mov     rax, [rsp + 256]
+    mov     rdi, rsp
+    call    [rax + 8]                   // __pthread_register_cancel(buffer)
+    mov     rdi, [rsp + 280]
+    call    [rsp + 264]
+2:  mov     rdi, [rsp + 280]
+    call    [rsp + 272]
+    leave
+    .cfi_def_cfa_offset 8
+    .cfi_restore rbp
     ret
 .endif
 

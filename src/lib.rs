@@ -39,15 +39,24 @@
 )))]
 compile_error!("rawthread needs Linux on x86_64 or aarch64");
 
-// The layers. Each uses only those before it.
+// The layers. Each uses only those before it. To see how a thread is made, start at `native`.
 
 pub mod raw;
 
 #[cfg(feature = "std")]
-mod glibc;
+mod process;
+
+#[cfg(feature = "std")]
+mod host;
 
 #[cfg(feature = "std")]
 pub mod overflow;
+
+#[cfg(feature = "std")]
+mod native;
+
+#[cfg(feature = "std")]
+mod runtime;
 
 #[cfg(feature = "std")]
 mod thread;
@@ -58,7 +67,9 @@ pub use std::thread::{AccessError, LocalKey, Result, available_parallelism, pani
 
 #[cfg(feature = "std")]
 pub use {
+    native::{Limit, LimitKind, Policy},
     raw::{Guard, Step},
+    runtime::api::*,
     thread::*,
 };
 

@@ -39,8 +39,8 @@ mod watch;
 
 pub use handler::handle_fault;
 pub(crate) use handler::install_handler;
-pub(crate) use recover::deliver;
 pub use recover::{StackOverflow, catch, check, critical};
+pub(crate) use recover::{deliver, is_ever_caught};
 pub(crate) use signal::{Handler, Registers, action, call_handler, registers};
 pub(crate) use signal_stack::SignalStack;
 pub(crate) use watch::Watch;

@@ -1,10 +1,21 @@
 //! Delivering an overflow, and catching it.
 
 use std::cell::Cell;
+use std::io::{self, Write};
 use std::panic::{self, AssertUnwindSafe};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::{error, fmt};
 
 use super::Watch;
+
+static EVER_CAUGHT: AtomicBool = AtomicBool::new(false);
+
+/// Whether the program has called [`catch`], and so counts on reaching the yellow zone.
+#[inline]
+pub(crate) fn is_ever_caught() -> bool {
+    EVER_CAUGHT.load(Relaxed)
+}
 
 /// The thread ran into its yellow zone.
 ///
@@ -29,6 +40,9 @@ impl error::Error for StackOverflow {}
 /// As after a panic, a mutex that was held is poisoned, and data that `f` was changing may be half
 /// changed: use [`critical`] around changes that must be whole.
 pub fn catch<T>(f: impl FnOnce() -> T) -> Result<T, StackOverflow> {
+    if !is_ever_caught() {
+        EVER_CAUGHT.store(true, Relaxed);
+    }
     let outcome = {
         let _inside = Inside::new(|watch| &watch.catches);
         panic::catch_unwind(AssertUnwindSafe(f))
@@ -75,9 +89,11 @@ pub fn critical<T>(f: impl FnOnce() -> T) -> T {
 pub(crate) fn deliver() {
     if cfg!(panic = "unwind") && check().is_err() {
         Watch::with(|watch| {
-            // No panic hook runs, so a thread that this will end would end in silence.
+            // No panic hook runs, so a thread that this will end would end in silence. Not by
+            // `eprintln`, which panics if it cannot write.
             if watch.catches.get() == 0 {
-                eprintln!("thread '{}' overflowed its stack", watch.name().escape_debug());
+                let name = watch.name().escape_debug();
+                let _ = writeln!(io::stderr(), "thread '{name}' overflowed its stack");
             }
         });
         panic::resume_unwind(Box::new(StackOverflow));

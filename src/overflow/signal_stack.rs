@@ -28,14 +28,17 @@ impl SignalStack {
         SIZE.load(Relaxed)
     }
 
-    /// `sizes`, and a signal stack.
-    pub(crate) fn added_to(sizes: StackSizes) -> StackSizes {
-        sizes.signal_stack(Self::frame_size() + BUDGET)
+    /// The bytes that one needs.
+    pub(crate) fn size() -> usize {
+        Self::frame_size() + BUDGET
     }
 
     /// Maps one by itself, for a thread whose stack is not ours.
     pub(crate) fn map() -> Result<Stack, Error> {
-        Stack::map(Self::added_to(StackSizes::new(0).yellow_zone(0).red_zone(0)), Guard::Region)
+        Stack::map(
+            StackSizes::new(0).yellow_zone(0).red_zone(0).signal_stack(Self::size()),
+            Guard::Region,
+        )
     }
 
     /// The one in `mapping`.

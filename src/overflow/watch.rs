@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8};
 
 use super::SignalStack;
-use crate::glibc::LazyKey;
+use crate::host::LazyKey;
 use crate::raw::{Errno, Guard, StackLayout, arch};
 
 thread_local! {
@@ -94,7 +94,7 @@ impl Watch {
     /// # Safety
     ///
     /// The thread runs on `stack`, whose zones are closed. All three arguments stay valid until
-    /// [`end`](Self::end) or the thread's exit.
+    /// [`end`](Self::end) or the thread's exit; the name, until [`forget_name`](Self::forget_name).
     pub(crate) unsafe fn begin(
         stack: StackLayout,
         name: Option<&str>,
@@ -133,6 +133,11 @@ impl Watch {
     pub(super) fn name(&self) -> &str {
         // SAFETY: the caller of `begin` keeps the name for as long as it is set.
         self.name.get().map_or("<unnamed>", |name| unsafe { &*name })
+    }
+
+    /// Drops the name, which an ending thread cannot keep alive.
+    pub(crate) fn forget_name(&self) {
+        self.name.set(None);
     }
 
     /// From here on, overflows are not delivered.

@@ -8,7 +8,20 @@ use core::mem::offset_of;
 
 use linux_raw_sys::general::{__NR_clone, __NR_clone3, __NR_exit, __NR_munmap, clone_args};
 
-use super::Entry;
+/// The first function of a new thread. When it returns, the thread exits.
+pub type Entry = unsafe extern "C" fn(argument: *mut c_void);
+
+/// A function that `pthread_exit` or a cancellation may leave by unwinding.
+pub(crate) type Unwinding = unsafe extern "C-unwind" fn(argument: *mut c_void);
+
+/// The two functions of glibc that [`run_then_exit`] calls.
+#[repr(C)]
+pub(crate) struct JumpCalls {
+    /// `__sigsetjmp`.
+    pub(crate) set_jump: usize,
+    /// `__pthread_register_cancel`.
+    pub(crate) register: usize,
+}
 
 #[cfg(target_arch = "x86_64")]
 macro_rules! source {
@@ -70,8 +83,10 @@ routines! {
     fn reset_float_state();
     /// Turns SME's ZA storage off. On aarch64 the processor must have SME.
     fn stop_matrix_unit();
-    /// A clock that needs no system call, good enough to bound a spin.
-    fn rough_nanoseconds() -> u64;
+    /// Zeroes the calling thread's stack from `address` up to the stack pointer.
+    fn zero_stack_from(address: usize);
+    /// Calls `body`, then `exit`. A `pthread_exit` in either of them goes on with `exit`.
+    fn run_then_exit(calls: &JumpCalls, body: Unwinding, exit: Unwinding, argument: *mut c_void);
 }
 
 /// An address in the caller's frame, which is as near the stack pointer as we need.

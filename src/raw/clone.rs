@@ -8,7 +8,7 @@ use linux_raw_sys::general as linux;
 
 use super::refusal::{Call, explain};
 use super::rule::Rule;
-use super::{Errno, arch};
+use super::{Entry, Errno, arch};
 
 bitflags::bitflags! {
     /// What a new task shares with its creator, and what the kernel does for it.
@@ -51,9 +51,6 @@ impl CloneFlags {
         .union(Self::PARENT_SETTID)
         .union(Self::CHILD_CLEARTID);
 }
-
-/// The first function of a new thread. When it returns, the thread exits.
-pub type Entry = unsafe extern "C" fn(argument: *mut c_void);
 
 /// The arguments of [`clone`] and [`clone3`].
 #[derive(Clone, Debug)]

@@ -4,10 +4,11 @@ pub(crate) use core::sync::atomic::AtomicU32;
 use core::time::Duration;
 
 use linux_raw_sys::general::{
-    __NR_futex, __kernel_timespec, FUTEX_PRIVATE_FLAG, FUTEX_WAIT, FUTEX_WAKE,
+    __NR_futex, __kernel_timespec, FUTEX_CMP_REQUEUE_PRIVATE, FUTEX_PRIVATE_FLAG, FUTEX_WAIT,
+    FUTEX_WAKE,
 };
 
-use super::syscall;
+use super::{Errno, syscall};
 
 /// How the kernel finds a futex. A wait and a wake meet only if both use the same kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -39,4 +40,11 @@ pub fn wake_all(word: &AtomicU32, kind: Kind) {
     let (word, operation) = (word.as_ptr() as usize, (FUTEX_WAKE | kind as u32) as usize);
     // SAFETY: the kernel uses the address only as a key.
     let _ = unsafe { syscall(__NR_futex, [word, operation, i32::MAX as usize]) };
+}
+
+/// Whether the word at `address` can be read. The kernel compares it with 0, and wakes nobody.
+pub(crate) fn is_readable(address: usize) -> bool {
+    let request = [address, FUTEX_CMP_REQUEUE_PRIVATE as usize, 0, 0, address, 0];
+    // SAFETY: the kernel only reads the word, and fails where it cannot.
+    matches!(unsafe { syscall(__NR_futex, request) }, Ok(_) | Err(Errno::AGAIN))
 }

@@ -16,6 +16,7 @@ use super::{Errno, syscall};
 #[non_exhaustive]
 pub enum Guard {
     /// `mprotect(PROT_NONE)`. Works everywhere, and costs two of the process's mappings a stack.
+    /// The first 4,096 stacks of the safe API take two more, for the guard of their signal stack.
     #[default]
     Mprotect,
     /// `madvise(MADV_GUARD_INSTALL)`, from Linux 6.13: marks in the page table, so neighbouring

@@ -110,11 +110,6 @@ impl Handshake {
         self.word.fetch_or(DETACHED, AcqRel) & ZOMBIE != 0
     }
 
-    /// Whether the creator has opened the gate.
-    pub(crate) fn is_started(&self) -> bool {
-        self.word.load(Acquire) & STARTED != 0
-    }
-
     /// Sets `bit`, and wakes the other side if `asleep` says that it waits. Returns the new word.
     fn set_and_wake(&self, bit: u32, asleep: u32) -> u32 {
         let word = self.word.fetch_or(bit, AcqRel);

@@ -2,10 +2,9 @@
 
 use core::hint::spin_loop;
 use core::sync::atomic::AtomicU32;
-use core::sync::atomic::Ordering::{Acquire, Relaxed};
+use core::sync::atomic::Ordering::Acquire;
 use core::time::Duration;
 
-use super::arch;
 use super::futex::{self, Kind};
 
 /// The word that the kernel clears, through [`CHILD_CLEARTID`](super::CloneFlags::CHILD_CLEARTID),
@@ -51,30 +50,14 @@ impl JoinWord {
         }
     }
 
-    /// A spin saves a sleep and a wake-up when the thread is about to end on another CPU. It is
-    /// pure loss when the thread runs long or needs this CPU, so each miss doubles the number of
-    /// joins that go straight to sleep, up to `MOST_SKIPPED`.
+    /// A spin saves a sleep and a wake-up when the thread is about to end on another CPU.
     fn spin(&self) {
-        const NANOSECONDS: u64 = 30_000;
-        const MOST_SKIPPED: u32 = 255;
-        // Hints for the whole process: a lost update costs one spin more or less.
-        static TO_SKIP: AtomicU32 = AtomicU32::new(0);
-        static PENALTY: AtomicU32 = AtomicU32::new(0);
-
-        if let Some(left) = TO_SKIP.load(Relaxed).checked_sub(1) {
-            return TO_SKIP.store(left, Relaxed);
-        }
-        // SAFETY: the routine only reads a counter.
-        let now = || unsafe { arch::rough_nanoseconds() };
-        let (start, penalty) = (now(), PENALTY.load(Relaxed));
-        while now().wrapping_sub(start) < NANOSECONDS {
+        for _ in 0..1000 {
             if self.is_clear() {
-                return PENALTY.store(penalty / 2, Relaxed);
+                return;
             }
             spin_loop();
         }
-        TO_SKIP.store(penalty, Relaxed);
-        PENALTY.store((2 * penalty + 1).min(MOST_SKIPPED), Relaxed);
     }
 }
 

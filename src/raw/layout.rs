@@ -11,13 +11,14 @@ pub struct StackSizes {
     usable: usize,
     yellow: usize,
     red: usize,
+    block: usize,
     signal: usize,
 }
 
 impl StackSizes {
     /// `usable` bytes of stack, at least a page, with the default zones and no signal stack.
     pub const fn new(usable: usize) -> Self {
-        Self { usable, yellow: 128 << 10, red: 64 << 10, signal: 0 }
+        Self { usable, yellow: 128 << 10, red: 64 << 10, block: 0, signal: 0 }
     }
 
     /// Sets the zone that an overflow meets first; it may be 0.
@@ -44,16 +45,31 @@ impl StackSizes {
         Self { signal: bytes, ..self }
     }
 
+    /// Adds room above the usable stack for a libc's control block.
+    pub(crate) const fn control_block(self, bytes: usize) -> Self {
+        Self { block: bytes, ..self }
+    }
+
     /// The layout at address 0, for pages of `page` bytes. `None` if no address space could hold it.
     pub fn lay_out(self, page: usize) -> Option<StackLayout> {
         let after = |at: usize, bytes: usize| at.checked_add(bytes.checked_next_multiple_of(page)?);
         let yellow = after(0, self.red.max(1))?;
         let usable = after(yellow, self.yellow)?;
-        let top = after(usable, self.usable.max(1))?;
+        let block = after(usable, self.usable.max(1))?;
+        let top = after(block, self.block)?;
         let signal = after(top, self.signal.min(1))?;
         let end = after(signal, self.signal)?;
         isize::try_from(end).ok()?;
-        Some(StackLayout { red: 0, yellow, usable, top, signal, end, guard: Guard::Mprotect })
+        Some(StackLayout {
+            red: 0,
+            yellow,
+            usable,
+            block,
+            top,
+            signal,
+            end,
+            guard: Guard::Mprotect,
+        })
     }
 }
 
@@ -62,12 +78,15 @@ impl StackSizes {
 /// ```text
 /// low | red zone | yellow zone | usable, filled downward | guard page | signal stack | high
 /// ```
+///
+/// On a thread of the safe API, its control block lies between the usable part and the guard page.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct StackLayout {
     // Where each part begins.
     red: usize,
     yellow: usize,
     usable: usize,
+    block: usize,
     top: usize,
     signal: usize,
     end: usize,
@@ -87,7 +106,7 @@ impl StackLayout {
 
     /// Where the thread's frames go.
     pub const fn usable(&self) -> Range<usize> {
-        self.usable..self.top
+        self.usable..self.block
     }
 
     /// The stack for signal handlers; empty if it is not part of this memory.
@@ -110,22 +129,31 @@ impl StackLayout {
         self.red..self.usable
     }
 
+    pub(crate) const fn control_block(&self) -> Range<usize> {
+        self.block..self.top
+    }
+
     pub(crate) const fn signal_guard(&self) -> Range<usize> {
         self.top..self.signal
     }
 
     /// The same parts, beginning at `address` and guarded by `guard`.
     pub(crate) fn at(&self, address: usize, guard: Guard) -> Self {
-        let parts = [self.red, self.yellow, self.usable, self.top, self.signal, self.end];
-        let [red, yellow, usable, top, signal, end] = parts.map(|part| part - self.red + address);
-        Self { red, yellow, usable, top, signal, end, guard }
+        let parts =
+            [self.red, self.yellow, self.usable, self.block, self.top, self.signal, self.end];
+        let [red, yellow, usable, block, top, signal, end] =
+            parts.map(|part| part - self.red + address);
+        Self { red, yellow, usable, block, top, signal, end, guard }
     }
 
     /// The same zones at the low end of `memory`, with the rest usable, if that is `least` bytes.
     pub(crate) fn within(&self, memory: Range<usize>, least: usize) -> Option<Self> {
         let left = memory.len().checked_sub(self.zones().len()).filter(|left| *left >= least)?;
         let top = self.usable + left;
-        Some(Self { top, signal: top, end: top, ..*self }.at(memory.start, Guard::Mprotect))
+        Some(
+            Self { block: top, top, signal: top, end: top, ..*self }
+                .at(memory.start, Guard::Mprotect),
+        )
     }
 }
 

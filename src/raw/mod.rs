@@ -29,7 +29,8 @@ mod signal;
 pub(crate) mod stack;
 pub(crate) mod syscall;
 
-pub use clone::{CloneArgs, CloneFlags, Entry, clone, clone3};
+pub use arch::Entry;
+pub use clone::{CloneArgs, CloneFlags, clone, clone3};
 pub use error::{Errno, Error, Step};
 pub use guard::{Guard, guard_regions_work};
 pub use handshake::{Handshake, Phase, Verdict};

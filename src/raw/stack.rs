@@ -40,22 +40,37 @@ pub struct Stack {
 impl Stack {
     /// Maps a stack and closes its zones. No page is touched, so it takes no memory yet.
     pub fn map(sizes: StackSizes, guard: Guard) -> Result<Self, Error> {
+        let mut stack = Self::map_unguarded(sizes)?;
+        stack.close_zones(guard)?;
+        // A region, if the kernel has them, saves two mappings.
+        stack.guard_signal_stack(Guard::Region)?;
+        Ok(stack)
+    }
+
+    /// The `mmap` alone. No thread may run on the stack until both guarding steps are done.
+    pub(crate) fn map_unguarded(sizes: StackSizes) -> Result<Self, Error> {
         let too_large = Errno::INVAL.because(super::rule::Rule::StackTooLarge);
         let plan = sizes.lay_out(page_size()).ok_or(Step::CheckOptions.failed(too_large))?;
         let memory =
             map_memory(plan.whole().len()).map_err(|errno| Step::MapStack.failed(errno))?;
-        let mut stack = Self { layout: plan.at(memory.start, guard) };
-        stack.close_zones().map_err(|errno| Step::GuardStack.failed(errno))?;
-        Ok(stack)
+        Ok(Self { layout: plan.at(memory.start, Guard::Mprotect) })
     }
 
-    fn close_zones(&mut self) -> Result<(), Errno> {
-        // SAFETY: the mapping is ours and still empty.
-        let guard = unsafe { self.layout.guard().install(self.layout.zones()) }?;
-        self.layout = self.layout.at(self.layout.whole().start, guard);
+    /// Makes the red and the yellow zone fault.
+    pub(crate) fn close_zones(&mut self, guard: Guard) -> Result<(), Error> {
+        // SAFETY: the mapping is ours, and nothing lives in the zones.
+        let used = unsafe { guard.install(self.layout.zones()) }
+            .map_err(|errno| Step::GuardStack.failed(errno))?;
+        self.layout = self.layout.at(self.layout.whole().start, used);
+        Ok(())
+    }
+
+    /// Makes the page below the signal stack fault, if there is one.
+    pub(crate) fn guard_signal_stack(&mut self, guard: Guard) -> Result<(), Error> {
         if !self.layout.signal_guard().is_empty() {
-            // SAFETY: as above. A region, if there are any, saves two mappings.
-            unsafe { Guard::Region.install(self.layout.signal_guard()) }?;
+            // SAFETY: the mapping is ours, and nothing lives in that page.
+            unsafe { guard.install(self.layout.signal_guard()) }
+                .map_err(|errno| Step::GuardStack.failed(errno))?;
         }
         Ok(())
     }
@@ -86,9 +101,8 @@ impl Stack {
 
 impl Drop for Stack {
     fn drop(&mut self) {
-        let memory = self.layout.whole();
         // SAFETY: the mapping is ours, and whoever ran a thread on it promised to outwait it.
-        let _ = unsafe { mm::munmap(memory.start as *mut c_void, memory.len()) };
+        unsafe { unmap_memory(self.layout.whole()) }
     }
 }
 
@@ -106,4 +120,12 @@ pub(crate) fn map_memory(length: usize) -> Result<Range<usize>, Errno> {
         let _ = unsafe { mm::madvise(start, length, Advice::LinuxNoHugepage) };
     }
     Ok(start as usize..start as usize + length)
+}
+
+/// # Safety
+///
+/// `memory` is from [`map_memory`], and is not used again.
+pub(crate) unsafe fn unmap_memory(memory: Range<usize>) {
+    // SAFETY: nothing refers to it. The call fails only at the limit on mappings, and then it leaks.
+    let _ = unsafe { mm::munmap(memory.start as *mut c_void, memory.len()) };
 }

@@ -1,18 +1,15 @@
 //! The options of a thread, and the ways to make one.
 
 use std::io;
-use std::sync::Arc;
 
 use memmap2::MmapMut;
 
 use super::error::expect_thread;
 use super::handle::{Initialized, JoinHandle};
+use super::make;
 use super::options::Options;
-use super::packet;
-use super::running::Running;
-use super::schedule::{CpuSet, Policy};
-use super::slot::SuppliedStack;
-use super::spawn::{self, Start};
+use super::supplied::SuppliedStack;
+use crate::native::{CpuSet, Policy};
 use crate::raw::Guard;
 
 /// Spawns a thread with the default options.
@@ -54,7 +51,7 @@ impl Builder {
 
     /// Names the thread. The name may be of any length, but may not contain NUL.
     pub fn name(mut self, name: String) -> Self {
-        self.0.name = Some(name);
+        self.0.traits.name = Some(name);
         self
     }
 
@@ -143,20 +140,20 @@ impl Builder {
     /// Starts the thread with the default rounding mode and no flush-to-zero, in place of its
     /// creator's floating-point state.
     pub fn reset_float_state(mut self, reset: bool) -> Self {
-        self.0.reset_float_state = reset;
+        self.0.traits.reset_float_state = reset;
         self
     }
 
     /// Makes it a daemon: [`wait_for_non_daemons`](crate::wait_for_non_daemons) leaves it out.
     pub fn daemon(mut self, daemon: bool) -> Self {
-        self.0.daemon = daemon;
+        self.0.traits.daemon = daemon;
         self
     }
 
     /// Whether [`stop_the_world`](crate::stop_the_world) stops the thread and waits for it. It does
     /// by default. Say false for one that never polls and keeps away from what a stop protects.
     pub fn safepoints(mut self, takes_part: bool) -> Self {
-        self.0.ignores_world = !takes_part;
+        self.0.traits.ignores_world = !takes_part;
         self
     }
 
@@ -181,8 +178,8 @@ impl Builder {
         F: FnOnce() -> T + Send,
         T: Send,
     {
-        // SAFETY: passed on to the caller.
-        Ok(unsafe { self.launch(f, None, Start::AtOnce) }?.start())
+        // SAFETY: the caller keeps what is borrowed alive for that long.
+        unsafe { make::spawn(self.0, None, f) }
     }
 
     /// Makes a thread, and returns when it is set up and waits to be [started](Initialized::start).
@@ -192,26 +189,6 @@ impl Builder {
         T: Send + 'static,
     {
         // SAFETY: nothing is borrowed.
-        let waiting = unsafe { self.launch(f, None, Start::OnRequest) }?;
-        waiting.thread().inner().handshake.wait_until_initialized();
-        Ok(waiting)
-    }
-
-    /// # Safety
-    ///
-    /// What `f` and its result borrow outlives the thread and its handle.
-    pub(super) unsafe fn launch<F, T>(
-        self,
-        f: F,
-        scope: Option<Arc<Running>>,
-        start: Start,
-    ) -> io::Result<Initialized<T>>
-    where
-        F: FnOnce() -> T + Send,
-        T: Send,
-    {
-        // SAFETY: passed on to the caller.
-        let (main, packet) = unsafe { packet::wrap(f, scope.clone()) };
-        Ok(Initialized { gated: spawn::create(self.0, scope, main, start)?, packet })
+        unsafe { make::create(self.0, None, f) }
     }
 }

@@ -4,10 +4,9 @@ use std::{error, fmt, io};
 
 use memmap2::MmapMut;
 
-use super::limits::{self, Limit};
-use super::slot::SuppliedStack;
-use crate::glibc::Refusal;
-use crate::raw::{self, Errno, StackSizes, Step, page_size};
+use super::supplied::SuppliedStack;
+use crate::native::{Failure, Limit, limits};
+use crate::raw::{self, Errno, Step};
 
 /// Why a thread could not be made. It comes inside an [`io::Error`], whose `kind` follows the
 /// kernel's error but whose `raw_os_error` is `None`: the number is in [`errno`](Self::errno).
@@ -52,48 +51,22 @@ impl SpawnError {
         self.stack.take()
     }
 
-    fn new(step: Step) -> Self {
-        Self { step, errno: None, detail: None, limit: None, stack: None }
-    }
-
-    pub(super) fn bad_option(option: &str, why: impl fmt::Display) -> Self {
-        Self::new(Step::CheckOptions).because(format!("{option}: {why}"))
-    }
-
-    /// From a step that needed room for a stack of `sizes`.
-    pub(super) fn mapping(error: raw::Error, sizes: StackSizes) -> Self {
-        let bytes = sizes.lay_out(page_size()).map_or(0, |layout| layout.whole().len());
-        Self::from_kernel(error, bytes).because(format!("for {bytes} bytes of stack and zones"))
-    }
-
-    fn from_kernel(error: raw::Error, bytes: usize) -> Self {
-        Self {
-            errno: Some(error.errno),
-            limit: limits::likely(error, bytes as u64),
-            ..Self::new(error.step)
+    /// Looks for the limit behind `failure`, and hands `stack` back with it.
+    pub(super) fn new(failure: Failure, stack: Option<SuppliedStack>) -> Self {
+        let Failure { step, errno, mut detail, bytes } = failure;
+        if let (Step::CheckLibc, Some(why)) = (step, &mut detail) {
+            why.push_str("; bare threads (rawthread::raw) work with any libc");
         }
-    }
-
-    pub(super) fn because(self, detail: String) -> Self {
-        Self { detail: Some(detail), ..self }
-    }
-
-    pub(super) fn returning(self, stack: Option<SuppliedStack>) -> Self {
-        Self { stack: stack.and_then(SuppliedStack::into_memory), ..self }
+        // A step that does not say how much it needed is one that calls malloc, which grows by 1 MiB.
+        let bytes = bytes.unwrap_or(1 << 20) as u64;
+        let limit = errno.and_then(|errno| limits::likely(step.failed(errno), bytes));
+        Self { step, errno, detail, limit, stack: stack.and_then(SuppliedStack::into_memory) }
     }
 }
 
 impl From<raw::Error> for SpawnError {
     fn from(error: raw::Error) -> Self {
-        // A batch of control blocks, as a rule.
-        Self::from_kernel(error, 1 << 20)
-    }
-}
-
-impl From<Refusal> for SpawnError {
-    fn from(Refusal(why): Refusal) -> Self {
-        Self::new(Step::CheckLibc)
-            .because(format!("{why}; bare threads (rawthread::raw) work with any libc"))
+        Self::new(error.into(), None)
     }
 }
 

@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use memmap2::MmapMut;
 
-use super::gate::Gated;
-use super::identity::Thread;
-use super::native::{LeftInParent, Native};
+use super::owner::{Gated, Started};
 use super::packet::Packet;
 use super::reaped::wait_until_reaped;
+use super::supplied::SuppliedStack;
+use crate::runtime::api::{Thread, blocking};
+use crate::runtime::is_current;
 
 /// A kernel thread that is set up and waits at the gate. From [`Builder::create`](crate::Builder::create).
 ///
@@ -19,18 +20,20 @@ use super::reaped::wait_until_reaped;
 #[must_use = "a thread that is dropped unstarted never runs"]
 pub struct Initialized<T> {
     pub(super) gated: Gated,
+    pub(super) thread: Thread,
     pub(super) packet: Arc<Packet<T>>,
 }
 
 impl<T> Initialized<T> {
     /// The thread that waits.
     pub fn thread(&self) -> &Thread {
-        self.gated.thread()
+        &self.thread
     }
 
     /// Lets the thread run its closure.
     pub fn start(self) -> JoinHandle<T> {
-        JoinHandle { native: self.gated.start(), packet: self.packet }
+        self.thread.mark_started();
+        JoinHandle { started: self.gated.start(), thread: self.thread, packet: self.packet }
     }
 }
 
@@ -42,8 +45,9 @@ impl<T> fmt::Debug for Initialized<T> {
 
 /// The right to join a thread. Dropping it detaches the thread.
 pub struct JoinHandle<T> {
-    native: Native,
-    packet: Arc<Packet<T>>,
+    pub(super) started: Started,
+    pub(super) thread: Thread,
+    pub(super) packet: Arc<Packet<T>>,
 }
 
 // SAFETY: `T` was `Send` when the thread was made. As with std's, generic code need not say so.
@@ -54,7 +58,7 @@ unsafe impl<T> Sync for JoinHandle<T> {}
 impl<T> JoinHandle<T> {
     /// The thread.
     pub fn thread(&self) -> &Thread {
-        self.native.thread()
+        &self.thread
     }
 
     /// Whether the closure has ended. Destructors of thread-locals may still be running.
@@ -71,12 +75,21 @@ impl<T> JoinHandle<T> {
     ///
     /// If a thread joins itself.
     pub fn join(self) -> Result<T> {
-        self.join_with_stack().0
+        self.refuse_to_wait_for_self();
+        let joined = blocking(|| self.started.join()).map(drop);
+        // SAFETY: unless it stayed in the parent, the thread is gone.
+        unsafe { self.packet.take(joined) }
     }
 
     /// Joins the thread if it exits within `timeout`, and otherwise hands the handle back.
     pub fn join_timeout(self, timeout: Duration) -> std::result::Result<Result<T>, Self> {
-        if self.native.ends_within(timeout) { Ok(self.join()) } else { Err(self) }
+        let has_ended = if timeout.is_zero() {
+            self.started.ends_within(timeout)
+        } else {
+            self.refuse_to_wait_for_self();
+            blocking(|| self.started.ends_within(timeout))
+        };
+        if has_ended { Ok(self.join()) } else { Err(self) }
     }
 
     /// Joins the thread if it has exited, and otherwise hands the handle back at once.
@@ -98,12 +111,19 @@ impl<T> JoinHandle<T> {
 
     /// Joins the thread, and also returns the memory given to [`Builder::stack`](crate::Builder::stack).
     pub fn join_with_stack(self) -> (Result<T>, Option<MmapMut>) {
-        match self.native.join() {
-            Ok(stack) => (self.packet.take(), stack),
-            Err(LeftInParent) => {
-                (Err(Box::new("the thread was made before this process forked")), None)
-            }
-        }
+        self.refuse_to_wait_for_self();
+        let (joined, stack) = match blocking(|| self.started.join()) {
+            Ok(stack) => (Ok(()), stack.and_then(SuppliedStack::into_memory)),
+            Err(lost) => (Err(lost), None),
+        };
+        // SAFETY: unless it stayed in the parent, the thread is gone.
+        (unsafe { self.packet.take(joined) }, stack)
+    }
+
+    fn refuse_to_wait_for_self(&self) {
+        // In the child of a fork, the join fails without waiting.
+        let is_self = is_current(&self.thread) && !self.started.ends_within(Duration::ZERO);
+        assert!(!is_self, "failed to join thread: a thread cannot join itself (deadlock avoided)");
     }
 }
 

@@ -1,16 +1,13 @@
 //! What a builder has been told, and whether it makes sense.
 
-use std::env;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::error::SpawnError;
-use super::schedule::Schedule;
-use super::slot::{Shape, StackPlan, SuppliedStack};
+use super::supplied::SuppliedStack;
+use crate::native::{Failure, LEAST_STACK, Residence, Schedule, Shape};
 use crate::raw::{Guard, SignalSet, StackSizes, page_size};
+use crate::runtime::Traits;
 
-/// The least stack that a closure gets.
-pub(super) const LEAST_STACK: usize = 16 << 10;
 /// Added to each stack for the frames below which the closure starts.
 const ENTRY_FRAMES: usize = 4 << 10;
 /// More than a process can map without asking the kernel for high addresses.
@@ -18,7 +15,7 @@ const ADDRESS_SPACE: usize = 1 << 48;
 
 #[derive(Debug, Default)]
 pub(super) struct Options {
-    pub(super) name: Option<String>,
+    pub(super) traits: Traits,
     pub(super) stack_size: Option<usize>,
     pub(super) yellow_zone: Option<usize>,
     pub(super) red_zone: Option<usize>,
@@ -29,9 +26,6 @@ pub(super) struct Options {
     pub(super) schedule: Schedule,
     pub(super) signal_mask: Option<SignalSet>,
     bad_signal: Option<i32>,
-    pub(super) reset_float_state: bool,
-    pub(super) daemon: bool,
-    pub(super) ignores_world: bool,
 }
 
 impl Options {
@@ -45,12 +39,12 @@ impl Options {
     }
 
     /// Finds what is wrong without asking the kernel, and works out the stack.
-    pub(super) fn check(&self) -> Result<StackPlan, SpawnError> {
-        if self.name.as_ref().is_some_and(|name| name.contains('\0')) {
-            return Err(SpawnError::bad_option("name", "it contains a NUL byte"));
+    pub(super) fn check(&self) -> Result<Shape, Failure> {
+        if self.traits.name.as_ref().is_some_and(|name| name.contains('\0')) {
+            return Err(Failure::bad_option("name", "it contains a NUL byte"));
         }
         if let Some(signal) = self.bad_signal {
-            return Err(SpawnError::bad_option(
+            return Err(Failure::bad_option(
                 "signal_mask",
                 format!("{signal} is not from 1 to 64"),
             ));
@@ -59,14 +53,21 @@ impl Options {
         let default = || if self.supplied_stack.is_some() { 0 } else { default_stack_size() };
         let usable = possible("stack_size", self.stack_size.unwrap_or_else(default))?;
         let usable = (usable.max(LEAST_STACK) + ENTRY_FRAMES).next_multiple_of(page_size());
-        let shape = Shape { sizes: self.with_zones(usable)?, guard: self.guard };
-        Ok(StackPlan { shape, prefault: self.prefault_stack, lock: self.lock_stack })
+        Ok(Shape { sizes: self.with_zones(usable)?, guard: self.guard })
+    }
+
+    pub(super) fn residence(&self) -> Residence {
+        match (self.lock_stack, self.prefault_stack) {
+            (true, _) => Residence::Locked,
+            (false, true) => Residence::Prefaulted,
+            (false, false) => Residence::OnDemand,
+        }
     }
 
     /// An option that is set, and that only a new thread can be given.
     pub(super) fn for_new_threads_only(&self) -> Option<&'static str> {
         let options = [
-            ("name", self.name.is_some()),
+            ("name", self.traits.name.is_some()),
             ("stack_size", self.stack_size.is_some()),
             ("guard", self.guard != Guard::Mprotect),
             ("prefault_stack", self.prefault_stack),
@@ -74,12 +75,12 @@ impl Options {
             ("stack", self.supplied_stack.is_some()),
             ("affinity, nice or policy", !self.schedule.is_inherited()),
             ("signal_mask", self.signal_mask.is_some()),
-            ("reset_float_state", self.reset_float_state),
+            ("reset_float_state", self.traits.reset_float_state),
         ];
         options.into_iter().find(|(_, is_set)| *is_set).map(|(option, _)| option)
     }
 
-    pub(super) fn with_zones(&self, usable: usize) -> Result<StackSizes, SpawnError> {
+    pub(super) fn with_zones(&self, usable: usize) -> Result<StackSizes, Failure> {
         let mut sizes = StackSizes::new(usable);
         if let Some(bytes) = self.yellow_zone {
             sizes = sizes.yellow_zone(possible("yellow_zone", bytes)?);
@@ -91,9 +92,9 @@ impl Options {
     }
 }
 
-fn possible(option: &str, bytes: usize) -> Result<usize, SpawnError> {
+fn possible(option: &str, bytes: usize) -> Result<usize, Failure> {
     let why = || format!("{bytes} bytes are more than the address space");
-    (bytes < ADDRESS_SPACE).then_some(bytes).ok_or_else(|| SpawnError::bad_option(option, why()))
+    (bytes < ADDRESS_SPACE).then_some(bytes).ok_or_else(|| Failure::bad_option(option, why()))
 }
 
 /// Like std, we read the variable once, and ignore a value that is no size.
@@ -102,7 +103,7 @@ fn default_stack_size() -> usize {
     if SIZE.load(Relaxed) == 0 {
         let parse =
             |text: String| parse_size::Config::new().with_binary().parse_size(text.trim()).ok();
-        let size = env::var("RUST_MIN_STACK").ok().and_then(parse);
+        let size = std::env::var("RUST_MIN_STACK").ok().and_then(parse);
         SIZE.store(size.map_or(2 << 20, |size| size.max(1) as usize), Relaxed);
     }
     SIZE.load(Relaxed)

@@ -9,10 +9,14 @@ use std::{fmt, io};
 
 use memmap2::MmapMut;
 
-use super::control::{Activity, while_away};
-use super::running::Running;
-use super::spawn::Start;
-use super::{Builder, JoinHandle, SpawnError, Thread};
+use super::builder::Builder;
+use super::error::{SpawnError, expect_thread};
+use super::handle::JoinHandle;
+use super::make;
+use crate::native::Failure;
+use crate::process::fork;
+use crate::runtime::ScopeData;
+use crate::runtime::api::{Thread, blocking};
 
 /// Runs `f`, which may spawn threads that borrow, and waits for all of them.
 ///
@@ -38,21 +42,21 @@ where
     F: for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> T,
 {
     // If this fails, so does every spawn.
-    let _ = super::fork::follow();
-    let scope = Scope { running: Arc::new(Running::new()), scope: PhantomData, env: PhantomData };
+    let _ = fork::follow();
+    let scope = Scope { data: Arc::new(ScopeData::new()), scope: PhantomData, env: PhantomData };
     let result = catch_unwind(AssertUnwindSafe(|| f(&scope)));
-    let all_ended = while_away(Activity::Blocked, || scope.running.wait());
+    let all_ended = blocking(|| scope.data.wait());
     match result {
         Err(payload) => resume_unwind(payload),
         Ok(_) if !all_ended => panic!("a scoped thread was made before this process forked"),
-        Ok(_) if scope.running.any_panicked() => panic!("a scoped thread panicked"),
+        Ok(_) if scope.data.any_panicked() => panic!("a scoped thread panicked"),
         Ok(result) => result,
     }
 }
 
 /// Spawns the threads of one [`scope`].
 pub struct Scope<'scope, 'env: 'scope> {
-    running: Arc<Running>,
+    data: Arc<ScopeData>,
     // Invariant, so that neither lifetime can be shortened.
     scope: PhantomData<&'scope mut &'scope ()>,
     env: PhantomData<&'env mut &'env ()>,
@@ -70,7 +74,7 @@ impl<'scope> Scope<'scope, '_> {
         F: FnOnce() -> T + Send + 'scope,
         T: Send + 'scope,
     {
-        super::error::expect_thread(Builder::new().spawn_scoped(self, f))
+        expect_thread(Builder::new().spawn_scoped(self, f))
     }
 }
 
@@ -85,14 +89,13 @@ impl Builder {
         F: FnOnce() -> T + Send + 'scope,
         T: Send + 'scope,
     {
-        if scope.running.was_forked() {
-            return Err(
-                SpawnError::bad_option("scope", "it began before this process forked").into()
-            );
+        if scope.data.was_forked() {
+            let failure = Failure::bad_option("scope", "it began before this process forked");
+            return Err(SpawnError::new(failure, self.0.supplied_stack).into());
         }
         // SAFETY: the scope waits until the thread has ended and its result is gone.
-        let thread = unsafe { self.launch(f, Some(Arc::clone(&scope.running)), Start::AtOnce) }?;
-        Ok(ScopedJoinHandle(thread.start(), PhantomData))
+        let thread = unsafe { make::spawn(self.0, Some(Arc::clone(&scope.data)), f) }?;
+        Ok(ScopedJoinHandle(thread, PhantomData))
     }
 }
 

@@ -5,14 +5,15 @@
 
 use std::ops::Range;
 
-use super::slot::lowest_used;
 /// The memory that [`Builder::stack`](crate::Builder::stack) takes, from `memmap2` 0.9.
 #[doc(no_inline)]
 pub use memmap2::{MmapMut, MmapOptions};
 
-pub use super::slot::{cache_limit, set_cache_limit};
+use crate::native::lowest_used;
+pub use crate::native::{cache_limit, set_cache_limit};
 use crate::overflow::Watch;
-use crate::raw::{StackLayout, arch};
+use crate::raw::futex::is_readable;
+use crate::raw::{StackLayout, arch, page_size};
 
 /// Where the stack and its zones lie.
 #[inline]
@@ -42,6 +43,12 @@ pub fn remaining() -> Option<usize> {
 /// about 0.3 ms for 2 MiB, the first time. A reused stack starts from zero. What ran there earlier
 /// can be counted only on an attached thread, or under `mlockall`.
 pub fn high_water_mark() -> Option<usize> {
-    // SAFETY: it is the calling thread's own stack.
-    bounds().map(|usable| usable.end - unsafe { lowest_used(usable) })
+    let usable = bounds()?;
+    // Foreign code, such as a JVM, may have closed some of the pages.
+    let open_pages = usable.clone().step_by(page_size()).filter(|&page| is_readable(page));
+    let lowest = open_pages.map(|page| page..page + page_size()).find_map(|page| {
+        // SAFETY: the page is readable, and part of the calling thread's own stack.
+        Some(unsafe { lowest_used(page.clone()) }).filter(|used| page.contains(used))
+    });
+    Some(usable.end - lowest.unwrap_or(usable.end))
 }

@@ -8,7 +8,7 @@
 mod futex;
 #[path = "../../src/raw/handshake.rs"]
 mod handshake;
-#[path = "../../src/thread/control/safepoint.rs"]
+#[path = "../../src/runtime/safepoint.rs"]
 mod safepoint;
 
 mod raw {

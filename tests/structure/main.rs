@@ -21,13 +21,11 @@ fn assert_src_passes(check: fn(&Source) -> Vec<String>) {
 }
 
 #[test]
-#[ignore = "src/ still has circles"]
 fn no_files_use_each_other_in_a_circle() {
     assert_src_passes(circles::faults);
 }
 
 #[test]
-#[ignore = "src/ is not yet in these layers"]
 fn each_layer_uses_only_those_below_it() {
     assert_src_passes(layers::faults);
 }

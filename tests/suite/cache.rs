@@ -43,7 +43,7 @@ fn detached_threads_level_off() {
         }
         (mappings(), bytes("RssAnon"))
     };
-    // Brings the slots, and malloc's arenas, to the most that the churn can need.
+    // Brings the stacks, and malloc's arenas, to the most that the churn can need.
     drop((0..=AT_ONCE).map(|_| small().create(allocate).unwrap()).collect::<Vec<_>>());
     let before = churn(scaled(2000));
     let after = churn(scaled(50_000));

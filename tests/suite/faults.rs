@@ -37,7 +37,7 @@ fn spawn_once() {
         }
         Err(error) => {
             token.assert_dropped_unrun();
-            // A batch of control blocks may stay, but no stack.
+            // The heap may have grown, but no stack stays.
             assert!(bytes("VmSize") < before + MIB);
             assert!(tasks().len() == 1 && rawthread::threads().is_empty());
             println!("{}", error.downcast::<SpawnError>().unwrap().step());
@@ -65,10 +65,7 @@ fn each_call_of_a_first_spawn_is_failed_in_turn() {
     // A failed `madvise` has a fallback; nothing else does.
     outcomes.retain(|outcome| outcome != "madvise: ok");
     outcomes.dedup();
-    assert_eq!(
-        outcomes,
-        ["mmap: map stack", "mprotect: guard stack", "mmap: build control block", "clone: clone"]
-    );
+    assert_eq!(outcomes, ["mmap: map stack", "mprotect: guard stack", "clone: clone"]);
 }
 
 /// The calls in the first table under that heading.

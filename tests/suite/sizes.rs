@@ -100,7 +100,6 @@ fn large_static_tls_is_not_taken_from_the_stack() {
             small().spawn(body).unwrap().join().unwrap();
             let threads: Vec<_> = (0..3).map(|_| small().spawn(body).unwrap()).collect();
             assert!(threads.into_iter().all(|thread| thread.join().unwrap() == 1));
-            // Control blocks are kept for good, but not the memory of their thread-locals.
             let before = bytes("RssAnon");
             stack::set_cache_limit(0);
             assert!(bytes("RssAnon") + 2 * MIB < before);

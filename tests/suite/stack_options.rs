@@ -148,7 +148,7 @@ fn regions_cost_no_mappings() {
     let between = mappings();
     let _protected = idle_threads(100, Guard::Mprotect);
     let added = (between - before, mappings() - between);
-    assert!(added.0 <= 10 && (190..=210).contains(&added.1), "{added:?}");
+    assert!(added.0 <= 10 && (390..=410).contains(&added.1), "{added:?}");
 }
 
 fn assert_falls_back() {

@@ -192,7 +192,13 @@ fn pthread_getattr_np_reports_our_stack() {
             assert_eq!(libc::pthread_getattr_np(libc::pthread_self(), &mut attributes), 0);
             libc::pthread_attr_getstack(&attributes, &mut start, &mut size);
         }
-        assert_eq!(Some(start as usize..start as usize + size), rawthread::stack::bounds());
+        let (reported, ours) =
+            (start as usize..start as usize + size, rawthread::stack::layout().unwrap());
+        assert_eq!(reported.start, ours.usable().start);
+        assert!((ours.usable().end..ours.signal_stack().start).contains(&reported.end));
+        // As on a pthread: collectors look for thread-locals there.
+        thread_local!(static LOCAL: u8 = const { 0 });
+        assert!(LOCAL.with(|local| reported.contains(&ptr::from_ref(local).addr())));
     });
 }
 

@@ -1,4 +1,4 @@
-//! A thread sees nothing of the one before it on the same slot.
+//! A thread sees nothing of the one before it on the same stack.
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
@@ -61,7 +61,7 @@ fn a_dirty_thread_leaves_nothing_to_the_next() {
     // SAFETY: as above.
     on_thread(|| unsafe {
         assert_eq!((Errno::last_raw(), *__h_errno_location()), (0, 0));
-        assert_eq!(libc::pthread_self(), dirty.0, "the same slot");
+        assert_eq!(libc::pthread_self(), dirty.0, "the same stack");
         assert_ne!(std::thread::current().id(), dirty.1);
         assert_eq!(NUMBER.get(), 7);
         assert!(keys.iter().all(|&key| libc::pthread_getspecific(key).is_null()));

@@ -1,0 +1,121 @@
+//! What a thread needs from a libc, in the order of its life.
+
+use std::ffi::c_void;
+use std::ops::Range;
+use std::time::Duration;
+
+use super::refusal::Refusal;
+use crate::raw::arch::Unwinding;
+use crate::raw::{CloneFlags, Entry, Errno, SignalSet, StackLayout};
+
+/// How many bytes each control block keeps for its owner's own use.
+pub(crate) const ANNEX: usize = 384;
+
+/// Where a control block is: the libc's descriptor of one thread, and its thread-local storage.
+#[derive(Clone, Copy)]
+pub(crate) struct Block {
+    pub(super) thread_pointer: usize,
+}
+
+/// A libc whose threads we know how to build.
+///
+/// # Safety
+///
+/// Every `unsafe` method needs a `block` from [`place`](Self::place) whose memory is still mapped,
+/// and is called in the order below: by the creator, then the child, then whoever frees the stack.
+pub(crate) trait Libc: Sized + Sync + 'static {
+    /// A block that the libc counts and lists, but that has no thread yet. Dropping it undoes both.
+    type Listed;
+
+    /// What to block while a thread is half built or half gone.
+    const HELD_SIGNALS: SignalSet;
+
+    /// The process's libc. The first call checks its layout, and tells it that there are threads.
+    fn get() -> Result<&'static Self, Refusal>;
+
+    /// `mask` as the libc would set it: its own signals stay open.
+    fn permitted_mask(mask: SignalSet) -> SignalSet;
+
+    /// The bytes that one block needs.
+    fn block_size(&self) -> usize;
+
+    /// The block in `memory`, which is whole pages and at least [`block_size`](Self::block_size).
+    fn place(&self, memory: Range<usize>) -> Block;
+
+    /// The block's [`ANNEX`], aligned to 8. It shares a page with what every thread touches anyway.
+    fn annex(&self, block: Block) -> *mut u8;
+
+    /// Creator: fills the block in for a new thread on `stack`, and tells the libc of it.
+    ///
+    /// # Safety
+    ///
+    /// No thread uses the block, whatever it holds, and [`HELD_SIGNALS`](Self::HELD_SIGNALS) are blocked.
+    unsafe fn build(
+        &'static self,
+        block: Block,
+        stack: &StackLayout,
+    ) -> Result<Self::Listed, Errno>;
+
+    /// Creator: gives the block its thread, with one `clone`. Returns the tid.
+    ///
+    /// # Safety
+    ///
+    /// As for [`raw::clone`](crate::raw::clone), with the signals still blocked. `entry` calls
+    /// [`enter`](Self::enter) and [`run`](Self::run). The block stays mapped until this returns.
+    unsafe fn clone_thread(
+        &self,
+        listed: Self::Listed,
+        flags: CloneFlags,
+        stack: Range<usize>,
+        entry: Entry,
+        argument: *mut c_void,
+    ) -> Result<u32, Errno>;
+
+    /// Child: does what only the thread can do for itself. Returns its tid.
+    ///
+    /// # Safety
+    ///
+    /// This is the thread's first call into the libc.
+    unsafe fn enter(&self, block: Block) -> u32;
+
+    /// Child: calls `body`, then `exit`. A `pthread_exit` or a cancellation inside `body` also leads
+    /// to the `finish` that `exit` would pass on.
+    ///
+    /// # Safety
+    ///
+    /// Both are sound to call with `argument`, and hold nothing that has a destructor. `exit` calls
+    /// [`exit`](Self::exit).
+    unsafe fn run(&self, block: Block, body: Unwinding, exit: Unwinding, argument: *mut c_void);
+
+    /// Child: runs the destructors, blocks signals, calls `finish`, and leaves the libc. If this
+    /// returns, the thread exits with no further call into the libc.
+    ///
+    /// # Safety
+    ///
+    /// `finish` runs none of the program's code and allocates nothing: an allocator would set up
+    /// state for the thread that nothing takes down. It may call the libc's `free`.
+    unsafe fn exit(&self, block: Block, finish: unsafe fn(*mut c_void), argument: *mut c_void);
+
+    /// Whether the thread will never touch its stack or its block again.
+    ///
+    /// # Safety
+    ///
+    /// The block was given a thread, and has not been released.
+    unsafe fn is_gone(&self, block: Block) -> bool;
+
+    /// Waits until the thread [is gone](Self::is_gone). With a timeout, it may return early.
+    ///
+    /// # Safety
+    ///
+    /// As for [`is_gone`](Self::is_gone).
+    unsafe fn wait(&self, block: Block, timeout: Option<Duration>);
+
+    /// Frees what the libc allocated for the thread. False if it never reached [`exit`](Self::exit):
+    /// it was killed, the libc still lists it, and the block must stay as it is for good.
+    ///
+    /// # Safety
+    ///
+    /// The thread is gone. This is called once.
+    #[must_use]
+    unsafe fn release(&self, block: Block) -> bool;
+}

@@ -1,0 +1,210 @@
+//! A control block's life: what glibc does for its own threads, done for ours.
+//!
+//! The creator builds the block and clones. The child enters, runs and exits. Whoever frees the
+//! stack releases the block.
+
+use std::ffi::c_void;
+use std::mem;
+use std::ops::Range;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::time::Duration;
+
+use once_cell::race::OnceBox;
+
+use super::probe::{Glibc, SIGCANCEL, SIGSETXID};
+use crate::host::{Block, Libc, Refusal};
+use crate::raw::arch::{self, JumpCalls, Unwinding};
+use crate::raw::futex::{self, Kind};
+use crate::raw::{self, CloneArgs, CloneFlags, Entry, Errno, JoinWord, SignalSet, StackLayout};
+
+impl Libc for Glibc {
+    type Listed = Listed;
+
+    /// Never `SIGSETXID`: its sender holds the list's lock until every listed thread has answered.
+    const HELD_SIGNALS: SignalSet = SignalSet::ASYNCHRONOUS.without(SIGSETXID);
+
+    fn get() -> Result<&'static Self, Refusal> {
+        // Racing callers each probe. A lock here could deadlock with the loader's, or across fork.
+        static GLIBC: OnceBox<Glibc> = OnceBox::new();
+        GLIBC.get_or_try_init(|| {
+            let glibc = Self::probe()?;
+            glibc.become_multi_threaded()?;
+            Ok(Box::new(glibc))
+        })
+    }
+
+    fn permitted_mask(mask: SignalSet) -> SignalSet {
+        mask.without(SIGCANCEL).without(SIGSETXID)
+    }
+
+    fn block_size(&self) -> usize {
+        self.layout.block_size()
+    }
+
+    fn place(&self, memory: Range<usize>) -> Block {
+        Block { thread_pointer: self.layout.thread_pointer_in(memory) }
+    }
+
+    fn annex(&self, block: Block) -> *mut u8 {
+        block.thread_pointer.wrapping_add_signed(self.layout.annex()) as *mut u8
+    }
+
+    unsafe fn build(&'static self, block: Block, stack: &StackLayout) -> Result<Listed, Errno> {
+        // SAFETY: the block is ours alone until it is linked, and has no thread after that either.
+        unsafe {
+            self.fill_descriptor(block, stack);
+            // Listed before its thread-locals are filled in, or a `dlopen` in between would miss it.
+            let mut listed = Listed::new(self, block);
+            self.fill_tls(block)?;
+            self.take_over_leftovers(block);
+            listed.has_tls = true;
+            Ok(listed)
+        }
+    }
+
+    unsafe fn clone_thread(
+        &self,
+        listed: Listed,
+        flags: CloneFlags,
+        stack: Range<usize>,
+        entry: Entry,
+        argument: *mut c_void,
+    ) -> Result<u32, Errno> {
+        // The values of `setxid_futex` by which a `setuid` waits for a thread that is being cloned.
+        const CLONING: u32 = -1i32 as u32;
+        const CLONING_AND_AWAITED: u32 = -2i32 as u32;
+
+        let (block, fields) = (listed.block, &self.layout.fields);
+        let mut args = CloneArgs::new(flags, stack);
+        args.thread_pointer = block.thread_pointer as *mut c_void;
+        args.parent_tid = self.descriptor(block).address(fields.tid);
+        args.child_tid = self.descriptor(block).address(fields.join_word);
+
+        // The child copies our credentials, so no `setuid` may be half done. The lock waits out one
+        // in progress; the futex holds off a later one, without making other creators wait.
+        // SAFETY: the caller keeps the block mapped until we return.
+        let setxid = unsafe { self.word(block, fields.setxid_futex) };
+        let list = self.threads.lock();
+        setxid.store(CLONING, Relaxed);
+        drop(list);
+        // SAFETY: glibc knows the thread pointer, and the caller vouches for the stack and `entry`.
+        let cloned = unsafe { raw::clone(&args, entry, argument) };
+        if setxid.swap(0, Release) == CLONING_AND_AWAITED {
+            futex::wake_all(setxid, Kind::Private);
+        }
+        // A thread that exists takes itself off the list.
+        cloned.inspect(|_| mem::forget(listed))
+    }
+
+    unsafe fn enter(&self, block: Block) -> u32 {
+        // SAFETY: the thread is new and the block is its own. `clone` stored the tid before it ran.
+        unsafe {
+            self.rseq.iter().for_each(|rseq| rseq.register());
+            self.register_robust_list(block);
+            self.reset_libc_state();
+            self.descriptor(block).get(self.layout.fields.tid)
+        }
+    }
+
+    unsafe fn run(&self, _: Block, body: Unwinding, exit: Unwinding, argument: *mut c_void) {
+        let calls =
+            JumpCalls { set_jump: self.symbols.set_jump, register: self.symbols.register_cancel };
+        // SAFETY: those are the two functions that the routine expects; the caller vouches for the rest.
+        unsafe { arch::run_then_exit(&calls, body, exit, argument) }
+    }
+
+    unsafe fn exit(&self, block: Block, finish: unsafe fn(*mut c_void), argument: *mut c_void) {
+        // SAFETY: the block is the calling thread's, and each step follows the one that it needs.
+        unsafe {
+            self.run_destructors();
+            self.refuse_cancellation(block);
+            self.free_buffers();
+            self.end_process_if_last();
+            // A handler would find the thread-locals gone. One that ran just now may have made more.
+            let _ = Self::HELD_SIGNALS.block();
+            (self.symbols.call_tls_destructors)();
+            // The tid is about to be free for any new thread, which `pthread_kill` must not hit.
+            self.exiting.set(self.descriptor(block), &self.symbols);
+            finish(argument);
+            // After `finish`, which may free: these end the thread's use of malloc.
+            self.malloc_cache.iter().for_each(|cache| cache.release());
+            self.leftovers.hand_on(block);
+            self.unlist(block);
+        }
+    }
+
+    unsafe fn is_gone(&self, block: Block) -> bool {
+        // SAFETY: the block is mapped, and has had a thread.
+        unsafe { self.join_word(block) }.is_clear()
+    }
+
+    unsafe fn wait(&self, block: Block, timeout: Option<Duration>) {
+        // SAFETY: the block is mapped, and has had a thread.
+        let word = unsafe { self.join_word(block) };
+        if timeout.is_some() { word.sleep(timeout) } else { word.wait() }
+    }
+
+    unsafe fn release(&self, block: Block) -> bool {
+        // SAFETY: the block is mapped, and the node is two atomics.
+        let has_exited = unsafe { &*self.node(block) }.was_unlinked();
+        if has_exited {
+            // SAFETY: the thread is gone, and the loader no longer finds the block.
+            unsafe { self.free_dynamic_tls(block) };
+        }
+        has_exited
+    }
+}
+
+impl Glibc {
+    /// # Safety
+    ///
+    /// The block stays mapped, and is not rebuilt, for as long as the result is used.
+    unsafe fn join_word<'a>(&self, block: Block) -> &'a JoinWord {
+        // SAFETY: a `JoinWord` is an atomic word, and this is the one that `clone` was given.
+        unsafe { &*self.descriptor(block).address(self.layout.fields.join_word).cast() }
+    }
+
+    /// Frees the thread-locals of libraries that were loaded later, and the loader's table of them.
+    ///
+    /// # Safety
+    ///
+    /// The block has its table, is off the list, and no thread uses it.
+    unsafe fn free_dynamic_tls(&self, block: Block) {
+        // SAFETY: `false` leaves the block itself alone, which is not from malloc.
+        unsafe { (self.symbols.deallocate_tls)(block.thread_pointer, false) };
+    }
+}
+
+/// A block that glibc counts and lists, but that has no thread yet. Dropping it undoes the build.
+pub(crate) struct Listed {
+    glibc: &'static Glibc,
+    block: Block,
+    has_tls: bool,
+}
+
+impl Listed {
+    /// # Safety
+    ///
+    /// The block has a descriptor, is on no list, and stays mapped until it is unlinked.
+    unsafe fn new(glibc: &'static Glibc, block: Block) -> Self {
+        // SAFETY: that is all that `link` asks.
+        unsafe { glibc.threads.lock().link(glibc.node(block)) };
+        glibc.symbols.thread_count.fetch_add(1, Relaxed);
+        Self { glibc, block, has_tls: false }
+    }
+}
+
+impl Drop for Listed {
+    fn drop(&mut self) {
+        let Self { glibc, block, has_tls } = *self;
+        glibc.symbols.thread_count.fetch_sub(1, Relaxed);
+        // SAFETY: `new` linked the block, and no thread was made to use or unlink it.
+        unsafe {
+            glibc.threads.lock().unlink(glibc.node(block));
+            if has_tls {
+                glibc.leftovers.hand_on(block);
+                glibc.free_dynamic_tls(block);
+            }
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! The destructors of `pthread_key_create`, which glibc runs from a function it does not export.
+
+use std::ffi::c_void;
+use std::mem;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::descriptor::{Descriptor, KEYS_PER_BLOCK, Key, Value};
+use super::probe::Glibc;
+
+type Destructor = Option<unsafe extern "C-unwind" fn(*mut c_void)>;
+
+impl Glibc {
+    /// Destroys the calling thread's values. False if none has been set since the last round.
+    ///
+    /// # Safety
+    ///
+    /// The thread is exiting.
+    pub(super) unsafe fn destroy_key_values(&self) -> bool {
+        let (own, fields) = (Descriptor::current(), &self.layout.fields);
+        // SAFETY: only this thread uses its keys.
+        if !unsafe { own.address(fields.keys_used).replace(false) } {
+            return false;
+        }
+        for (block, keys) in self.symbols.keys.chunks(KEYS_PER_BLOCK).enumerate() {
+            // SAFETY: as above. It is read now, since a destructor may have added the block.
+            let values = unsafe { (*own.address(fields.key_blocks))[block] };
+            if !values.is_null() {
+                for (index, key) in keys.iter().enumerate() {
+                    // SAFETY: a block stays until `free_key_blocks`.
+                    unsafe { destroy(key, &raw mut (*values)[index]) };
+                }
+            }
+        }
+        true
+    }
+
+    /// # Safety
+    ///
+    /// The calling thread will not use a key again.
+    pub(super) unsafe fn free_key_blocks(&self) {
+        let blocks = Descriptor::current().address(self.layout.fields.key_blocks);
+        // SAFETY: only this thread uses its keys.
+        for block in unsafe { &mut *blocks }[1..].iter_mut().filter(|block| !block.is_null()) {
+            // SAFETY: glibc got it from calloc, and no longer points at it.
+            unsafe { libc::free(mem::take(block).cast()) };
+        }
+    }
+}
+
+/// # Safety
+///
+/// `value` is the calling thread's value for `key`.
+unsafe fn destroy(key: &Key, value: *mut Value) {
+    // SAFETY: no reference is held across the destructor, which may set the value again. The key's
+    // creator vouched for the destructor.
+    unsafe {
+        let Value { sequence, data } = value.read();
+        // A value with no destructor stays, so our fault handler's key outlasts all destructors.
+        if !data.is_null()
+            && sequence == key.sequence.load(Relaxed)
+            && let Some(destructor) =
+                mem::transmute::<usize, Destructor>(key.destructor.load(Relaxed))
+        {
+            (*value).data = std::ptr::null_mut();
+            destructor(data);
+        }
+    }
+}

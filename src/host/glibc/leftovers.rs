@@ -1,0 +1,102 @@
+//! What an ended thread owns in glibc and we cannot free. The next new thread takes it over.
+//!
+//! glibc frees a thread's share of a malloc arena, and the buffers of `strerror`, `dlerror` and
+//! `getrandom`, in a function that it does not export. They hang from libc's own thread-locals and
+//! from the descriptor's tail, so an exiting thread copies both to a pool.
+//!
+//! The last to end is the first taken, so threads that run in turn share one arena, as pthreads do.
+
+use std::ops::Range;
+
+use super::layout::Layout;
+use crate::host::Block;
+use crate::process::ForkLocal;
+use crate::raw::stack::{map_memory, unmap_memory};
+
+/// In the child of a fork, malloc no longer counts the parent's leftovers as users of its arenas.
+static POOL: ForkLocal<Pool> =
+    ForkLocal::new(Pool::EMPTY, |old| Pool { used: 0, ..old.unwrap_or(Pool::EMPTY) });
+
+/// A stack of bytes. Not a `Vec`, because exiting threads fill it, and must not allocate.
+struct Pool {
+    memory: Range<usize>,
+    used: usize,
+}
+
+impl Pool {
+    const EMPTY: Self = Self { memory: 0..0, used: 0 };
+    /// Enough for about 300 threads.
+    const FIRST_SIZE: usize = 64 << 10;
+
+    /// False if there is no memory for `bytes` more.
+    fn make_room(&mut self, bytes: usize) -> bool {
+        if self.used + bytes > self.memory.len() {
+            let size = Self::FIRST_SIZE.max(2 * self.memory.len());
+            let Ok(larger) = map_memory(size) else { return false };
+            let old = std::mem::replace(&mut self.memory, larger);
+            if !old.is_empty() {
+                // SAFETY: both mappings are the pool's, and the old one is not used again.
+                unsafe {
+                    (self.memory.start as *mut u8).copy_from(old.start as *const u8, self.used);
+                    unmap_memory(old);
+                }
+            }
+        }
+        true
+    }
+}
+
+/// Where the leftovers lie, seen from the thread pointer.
+pub(super) struct Leftovers {
+    parts: [Range<isize>; 2],
+    size: usize,
+}
+
+impl Leftovers {
+    /// `tail` is the offset in the descriptor from which on it holds only such buffers, and rseq's area.
+    pub(super) fn new(layout: &Layout, tail: usize) -> Self {
+        let [tail, end] =
+            [tail, layout.descriptor_size()].map(|at| layout.descriptor + at as isize);
+        let parts = [layout.libc_tls.clone(), tail..end];
+        let size = parts.iter().map(Range::len).sum();
+        POOL.lock().make_room(size);
+        Self { parts, size }
+    }
+
+    /// Child: copies its leftovers to the pool. Without memory for that, they leak.
+    ///
+    /// # Safety
+    ///
+    /// `block` is the calling thread's, which will not call malloc or use those buffers again.
+    pub(super) unsafe fn hand_on(&self, block: Block) {
+        let mut pool = POOL.lock();
+        if pool.make_room(self.size) {
+            for (part, length) in self.parts_of(block) {
+                // SAFETY: the part is inside the block, and the pool has room for all of them.
+                unsafe { part.copy_to((pool.memory.start + pool.used) as *mut u8, length) };
+                pool.used += length;
+            }
+        }
+    }
+
+    /// Creator: moves the newest leftovers, if there are any, into `block`.
+    ///
+    /// # Safety
+    ///
+    /// The block is filled in and has no thread yet. If it gets none, they are handed on again.
+    pub(super) unsafe fn take_over(&self, block: Block) {
+        let mut pool = POOL.lock();
+        if pool.used != 0 {
+            for (part, length) in self.parts_of(block).rev() {
+                pool.used -= length;
+                // SAFETY: the part is inside the block, and `hand_on` stored these bytes for it.
+                unsafe { part.copy_from((pool.memory.start + pool.used) as *const u8, length) };
+            }
+        }
+    }
+
+    fn parts_of(&self, block: Block) -> impl DoubleEndedIterator<Item = (*mut u8, usize)> {
+        let at = move |offset| block.thread_pointer.wrapping_add_signed(offset) as *mut u8;
+        self.parts.iter().map(move |part| (at(part.start), part.len()))
+    }
+}

@@ -1,0 +1,114 @@
+//! glibc's list of threads whose stacks it does not own, `dl_stack_user`.
+//!
+//! `setuid` signals the threads on it, `dlopen` fills in their new thread-locals, `dlclose` waits
+//! for their symbol lookups, `fork` expects its caller there, and debuggers read it.
+
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicU32};
+
+use super::library::{Library, Symbols};
+use super::lock::{Lock, LockGuard};
+use crate::host::refusal::{Refusal, check};
+
+/// glibc's `list_t`: a ring.
+#[repr(C)]
+pub(super) struct Node {
+    next: AtomicPtr<Node>,
+    previous: AtomicPtr<Node>,
+}
+
+impl Node {
+    /// Whether the node has been linked and unlinked again.
+    pub(super) fn was_unlinked(&self) -> bool {
+        std::ptr::eq(self.previous.load(Relaxed), self)
+    }
+}
+
+/// A stretch of the loader's `_rtld_global`.
+#[repr(C)]
+struct Globals {
+    used: Node,
+    user: Node,
+    cached: Node,
+    _cached_bytes: AtomicPtr<()>,
+    _in_flight: AtomicPtr<()>,
+    lock: AtomicU32,
+}
+
+pub(super) struct ThreadList {
+    globals: &'static Globals,
+    lock: Lock<'static>,
+}
+
+impl ThreadList {
+    pub(super) fn find(library: &Library, symbols: &Symbols) -> Result<Self, Refusal> {
+        let used = library.offset(c"_thread_db_rtld_global__dl_stack_used", size_of::<Node>())?;
+        let user = library.offset(c"_thread_db_rtld_global__dl_stack_user", size_of::<Node>())?;
+        let next = library.offset(c"_thread_db_list_t_next", 8)?;
+        check(user == used + size_of::<Node>() && next == 0, "list of threads")?;
+        // SAFETY: `_rtld_global` holds the lists at `used`, and lasts as long as the process.
+        let globals =
+            unsafe { &*((library.get::<usize>(c"_rtld_global")? + used) as *const Globals) };
+        let list = Self { globals, lock: Lock::new(&globals.lock, symbols) };
+        let Globals { used, user, cached, .. } = list.globals;
+        let is_ring = |head: &Node| {
+            [&head.next, &head.previous]
+                .map(|link| link.load(Relaxed))
+                .iter()
+                .all(|node| !node.is_null() && node.is_aligned())
+        };
+        let holds = [used, user, cached].into_iter().all(is_ring) && list.lock.is_plausible();
+        check(holds, "lock on the list of threads").map(|()| list)
+    }
+
+    /// Takes glibc's lock. `SIGSETXID` must not be blocked: the holder may be waiting for us.
+    pub(super) fn lock(&self) -> Locked<'_> {
+        Locked { head: &self.globals.user, _guard: self.lock.lock() }
+    }
+}
+
+/// The list, locked.
+///
+/// `fork` copies it without the lock and walks it forward, so each change leaves the `next` links
+/// whole at every step.
+pub(super) struct Locked<'a> {
+    head: &'a Node,
+    _guard: LockGuard<'a>,
+}
+
+impl Locked<'_> {
+    pub(super) fn first(&self) -> Option<*mut Node> {
+        let head = self.head;
+        Some(head.next.load(Relaxed)).filter(|first| !std::ptr::eq(*first, head))
+    }
+
+    /// # Safety
+    ///
+    /// `node` is in a descriptor that is on no list, and stays until it is unlinked.
+    pub(super) unsafe fn link(&self, node: *mut Node) {
+        let head = self.head;
+        let first = head.next.load(Relaxed);
+        // SAFETY: the caller vouches for `node`, and the lock keeps `first` listed.
+        unsafe {
+            (*node).next.store(first, Relaxed);
+            (*node).previous.store(std::ptr::from_ref(head).cast_mut(), Relaxed);
+            (*first).previous.store(node, Release);
+        }
+        head.next.store(node, Release);
+    }
+
+    /// # Safety
+    ///
+    /// `node` is on the list.
+    pub(super) unsafe fn unlink(&self, node: *mut Node) {
+        // SAFETY: the lock keeps it and its neighbours listed.
+        unsafe {
+            let (previous, next) = ((*node).previous.load(Relaxed), (*node).next.load(Relaxed));
+            (*next).previous.store(previous, Release);
+            (*previous).next.store(next, Release);
+            // A ring of one, so that it does no harm if glibc's own join unlinks it again.
+            (*node).next.store(node, Release);
+            (*node).previous.store(node, Relaxed);
+        }
+    }
+}

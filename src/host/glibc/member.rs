@@ -1,0 +1,131 @@
+//! A thread's own steps into and out of glibc. The child's side.
+
+use std::ffi::c_int;
+use std::mem::offset_of;
+use std::ptr::null_mut;
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+
+use linux_raw_sys::general::__NR_set_robust_list;
+
+use super::descriptor::{Descriptor, RobustHead, RobustList};
+use super::probe::Glibc;
+use crate::host::Block;
+use crate::raw::{arch, syscall};
+
+impl Glibc {
+    /// Tells the kernel where the thread lists the robust mutexes that it holds.
+    ///
+    /// # Safety
+    ///
+    /// `block` is the calling thread's.
+    pub(super) unsafe fn register_robust_list(&self, block: Block) {
+        let head = self.descriptor(block).0
+            + self.layout.fields.robust_list.0
+            + offset_of!(RobustList, head);
+        // Where this fails, it failed for the main thread too, and glibc has no robust mutexes.
+        // SAFETY: the block outlives the thread.
+        let _ = unsafe { syscall(__NR_set_robust_list, [head, size_of::<RobustHead>()]) };
+    }
+
+    /// Clears what came with the leftovers and a program could see.
+    ///
+    /// # Safety
+    ///
+    /// The calling thread is new.
+    pub(super) unsafe fn reset_libc_state(&self) {
+        const GLOBAL_LOCALE: libc::locale_t = -1isize as libc::locale_t;
+        const HWCAP2_SME: libc::c_ulong = 1 << 23;
+        // SAFETY: each call touches only this thread's own state.
+        unsafe {
+            if cfg!(target_arch = "aarch64") && libc::getauxval(libc::AT_HWCAP2) & HWCAP2_SME != 0 {
+                arch::stop_matrix_unit();
+            }
+            libc::uselocale(GLOBAL_LOCALE);
+            (self.symbols.init_ctype)();
+            while !libc::dlerror().is_null() {}
+            *(self.symbols.h_errno_location)() = 0;
+            *libc::__errno_location() = 0;
+        }
+    }
+
+    /// Destroys the thread's thread-locals and key values.
+    ///
+    /// # Safety
+    ///
+    /// The calling thread is exiting.
+    pub(super) unsafe fn run_destructors(&self) {
+        // As POSIX asks. Each kind of destructor may leave work for the other.
+        const ROUNDS: usize = 4;
+        // SAFETY: the values are the exiting thread's own, and glibc destroys them the same way.
+        unsafe {
+            (self.symbols.call_tls_destructors)();
+            for _ in 0..ROUNDS {
+                if !self.destroy_key_values() {
+                    break;
+                }
+                (self.symbols.call_tls_destructors)();
+            }
+        }
+    }
+
+    /// Makes `pthread_cancel` and `setuid` pass the thread by. It is past the program's code.
+    ///
+    /// # Safety
+    ///
+    /// `block` is the calling thread's.
+    pub(super) unsafe fn refuse_cancellation(&self, block: Block) {
+        const DISABLE: c_int = 1;
+        const DEFERRED: c_int = 0;
+        const EXITING: u32 = 1 << 4;
+        // SAFETY: these change only the calling thread's own descriptor.
+        unsafe {
+            (self.symbols.set_cancel_state)(DISABLE, null_mut());
+            (self.symbols.set_cancel_type)(DEFERRED, null_mut());
+            self.word(block, self.layout.fields.cancel_handling).fetch_or(EXITING, Relaxed);
+        }
+    }
+
+    /// Frees those of the thread's buffers that we can reach.
+    ///
+    /// # Safety
+    ///
+    /// The calling thread has run its destructors.
+    pub(super) unsafe fn free_buffers(&self) {
+        let (own, fields) = (Descriptor::current(), &self.layout.fields);
+        // SAFETY: all of this is the exiting thread's own, and glibc frees it the same way.
+        unsafe {
+            self.free_key_blocks();
+            // Closing a resolver that was never opened would close descriptor 0.
+            if (*own.address(fields.resolver)).name_servers != 0 {
+                (self.symbols.close_resolver)(own.address(fields.resolver).cast());
+                own.address(fields.resolver).write_bytes(0, 1);
+            }
+            if !own.get(fields.priorities).is_null() {
+                libc::free(own.address(fields.priorities).replace(null_mut()));
+            }
+        }
+    }
+
+    /// Once the main thread has called `pthread_exit`, the last thread to exit ends the process.
+    pub(super) fn end_process_if_last(&self) {
+        if self.symbols.thread_count.fetch_sub(1, AcqRel) == 1 {
+            // SAFETY: no other thread is left to race with.
+            unsafe { libc::exit(0) }
+        }
+    }
+
+    /// Takes the thread off glibc's list.
+    ///
+    /// # Safety
+    ///
+    /// `block` is the calling thread's, and this is its last step in glibc.
+    pub(super) unsafe fn unlist(&self, block: Block) {
+        let fields = &self.layout.fields;
+        // SAFETY: the creator linked it. After a fork, glibc linked it again.
+        unsafe { self.threads.lock().unlink(self.node(block)) };
+        if fields.join_word.0 != fields.tid.0 {
+            // SAFETY: the block outlives the thread. The kernel clears only the join word.
+            unsafe { self.word(block, fields.tid) }.store(0, Relaxed);
+        }
+    }
+}

@@ -1,0 +1,27 @@
+//! glibc as the host.
+//!
+//! [`block`] does for a raw thread what `pthread_create` does for its own; read it first. The other
+//! files are its steps.
+//!
+//! Nothing here is linked against. Symbols are looked up ([`library`]) and offsets are checked on a
+//! live descriptor ([`layout`]) before the first write.
+
+mod block;
+mod descriptor;
+mod exiting;
+mod fill;
+mod keys;
+mod layout;
+mod leftovers;
+mod library;
+mod list;
+mod lock;
+mod malloc_cache;
+mod member;
+mod placement;
+mod probe;
+mod rseq;
+mod threaded;
+mod versions;
+
+pub(crate) use probe::Glibc;

@@ -1,0 +1,81 @@
+//! The area where the kernel keeps a thread's CPU number, which `sched_getcpu` reads (glibc 2.35).
+
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use linux_raw_sys::general::__NR_rseq;
+
+use super::layout::{Layout, contains};
+use super::library::Library;
+use crate::host::refusal::{Refusal, check};
+use crate::raw::{arch, syscall};
+
+/// What must precede an abort handler. All threads of a process use glibc's choice.
+const SIGNATURE: usize = if cfg!(target_arch = "x86_64") { 0x5305_3053 } else { 0xd428_bc00 };
+/// The kernel takes no smaller area.
+const LEAST_SIZE: usize = 32;
+
+// `cpu_id` before the kernel has written it.
+const TO_REGISTER: i32 = -1;
+const OFF: i32 = -2;
+
+pub(super) struct Rseq {
+    /// From the thread pointer.
+    offset: isize,
+    size: usize,
+}
+
+impl Rseq {
+    pub(super) fn find(library: &Library, layout: &Layout) -> Result<Option<Self>, Refusal> {
+        // SAFETY: these are public constants of these types.
+        let found = unsafe {
+            (library.get::<&isize>(c"__rseq_offset"), library.get::<&u32>(c"__rseq_size"))
+        };
+        let (Ok(&offset), Ok(&size)) = found else { return Ok(None) };
+        let size = LEAST_SIZE.max(size as usize);
+        check(contains(&layout.extent, &(offset..offset + size as isize)), "rseq area")?;
+        Ok(Some(Self { offset, size }))
+    }
+
+    /// Creator: clears the area. The new thread is to register it if the caller has its own.
+    ///
+    /// # Safety
+    ///
+    /// `thread_pointer` is that of a control block that no thread uses.
+    pub(super) unsafe fn reset(&self, thread_pointer: usize) {
+        // SAFETY: `find` saw that the area lies inside any control block.
+        unsafe {
+            let wanted = self.cpu_id(arch::thread_pointer()).load(Relaxed) >= 0;
+            (thread_pointer.wrapping_add_signed(self.offset) as *mut u8).write_bytes(0, self.size);
+            self.cpu_id(thread_pointer).store(if wanted { TO_REGISTER } else { OFF }, Relaxed);
+        }
+    }
+
+    /// Child: registers the area.
+    ///
+    /// # Safety
+    ///
+    /// The calling thread is new, and its control block was [`reset`](Self::reset).
+    pub(super) unsafe fn register(&self) {
+        // SAFETY: the block outlives the thread, so the kernel may write to it until the end.
+        unsafe {
+            let own = arch::thread_pointer();
+            let arguments = [own.wrapping_add_signed(self.offset), self.size, 0, SIGNATURE];
+            if self.cpu_id(own).load(Relaxed) == TO_REGISTER
+                && syscall(__NR_rseq, arguments).is_err()
+            {
+                self.cpu_id(own).store(OFF, Relaxed);
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `thread_pointer` is that of a control block.
+    unsafe fn cpu_id(&self, thread_pointer: usize) -> &AtomicI32 {
+        // SAFETY: it is the area's second word.
+        unsafe {
+            AtomicI32::from_ptr(thread_pointer.wrapping_add_signed(self.offset + 4) as *mut i32)
+        }
+    }
+}

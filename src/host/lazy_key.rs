@@ -1,0 +1,48 @@
+//! A pthread key that is made on first use. It works with any libc.
+
+use std::ffi::c_void;
+use std::ptr;
+
+use once_cell::race::OnceBox;
+
+use crate::raw::Errno;
+
+pub(crate) struct LazyKey {
+    key: OnceBox<libc::pthread_key_t>,
+    destructor: Option<unsafe extern "C" fn(*mut c_void)>,
+}
+
+impl LazyKey {
+    pub(crate) const fn new(destructor: Option<unsafe extern "C" fn(*mut c_void)>) -> Self {
+        Self { key: OnceBox::new(), destructor }
+    }
+
+    /// Makes the key, unless that has been done. The loser of a race leaves one unused.
+    pub(crate) fn create(&self) -> Result<libc::pthread_key_t, Errno> {
+        let create = || {
+            let mut key = 0;
+            // SAFETY: whoever sets a value vouches for the destructor.
+            succeeded(unsafe { libc::pthread_key_create(&mut key, self.destructor) })?;
+            Ok(Box::new(key))
+        };
+        self.key.get_or_try_init(create).copied()
+    }
+
+    /// The calling thread's value, or null. Safe in a signal handler.
+    pub(crate) fn value(&self) -> *mut c_void {
+        // SAFETY: the key is never deleted.
+        self.key.get().map_or(ptr::null_mut(), |&key| unsafe { libc::pthread_getspecific(key) })
+    }
+
+    /// # Safety
+    ///
+    /// The destructor may be called with `value` when the thread exits.
+    pub(crate) unsafe fn set(&self, value: *const c_void) -> Result<(), Errno> {
+        // SAFETY: the key exists, and the caller vouches for what its destructor gets.
+        succeeded(unsafe { libc::pthread_setspecific(self.create()?, value) })
+    }
+}
+
+fn succeeded(code: i32) -> Result<(), Errno> {
+    if code == 0 { Ok(()) } else { Err(Errno::from_code(code)) }
+}

@@ -1,0 +1,17 @@
+//! The host: the libc that our threads become members of.
+//!
+//! [`Libc`] is all that the layers above know of it. Only the folder of each libc knows that libc's
+//! private layout.
+
+mod contract;
+mod glibc;
+mod lazy_key;
+mod refusal;
+mod sanitizer;
+
+pub(crate) use contract::{ANNEX, Block, Libc};
+pub(crate) use lazy_key::LazyKey;
+pub(crate) use refusal::Refusal;
+
+/// The libc that this build makes threads for.
+pub(crate) use glibc::Glibc as Host;

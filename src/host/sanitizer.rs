@@ -1,0 +1,105 @@
+//! Notices a sanitizer. Each keeps state for every thread, which it sets up in its own wrapper of
+//! `pthread_create`. On a thread that it has not seen it crashes, or reports leaks that are none.
+
+use std::arch::asm;
+use std::ffi::CStr;
+use std::slice;
+
+use super::Refusal;
+use crate::process::loader::{each_loaded_object, object_at};
+
+struct Sanitizer {
+    name: &'static str,
+    /// The function that starts its runtime.
+    init: &'static CStr,
+    /// That function's address if it was linked with this crate, or 0.
+    linked: usize,
+    /// The variable that its runtime reads options from.
+    options: &'static [u8],
+}
+
+/// The address of a symbol that need not exist. Stable Rust has no other weak reference.
+macro_rules! weak_address {
+    ($symbol:literal) => {{
+        let address: usize;
+        // SAFETY: it reads one entry of the global offset table.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            asm!(
+                concat!(".weak ", $symbol),
+                concat!("mov {0}, qword ptr [rip + ", $symbol, "@GOTPCREL]"),
+                out(reg) address,
+                options(pure, nomem, nostack, preserves_flags),
+            );
+            #[cfg(target_arch = "aarch64")]
+            asm!(
+                concat!(".weak ", $symbol),
+                concat!("adrp {0}, :got:", $symbol),
+                concat!("ldr {0}, [{0}, :got_lo12:", $symbol, "]"),
+                out(reg) address,
+                options(pure, nomem, nostack, preserves_flags),
+            );
+        }
+        address
+    }};
+}
+
+pub(super) fn refuse_if_present() -> Result<(), Refusal> {
+    let known = |name, init, linked, options| Sanitizer { name, init, linked, options };
+    // The leak checker comes last, because others contain it.
+    let sanitizers = [
+        known("Thread", c"__tsan_init", weak_address!("__tsan_init"), b"TSAN_OPTIONS"),
+        known("Memory", c"__msan_init", weak_address!("__msan_init"), b"MSAN_OPTIONS"),
+        known("HWAddress", c"__hwasan_init", weak_address!("__hwasan_init"), b"HWASAN_OPTIONS"),
+        known("Address", c"__asan_init", weak_address!("__asan_init"), b"ASAN_OPTIONS"),
+        known("Leak", c"__lsan_init", weak_address!("__lsan_init"), b"LSAN_OPTIONS"),
+    ];
+    let by_symbol = sanitizers.iter().find(|it| it.linked != 0 || is_exported(it.init));
+    match by_symbol.or_else(|| hidden_in_program(&sanitizers)) {
+        Some(Sanitizer { name, .. }) => Err(Refusal(format!(
+            "the program runs under {name}Sanitizer, which works only on threads from pthread_create"
+        ))),
+        None => Ok(()),
+    }
+}
+
+fn is_exported(symbol: &CStr) -> bool {
+    // SAFETY: a lookup runs no code. `dlerror` takes our error away, so the program does not find it.
+    unsafe {
+        let found = !libc::dlsym(libc::RTLD_DEFAULT, symbol.as_ptr()).is_null();
+        libc::dlerror();
+        found
+    }
+}
+
+/// GCC's static runtimes export only their wrappers, so a library sees no name of theirs. If this
+/// crate is in a library and the program wraps `pthread_create`, the program's text has to tell.
+fn hidden_in_program(sanitizers: &[Sanitizer]) -> Option<&Sanitizer> {
+    let base = |address| object_at(address).map(|object| object.dli_fbase);
+    // SAFETY: getauxval has no preconditions.
+    let headers = unsafe { libc::getauxval(libc::AT_PHDR) } as usize;
+    let (wrapper, own) = (libc::pthread_create as *const (), is_exported as *const ());
+    if base(wrapper as usize) != base(headers) || base(own as usize) == base(headers) {
+        return None;
+    }
+    let mut constants = Vec::new();
+    each_loaded_object(|object, segments| {
+        if object.dlpi_phdr as usize == headers {
+            let read_only = |it: &&libc::Elf64_Phdr| {
+                it.p_type == libc::PT_LOAD && it.p_flags & (libc::PF_R | libc::PF_W) == libc::PF_R
+            };
+            let place = |it: &libc::Elf64_Phdr| (object.dlpi_addr + it.p_vaddr, it.p_filesz);
+            constants.extend(segments.iter().filter(read_only).map(place));
+        }
+    });
+    let holds = |text: &[u8]| {
+        constants.iter().any(|&(start, size)| {
+            // SAFETY: the program's segments are readable, and stay mapped.
+            let bytes = unsafe { slice::from_raw_parts(start as *const u8, size as usize) };
+            // Not by `memcmp`, which a sanitizer wraps and holds to the bounds of one variable.
+            bytes.windows(text.len()).any(|window| window.iter().zip(text).all(|(a, b)| a == b))
+        })
+    };
+    // A program may mention the variables. Only a runtime names its own source files as well.
+    holds(b"sanitizer_common").then(|| sanitizers.iter().find(|it| holds(it.options)))?
+}

@@ -1,0 +1,126 @@
+//! Having a thread: start, join, detach.
+
+use std::mem::ManuallyDrop;
+use std::panic::RefUnwindSafe;
+use std::time::Duration;
+
+use super::record::{OwnedRecord, Vacant};
+use super::{cache, retired};
+use crate::host::Libc;
+use crate::process::Deadline;
+
+/// The right to join a thread. Dropping it detaches the thread.
+pub(crate) struct Thread {
+    record: ManuallyDrop<OwnedRecord>,
+    tid: u32,
+}
+
+// SAFETY: through a shared reference, only atomics and fields that never change are read.
+unsafe impl Sync for Thread {}
+impl RefUnwindSafe for Thread {}
+
+/// Why a join has no ended thread to show.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Lost {
+    /// This is the child of a fork, and the thread is from before it.
+    Forked,
+    /// The thread was killed, or made the exit call itself. Its stack must stay as it is for good.
+    Killed,
+}
+
+impl Thread {
+    pub(super) fn new(record: OwnedRecord, tid: u32) -> Self {
+        Self { record: ManuallyDrop::new(record), tid }
+    }
+
+    /// The kernel's id for the thread.
+    pub(crate) fn tid(&self) -> u32 {
+        self.tid
+    }
+
+    /// Waits until the thread is gone, and frees what it had.
+    pub(crate) fn join(self) -> Result<(), Lost> {
+        let record = self.into_record().ok_or(Lost::Forked)?;
+
+        // Wait for the kernel's word, not the thread's: after ZOMBIE it still stands on its stack.
+        // SAFETY: the record has had a thread, and that is gone once the wait returns.
+        let record = unsafe {
+            record.host.wait(record.block, None);
+            Vacant::release(record).ok_or(Lost::Killed)?
+        };
+        cache::give_back(record);
+        Ok(())
+    }
+
+    /// Gives the thread up. `loan` keeps a supplied stack mapped, and is dropped once the thread is gone.
+    pub(crate) fn detach(self, loan: Option<Box<dyn Send>>) {
+        // In the child of a fork, its caller may be running on that very stack.
+        let Some(record) = self.into_record() else { return std::mem::forget(loan) };
+        record.loan.set(loan);
+        retired::prepare();
+
+        // The detach races with the thread's end. Whichever comes second gets the record.
+        if record.handshake.detach() {
+            retired::retire(record);
+        }
+    }
+
+    /// Whether [`join`](Self::join) would return at once, after waiting at most `timeout` for that.
+    pub(crate) fn ends_within(&self, timeout: Duration) -> bool {
+        let record = &*self.record;
+        let has_ended = || !record.generation.is_current() || record.is_gone();
+        // SAFETY: the record has had a thread.
+        let sleep = |left| unsafe { record.host.wait(record.block, Some(left)) };
+        has_ended() || !timeout.is_zero() && Deadline::after(timeout).wait(has_ended, sleep)
+    }
+
+    /// `None` in the child of a fork, where the thread is not there to wait for.
+    fn into_record(self) -> Option<OwnedRecord> {
+        // SAFETY: `self` is not dropped, so the record is taken only here.
+        let record = unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).record) };
+        record.generation.is_current().then_some(record)
+    }
+}
+
+impl Drop for Thread {
+    fn drop(&mut self) {
+        // SAFETY: the field is not used again.
+        Self::new(unsafe { ManuallyDrop::take(&mut self.record) }, self.tid).detach(None);
+    }
+}
+
+/// A thread whose gate is closed. If this is dropped, the thread exits and its launch is discarded.
+pub(crate) struct Initialized(ManuallyDrop<Thread>);
+
+impl Initialized {
+    pub(super) fn new(thread: Thread) -> Self {
+        Self(ManuallyDrop::new(thread))
+    }
+
+    pub(crate) fn thread(&self) -> &Thread {
+        &self.0
+    }
+
+    /// Sleeps until the thread has set itself up, and is at the gate.
+    pub(crate) fn wait_until_initialized(&self) {
+        self.0.record.handshake.wait_until_initialized();
+    }
+
+    /// Opens the gate. That gives the launch to the thread, and so uses up the right to discard it.
+    pub(crate) fn start(self) -> Thread {
+        self.0.record.handshake.start();
+        // SAFETY: `self` is not dropped, so the thread is taken only here.
+        unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).0) }
+    }
+}
+
+impl Drop for Initialized {
+    fn drop(&mut self) {
+        // The gate is closed, so the thread does not touch the launch, and never will.
+        let unused = self.0.record.launch.take();
+        self.0.record.handshake.cancel();
+        // SAFETY: the field is not used again.
+        let _ = unsafe { ManuallyDrop::take(&mut self.0) }.join();
+        drop(unused);
+    }
+}

@@ -1,0 +1,170 @@
+//! All that a thread, its creator and its joiner share.
+//!
+//! The record lies in the control block's annex, and so inside the mapping that it owns. One
+//! [`OwnedRecord`] has it at a time: first the creator, then the [`Thread`](super::Thread) or the
+//! list of [retired](super::retired) ones, and last the [cache](super::cache).
+
+use std::cell::Cell;
+use std::mem::ManuallyDrop;
+use std::ops::Deref;
+use std::ptr::NonNull;
+
+use super::attributes::Shape;
+use super::census::Counted;
+use super::routine::{Launch, Observer};
+use super::schedule::Errand;
+use crate::host::{ANNEX, Block, Host, Libc};
+use crate::process::Generation;
+use crate::raw::{self, Handshake, SignalSet, StackLayout};
+
+/// A guarded mapping that no thread uses. Dropping it unmaps it.
+pub(super) struct Mapping {
+    pub(super) stack: raw::Stack,
+    /// `None` if it is not to be cached.
+    pub(super) shape: Option<Shape>,
+    pub(super) _count: Counted,
+}
+
+/// The creator writes the cells before `clone`. After that each has one user at a time, as it says;
+/// the handshake and the kernel's word that the thread is gone order the turns.
+pub(super) struct Record {
+    pub(super) handshake: Handshake,
+    pub(super) host: &'static Host,
+    pub(super) block: Block,
+    /// The stack that the thread runs on: the mapping's, or the caller's.
+    pub(super) stack: StackLayout,
+    pub(super) observer: Observer,
+    /// The child takes it once it is through the gate. Otherwise it stays, and is dropped with the
+    /// record. So it has one owner whatever fails.
+    pub(super) launch: Cell<Option<Launch>>,
+    /// The signals that are blocked while the thread's function runs.
+    pub(super) mask: Cell<SignalSet>,
+    /// What the child is to do for its waiting creator before the gate.
+    pub(super) errand: Cell<Option<NonNull<Errand<'static>>>>,
+    /// Set by the child at its exit, if it leaves its stack as the cache needs it.
+    pub(super) is_tidy: Cell<bool>,
+    /// Keeps the caller's stack mapped under a detached thread. Only the record's owner uses it.
+    pub(super) loan: Cell<Option<Box<dyn Send>>>,
+    /// Older and newer neighbour, for the list that owns the record.
+    pub(super) links: [Cell<Option<NonNull<Record>>>; 2],
+    pub(super) generation: Generation,
+    pub(super) mapping: Mapping,
+}
+
+impl Record {
+    /// Whether the thread will never touch its stack again. Only for a record that has had one.
+    pub(super) fn is_gone(&self) -> bool {
+        // SAFETY: the block is in our own mapping.
+        unsafe { self.host.is_gone(self.block) }
+    }
+}
+
+/// The right to free a record. Dropping it leaks the record, since a thread may be running on it.
+pub(super) struct OwnedRecord(NonNull<Record>);
+
+// SAFETY: the launch and the loan may go to any thread, and the cells are used in turns.
+unsafe impl Send for OwnedRecord {}
+
+impl OwnedRecord {
+    pub(super) fn as_ptr(&self) -> NonNull<Record> {
+        self.0
+    }
+
+    /// # Safety
+    ///
+    /// The record's owner has given it up, and no one else takes it.
+    pub(super) unsafe fn from_ptr(record: NonNull<Record>) -> Self {
+        Self(record)
+    }
+}
+
+impl Deref for OwnedRecord {
+    type Target = Record;
+
+    fn deref(&self) -> &Record {
+        // SAFETY: only the owner can free it.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+/// A record whose thread is gone or never was. Dropping it discards the launch and unmaps the stack.
+pub(super) struct Vacant(ManuallyDrop<OwnedRecord>);
+
+impl Vacant {
+    /// Writes a new record into `mapping`, for a thread that is to run on `stack`.
+    pub(super) fn new(
+        host: &'static Host,
+        mapping: Mapping,
+        stack: StackLayout,
+        launch: Launch,
+        observer: Observer,
+    ) -> Self {
+        const { assert!(size_of::<Record>() <= ANNEX && align_of::<Record>() <= 8) };
+        let block = host.place(mapping.stack.layout().control_block());
+        let record = Record {
+            handshake: Handshake::new(),
+            host,
+            block,
+            stack,
+            observer,
+            launch: Cell::new(Some(launch)),
+            mask: Cell::new(SignalSet::EMPTY),
+            errand: Cell::new(None),
+            is_tidy: Cell::new(false),
+            loan: Cell::new(None),
+            links: Default::default(),
+            generation: Generation::current(),
+            mapping,
+        };
+        // SAFETY: the annex is inside the mapping, which no one else uses, and fits the record.
+        unsafe {
+            let annex = NonNull::new_unchecked(host.annex(block)).cast();
+            annex.write(record);
+            Self::assume(OwnedRecord(annex))
+        }
+    }
+
+    /// # Safety
+    ///
+    /// No thread runs on the record, and the libc has no more use for its block.
+    pub(super) unsafe fn assume(record: OwnedRecord) -> Self {
+        Self(ManuallyDrop::new(record))
+    }
+
+    /// Frees what the libc kept for a thread that is gone. `None` if the thread was killed, or made
+    /// the exit call itself: the libc still lists it and its frames were never unwound, so we leak it.
+    ///
+    /// # Safety
+    ///
+    /// The thread [is gone](Record::is_gone).
+    pub(super) unsafe fn release(record: OwnedRecord) -> Option<Self> {
+        // SAFETY: the record is consumed, so its block is released once, after which it is unused.
+        unsafe { record.host.release(record.block).then(|| Self::assume(record)) }
+    }
+
+    /// Stops this from freeing the record: a thread or a list has it now.
+    pub(super) fn keep(self) -> OwnedRecord {
+        OwnedRecord(ManuallyDrop::new(self).0.0)
+    }
+
+    /// The mapping, for the next thread.
+    pub(super) fn into_mapping(self) -> Mapping {
+        // SAFETY: `keep` leaves the record to us, and it is not used again.
+        unsafe { self.keep().0.read() }.mapping
+    }
+}
+
+impl Deref for Vacant {
+    type Target = OwnedRecord;
+
+    fn deref(&self) -> &OwnedRecord {
+        &self.0
+    }
+}
+
+impl Drop for Vacant {
+    fn drop(&mut self) {
+        // SAFETY: the record is not used again. It is moved out first, since it unmaps its own memory.
+        drop(unsafe { self.0.0.read() });
+    }
+}

@@ -1,0 +1,79 @@
+//! Detached threads that have finished, but may still stand on their stacks.
+//!
+//! No one waits for them. Each spawn and each exit frees those before it that are gone by now, so
+//! memory goes back even if the program never spawns again.
+
+use std::iter;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::cache;
+use super::list::List;
+use super::record::{OwnedRecord, Record, Vacant};
+use crate::process::ForkLocal;
+
+/// In the child of a fork, no kernel will say that these threads are gone.
+static RETIRED: ForkLocal<Retired> = ForkLocal::new(Retired::EMPTY, |_| Retired::EMPTY);
+/// False while both lists are empty, so that a program that joins its threads takes no lock here.
+static ANY: AtomicBool = AtomicBool::new(false);
+
+struct Retired {
+    exiting: List,
+    /// Vacant, but with a loan, which only a thread that may run the program's code can drop.
+    with_loans: List,
+}
+
+impl Retired {
+    const EMPTY: Self = Self { exiting: List::EMPTY, with_loans: List::EMPTY };
+}
+
+fn change<T>(f: impl FnOnce(&mut Retired) -> T) -> T {
+    let mut retired = RETIRED.lock();
+    let result = f(&mut retired);
+    ANY.store(!(retired.exiting.is_empty() && retired.with_loans.is_empty()), Relaxed);
+    result
+}
+
+/// Comes before a thread is detached, since [`retire`] must not allocate.
+pub(super) fn prepare() {
+    RETIRED.prepare();
+}
+
+/// Takes the record of a detached thread that has finished, and may be the caller.
+pub(super) fn retire(record: OwnedRecord) {
+    change(|retired| retired.exiting.push(record));
+    free_gone();
+}
+
+/// Frees all that the threads that are gone have left. It may run the program's code.
+pub(super) fn reap() {
+    if ANY.load(Relaxed) {
+        free_gone();
+        while let Some(record) = change(|retired| retired.with_loans.take_oldest()) {
+            // SAFETY: only vacant records are put in that list.
+            drop(unsafe { Vacant::assume(record) });
+        }
+    }
+}
+
+/// The part of [`reap`] that a thread may do after its destructors.
+fn free_gone() {
+    let gone = || change(|retired| retired.exiting.take_newest(Record::is_gone));
+    // SAFETY: each of these threads is gone.
+    for record in iter::from_fn(gone).filter_map(|record| unsafe { Vacant::release(record) }) {
+        match record.loan.take() {
+            None => cache::give_back(record),
+            loan => {
+                record.loan.set(loan);
+                change(|retired| retired.with_loans.push(record.keep()));
+            }
+        }
+    }
+}
+
+/// Sets the [`cache_limit`](crate::stack::cache_limit), and unmaps the stacks that are over it. With 0,
+/// every spawn maps a new stack.
+pub fn set_cache_limit(bytes: usize) {
+    reap();
+    cache::set_limit(bytes);
+}

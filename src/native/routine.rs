@@ -1,0 +1,61 @@
+//! What a thread runs, and whom it tells how far it has come.
+
+use std::ffi::c_void;
+use std::mem;
+
+use crate::raw::StackLayout;
+use crate::raw::arch::Unwinding;
+
+/// A function and its argument. It is run once, or else discarded once, when it is dropped.
+pub(crate) struct Launch {
+    run: Unwinding,
+    discard: unsafe fn(*mut c_void),
+    argument: *mut c_void,
+}
+
+impl Launch {
+    /// # Safety
+    ///
+    /// One call of either function with `argument` is sound, on any thread. `run` does not panic.
+    pub(crate) unsafe fn new(
+        run: Unwinding,
+        discard: unsafe fn(*mut c_void),
+        argument: *mut c_void,
+    ) -> Self {
+        Self { run, discard, argument }
+    }
+
+    /// Gives up the right to discard, for the one call of the function.
+    pub(super) fn into_call(self) -> (Unwinding, *mut c_void) {
+        let call = (self.run, self.argument);
+        mem::forget(self);
+        call
+    }
+}
+
+impl Drop for Launch {
+    fn drop(&mut self) {
+        // SAFETY: the function has not been run, since `into_call` forgets the launch.
+        unsafe { (self.discard)(self.argument) }
+    }
+}
+
+/// Is told of each [phase](crate::raw::Phase) of a thread, just before the thread reaches it.
+#[derive(Clone, Copy)]
+pub(crate) struct Observer {
+    pub(crate) events: &'static Events,
+    /// The first argument of each event.
+    pub(crate) context: *const c_void,
+}
+
+/// None of these may panic.
+pub(crate) struct Events {
+    /// On the creator, before `clone`, which may yet fail. Then no other event follows.
+    pub(crate) allocated: unsafe fn(*const c_void, stack: &StackLayout),
+    /// On the child, before the gate. It can use the libc, but signals are still blocked.
+    pub(crate) initialized: unsafe fn(*const c_void, tid: u32, mapping: &StackLayout),
+    /// On the child, just before its function. Not for a thread that is cancelled at the gate.
+    pub(crate) runnable: unsafe fn(*const c_void),
+    /// On the child, after its destructors. It must not allocate, free or run the program's code.
+    pub(crate) zombie: unsafe fn(*const c_void),
+}

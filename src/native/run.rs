@@ -1,0 +1,96 @@
+//! The child's path.
+//!
+//! `pthread_exit` and cancellation unwind through [`run`] and [`exit`], so neither holds anything
+//! that has a destructor.
+
+use std::ffi::c_void;
+use std::ptr::NonNull;
+
+use super::record::{OwnedRecord, Record};
+use super::routine::{Launch, Observer};
+use super::{retired, tidy};
+use crate::host::{Host, Libc};
+use crate::raw::Verdict;
+
+/// The first function of every thread. Signals are blocked, since the creator's were.
+///
+/// # Safety
+///
+/// `argument` is the thread's [`Record`], as it is for each function in this file.
+pub(super) unsafe extern "C" fn thread_entry(argument: *mut c_void) {
+    // SAFETY: the record stays until the thread is gone.
+    let record = unsafe { &*argument.cast::<Record>() };
+    let Observer { events, context } = record.observer;
+
+    // SAFETY: each call is made once, on the new thread, in the order that it asks for. The creator
+    // keeps the errand until we are at the gate.
+    unsafe {
+        // Register rseq, register robust list. Only now may the thread call into the libc.
+        let tid = record.host.enter(record.block);
+
+        // Signal stack, name, affinity: all that must be in force before the function's first instruction.
+        (events.initialized)(context, tid, &record.mapping.stack.layout());
+        record.errand.get().inspect(|errand| errand.as_ref().run());
+
+        // The libc sits in between, so that a `pthread_exit` inside `run` also leads to `exit`.
+        record.host.run(record.block, run, exit, argument);
+    }
+    // Back in the assembly the thread exits, and the kernel clears the join word.
+}
+
+/// The handshake, and the thread's function.
+unsafe extern "C-unwind" fn run(argument: *mut c_void) {
+    // SAFETY: the record stays until the thread is gone.
+    let record = unsafe { &*argument.cast::<Record>() };
+    let Observer { events, context } = record.observer;
+
+    // Announce INITIALIZED, and sleep until the creator answers RUNNABLE or cancels the thread.
+    if record.handshake.arrive() == Verdict::Stillborn {
+        return;
+    }
+    // Through the gate, the launch is ours: no one can discard it any more.
+    let Some((function, argument)) = record.launch.take().map(Launch::into_call) else { return };
+
+    // SAFETY: the thread is whole, so any handler may run on it. The launch and the observer were
+    // vouched for when the thread was made.
+    unsafe {
+        // Unblock signals, run.
+        Host::permitted_mask(record.mask.get()).set_mask();
+        (events.runnable)(context);
+        function(argument);
+    }
+}
+
+/// The one way out, after a return, a `pthread_exit` or a cancellation.
+unsafe extern "C-unwind" fn exit(argument: *mut c_void) {
+    // SAFETY: the record stays until the thread is gone.
+    let record = unsafe { &*argument.cast::<Record>() };
+
+    // While we may still run the program's code, free what detached threads have left.
+    retired::reap();
+
+    // Destructors, block signals, `finish`, leave the libc.
+    // SAFETY: the thread is exiting, and `finish` keeps to the rules for that.
+    unsafe { record.host.exit(record.block, finish, argument) };
+}
+
+/// The thread's last steps. None of the program's code runs any more.
+unsafe fn finish(argument: *mut c_void) {
+    // SAFETY: the record stays until the thread is gone.
+    let record = unsafe { &*argument.cast::<Record>() };
+    let Observer { events, context } = record.observer;
+
+    // SAFETY: the destructors have run.
+    unsafe { (events.zombie)(context) };
+
+    // Announce ZOMBIE. If no one will join us, the record is ours; but a thread cannot free the stack
+    // that it stands on, so we leave that to the next. In the child of a fork it just stays.
+    if record.handshake.finish() && record.generation.is_current() {
+        // SAFETY: `detach` came first, and so left the record to us.
+        retired::retire(unsafe { OwnedRecord::from_ptr(NonNull::new_unchecked(argument.cast())) });
+    }
+
+    // Trim stack. This comes last, since any call after it leaves frames behind.
+    // SAFETY: the record is the calling thread's.
+    record.is_tidy.set(unsafe { tidy::tidy_own_stack(record) });
+}

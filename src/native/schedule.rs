@@ -1,0 +1,178 @@
+//! Where and how urgently a thread runs. This is set before the thread passes the gate.
+
+use std::cell::Cell;
+use std::ffi::c_int;
+
+use linux_raw_sys::general::{
+    __NR_prctl, __NR_sched_getaffinity, __NR_sched_setaffinity, __NR_sched_setscheduler,
+    __NR_setpriority, PRIO_PROCESS, SCHED_BATCH, SCHED_FIFO, SCHED_IDLE, SCHED_NORMAL, SCHED_RR,
+};
+
+use linux_raw_sys::prctl::PR_GET_SECCOMP;
+
+use super::failure::Failure;
+use crate::raw::{Errno, Step, syscall};
+
+/// A scheduling policy, as in `sched(7)`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Policy {
+    /// `SCHED_OTHER`: time-sharing, weighted by the nice value.
+    Normal,
+    /// `SCHED_BATCH`: the same, for work that need not wake quickly.
+    Batch,
+    /// `SCHED_IDLE`: only what others leave.
+    Idle,
+    /// `SCHED_FIFO`, with a priority from 1 to 99. Needs `CAP_SYS_NICE` or `RLIMIT_RTPRIO`.
+    Fifo(i32),
+    /// `SCHED_RR`: the same, taking turns with threads of equal priority.
+    RoundRobin(i32),
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Schedule {
+    pub(crate) affinity: Option<CpuSet>,
+    pub(crate) policy: Option<Policy>,
+    pub(crate) nice: Option<i32>,
+}
+
+impl Schedule {
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.affinity.is_none() && self.policy.is_none() && self.nice.is_none()
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Failure> {
+        let bad = |option, why: String| Err(Failure::bad_option(option, why));
+        match self.affinity.as_ref().map(|cpus| (cpus.too_high, cpus.iter().next())) {
+            Some((Some(cpu), _)) => return bad("affinity", format!("there is no CPU {cpu}")),
+            Some((_, None)) => return bad("affinity", "the set of CPUs is empty".to_owned()),
+            _ => {}
+        }
+        if let Some(Policy::Fifo(priority) | Policy::RoundRobin(priority)) = self.policy
+            && !(1..=99).contains(&priority)
+        {
+            return bad("policy", format!("priority {priority} is not from 1 to 99"));
+        }
+        match self.nice {
+            // The kernel would take the nearest value, in silence.
+            Some(nice @ (..-20 | 20..)) => bad("nice", format!("{nice} is not from -20 to 19")),
+            _ => Ok(()),
+        }
+    }
+
+    /// Sets it for the thread `tid`, or with 0 for the caller.
+    pub(super) fn apply(&self, tid: u32) -> Result<(), Failure> {
+        self.affinity.iter().try_for_each(|cpus| set_affinity(tid, cpus))?;
+        self.policy.iter().try_for_each(|&policy| set_policy(tid, policy))?;
+        self.nice.iter().try_for_each(|&nice| set_nice(tid, nice))
+    }
+}
+
+/// A schedule that the child applies to itself, while its creator waits for the outcome.
+///
+/// A sandbox often lets a thread schedule only itself. Elsewhere the creator does it, so that it never
+/// waits for a thread that has just been given a low priority or a busy CPU.
+pub(super) struct Errand<'a> {
+    schedule: &'a Schedule,
+    outcome: Cell<Result<(), Failure>>,
+}
+
+impl<'a> Errand<'a> {
+    /// `None` unless there is something to set and the caller is under a seccomp filter.
+    pub(super) fn if_sandboxed(schedule: &'a Schedule) -> Option<Self> {
+        // SAFETY: the call only returns a number.
+        let is_sandboxed = || unsafe { syscall(__NR_prctl, [PR_GET_SECCOMP as usize]) } != Ok(0);
+        (!schedule.is_inherited() && is_sandboxed())
+            .then(|| Self { schedule, outcome: Cell::new(Ok(())) })
+    }
+
+    /// Child.
+    pub(super) fn run(&self) {
+        self.outcome.set(self.schedule.apply(0));
+    }
+
+    /// Creator, once the child is at the gate.
+    pub(super) fn outcome(&self) -> Result<(), Failure> {
+        self.outcome.replace(Ok(()))
+    }
+}
+
+fn set_affinity(tid: u32, wanted: &CpuSet) -> Result<(), Failure> {
+    let mut granted = CpuSet::of([]);
+    let (tid, size) = (tid as usize, size_of_val(&*wanted.words));
+    // The kernel drops the CPUs that it cannot give, and fails only if that is all of them.
+    // SAFETY: both sets are of the size given.
+    let answer = unsafe {
+        syscall(__NR_sched_setaffinity, [tid, size, wanted.words.as_ptr() as usize]).and_then(
+            |_| syscall(__NR_sched_getaffinity, [tid, size, granted.words.as_mut_ptr() as usize]),
+        )
+    };
+    match (answer, wanted.iter().find(|&cpu| !granted.contains(cpu))) {
+        (Ok(_) | Err(Errno::INVAL), Some(cpu)) => {
+            let why = format!("CPU {cpu} does not exist, is offline or is outside the cpuset");
+            Err(Failure::from(Step::SetAffinity.failed(Errno::INVAL)).because(why))
+        }
+        (answer, _) => answer.map(drop).map_err(|errno| Step::SetAffinity.failed(errno).into()),
+    }
+}
+
+fn set_policy(tid: u32, policy: Policy) -> Result<(), Failure> {
+    let (number, priority): (u32, c_int) = match policy {
+        Policy::Normal => (SCHED_NORMAL, 0),
+        Policy::Batch => (SCHED_BATCH, 0),
+        Policy::Idle => (SCHED_IDLE, 0),
+        Policy::Fifo(priority) => (SCHED_FIFO, priority),
+        Policy::RoundRobin(priority) => (SCHED_RR, priority),
+    };
+    let arguments = [tid as usize, number as usize, &raw const priority as usize];
+    // SAFETY: a `sched_param` is one `int`, which the kernel only reads.
+    unsafe { syscall(__NR_sched_setscheduler, arguments) }.map(drop).map_err(|errno| {
+        let why = format!(
+            "{policy:?} may need CAP_SYS_NICE, RLIMIT_RTPRIO or a cgroup with real-time budget"
+        );
+        Failure::from(Step::SetPolicy.failed(errno)).because(why)
+    })
+}
+
+fn set_nice(tid: u32, nice: i32) -> Result<(), Failure> {
+    // SAFETY: the call touches no memory. On Linux it sets one thread's value.
+    unsafe { syscall(__NR_setpriority, [PRIO_PROCESS as usize, tid as usize, nice as usize]) }
+        .map(drop)
+        .map_err(|errno| {
+            let why = format!("lowering it to {nice} needs CAP_SYS_NICE or RLIMIT_NICE");
+            Failure::from(Step::SetNice.failed(errno)).because(why)
+        })
+}
+
+/// The kernel's CPU mask, as wide as any kernel's.
+pub(crate) struct CpuSet {
+    words: Box<[u64; Self::CPUS / 64]>,
+    too_high: Option<usize>,
+}
+
+impl CpuSet {
+    const CPUS: usize = 8192;
+
+    /// Stops at the first number that is too high, so an endless range ends.
+    pub(crate) fn of(cpus: impl IntoIterator<Item = usize>) -> Self {
+        let mut words = Box::new([0; Self::CPUS / 64]);
+        let mut add = |cpu: usize| words.get_mut(cpu / 64).map(|word| *word |= 1 << (cpu % 64));
+        let too_high = cpus.into_iter().find(|&cpu| add(cpu).is_none());
+        Self { words, too_high }
+    }
+
+    fn contains(&self, cpu: usize) -> bool {
+        self.words[cpu / 64] & 1 << (cpu % 64) != 0
+    }
+
+    fn iter(&self) -> impl Iterator<Item = usize> {
+        let words = (0..self.words.len()).filter(|&word| self.words[word] != 0);
+        words.flat_map(|word| 64 * word..64 * (word + 1)).filter(|&cpu| self.contains(cpu))
+    }
+}
+
+impl std::fmt::Debug for CpuSet {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_set().entries(self.iter()).finish()
+    }
+}

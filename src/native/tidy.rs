@@ -1,0 +1,117 @@
+//! Leaving a stack as the next thread needs it: open, nearly all given back, and zero.
+//!
+//! A thread starts on zeroes, so the lowest byte that is not zero is its high-water mark.
+
+use std::ffi::c_void;
+use std::mem;
+use std::ops::Range;
+
+use linux_raw_sys::general::{__NR_getrusage, __NR_madvise, MADV_DONTNEED, RUSAGE_THREAD};
+
+use super::record::{Record, Vacant};
+use crate::overflow::{self, Watch};
+use crate::raw::stack::whole_pages;
+use crate::raw::{Errno, Guard, StackLayout, arch, page_size, syscall};
+
+/// The top of a stack, which stays in memory in the cache. Most threads need no more, and so take
+/// no page fault on it.
+fn top(stack: &StackLayout) -> Range<usize> {
+    let usable = stack.usable();
+    usable.start.max(usable.end - page_size().max(16 << 10))..usable.end
+}
+
+/// An exiting thread readies its stack for the cache. False if it is not fit for that.
+///
+/// # Safety
+///
+/// The record is the calling thread's, and none of the program's frames are left.
+pub(super) unsafe fn tidy_own_stack(record: &Record) -> bool {
+    /// Room for the calls below.
+    const MARGIN: usize = 4096;
+    let (stack, top) = (&record.stack, top(&record.stack));
+    let is_in_top = (top.start + MARGIN..top.end).contains(&arch::stack_pointer());
+    if record.mapping.shape.is_none() || !is_in_top {
+        return false;
+    }
+    // SAFETY: the stack is ours, and all that lives on it is in the top, above the stack pointer.
+    let tidy = || unsafe {
+        Watch::with(|watch| watch.restore_zone())?;
+        // Asking is cheaper than advising, and needs no lock on the address space.
+        let went_deep = took_page_faults();
+        if went_deep {
+            discard(stack.yellow_zone().start..top.start)?;
+            discard(stack.signal_stack())?;
+        }
+        // Foreign code may have closed pages at the low end and left them so, as a JVM does, which
+        // always goes deep. Where such pages would crash us, we do not go by that sign alone.
+        if went_deep || overflow::is_ever_caught() || stack.usable().len() < 2 * top.len() {
+            Guard::Mprotect.open(stack.usable())?;
+        }
+        arch::zero_stack_from(lowest_used(top.clone()));
+        Ok::<(), Errno>(())
+    };
+    tidy().is_ok()
+}
+
+/// A thread that took none touched no page that was not in memory already.
+fn took_page_faults() -> bool {
+    // SAFETY: zeroes are a valid `rusage`, and the kernel stores one.
+    unsafe {
+        let mut usage: libc::rusage = mem::zeroed();
+        let asked = syscall(__NR_getrusage, [RUSAGE_THREAD as usize, &raw mut usage as usize]);
+        asked.is_err() || usage.ru_minflt + usage.ru_majflt != 0
+    }
+}
+
+/// Whether the program has more than a few pages of thread-locals.
+pub(super) fn has_large_tls(record: &Record) -> bool {
+    record.mapping.stack.layout().control_block().len() > page_size().max(32 << 10)
+}
+
+/// Gives back the memory of the control block, but for the record's own page.
+pub(super) fn discard_tls(record: &Vacant) {
+    let block = record.mapping.stack.layout().control_block();
+    let own = record.as_ptr().addr().get();
+    for part in [block.start..own, own + size_of::<Record>()..block.end] {
+        // SAFETY: all but the record is filled in again for the next thread.
+        let _ = unsafe { discard(whole_pages(part, page_size())) };
+    }
+}
+
+/// # Safety
+///
+/// The pages are the caller's, and nothing lives in them.
+unsafe fn discard(pages: Range<usize>) -> Result<(), Errno> {
+    if !pages.is_empty() {
+        // SAFETY: they stay mapped, and read as zeroes.
+        unsafe { syscall(__NR_madvise, [pages.start, pages.len(), MADV_DONTNEED as usize]) }?;
+    }
+    Ok(())
+}
+
+/// Zeroes `pages`, without writing to those below the first that needs it.
+///
+/// # Safety
+///
+/// The pages are writable, the caller's, and not in use.
+pub(crate) unsafe fn scrub(pages: Range<usize>) {
+    // SAFETY: both stay inside the pages.
+    unsafe {
+        let used = lowest_used(pages.clone());
+        (used as *mut u8).write_bytes(0, pages.end - used);
+    }
+}
+
+/// The start of the first 512 bytes in `pages` that are not all zero, or the end.
+///
+/// # Safety
+///
+/// The pages are readable. They may be a live stack, which is why they are not read as a slice.
+pub(crate) unsafe fn lowest_used(pages: Range<usize>) -> usize {
+    static ZEROES: [u8; 512] = [0; 512];
+    // SAFETY: a page is a whole number of steps, so each is inside the pages.
+    let is_used = |at: &usize| unsafe {
+        libc::memcmp(*at as *const c_void, ZEROES.as_ptr().cast(), ZEROES.len()) != 0
+    };
+    pages.clone().step_by(ZEROES.len()).find(is_used).unwrap_or(pages.end)
+}

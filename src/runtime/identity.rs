@@ -1,0 +1,221 @@
+//! A thread as others see it.
+
+use std::fmt;
+use std::num::NonZeroU64;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
+use std::sync::{Arc, OnceLock};
+
+use super::parker::Parker;
+use super::safepoint::Safepoint;
+use super::scope_data::ScopeData;
+use super::state::{OwnState, State};
+use crate::overflow::Watch;
+use crate::process::Generation;
+use crate::raw::{self, StackLayout};
+
+/// A number that no other thread of this process has had or will have, unlike a [tid](Thread::tid).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ThreadId(NonZeroU64);
+
+impl ThreadId {
+    fn new() -> Self {
+        static TAKEN: AtomicU64 = AtomicU64::new(0);
+        Self(NonZeroU64::MIN.saturating_add(TAKEN.fetch_add(1, Relaxed)))
+    }
+
+    pub(super) fn number(self) -> u64 {
+        self.0.get()
+    }
+}
+
+/// A handle to a thread, from [`current`](crate::current), [`threads`](crate::threads) or a join
+/// handle. It stays valid after the thread has ended.
+#[derive(Clone)]
+pub struct Thread(Arc<Inner>);
+
+// A panic leaves none of its parts half changed.
+impl UnwindSafe for Thread {}
+impl RefUnwindSafe for Thread {}
+
+/// What a thread is told when it is made.
+#[derive(Debug, Default)]
+pub(crate) struct Traits {
+    pub(crate) name: Option<String>,
+    pub(crate) daemon: bool,
+    /// Whether `stop_the_world` leaves it out.
+    pub(crate) ignores_world: bool,
+    pub(crate) reset_float_state: bool,
+}
+
+pub(super) struct Inner {
+    pub(super) id: ThreadId,
+    pub(super) name: Option<Box<str>>,
+    tid: AtomicU32,
+    generation: AtomicU32,
+    pub(super) state: OwnState,
+    /// Whether its gate is open. The creator sets this, since the thread may still be asleep there.
+    started: AtomicBool,
+    pub(super) safepoint: Safepoint,
+    pub(super) stops_with_world: AtomicBool,
+    /// Whether it is inside its own `stop_the_world`.
+    pub(super) is_stopper: AtomicBool,
+    pub(super) parker: Parker,
+    /// Its place in the registry. Used under the registry's lock.
+    pub(super) index: AtomicU32,
+    /// Its watch, which is a thread-local. The thread sets this, and clears it under that lock.
+    pub(super) watch: AtomicPtr<Watch>,
+    pub(super) scope: Option<Arc<ScopeData>>,
+    /// Whether we made it.
+    pub(super) is_ours: bool,
+    /// The stack of a thread that we made, from before its `clone`.
+    pub(super) stack: OnceLock<StackLayout>,
+    pub(super) daemon: bool,
+    pub(super) reset_float_state: bool,
+}
+
+impl Thread {
+    /// For a thread that we are about to make.
+    pub(crate) fn allocated(traits: Traits, scope: Option<Arc<ScopeData>>) -> Self {
+        Self(Arc::new(Inner {
+            scope,
+            is_ours: true,
+            daemon: traits.daemon,
+            stops_with_world: AtomicBool::new(!traits.ignores_world),
+            reset_float_state: traits.reset_float_state,
+            ..Inner::new(traits.name.map(String::into_boxed_str))
+        }))
+    }
+
+    /// For the calling thread, which someone else made.
+    pub(super) fn adopted() -> Self {
+        let inner = Inner::new(std::thread::current().name().map(Box::from));
+        inner.set_tid(raw::tid());
+        inner.state.set(State::Runnable);
+        inner.safepoint.leave();
+        inner.parker.connect();
+        let thread = Self(Arc::new(inner));
+        thread.mark_started();
+        thread
+    }
+
+    /// Comes just before the gate is opened.
+    pub(crate) fn mark_started(&self) {
+        self.0.started.store(true, Release);
+    }
+
+    pub(super) fn inner(&self) -> &Inner {
+        &self.0
+    }
+
+    pub(super) fn as_ptr(&self) -> *const Inner {
+        Arc::as_ptr(&self.0)
+    }
+
+    pub(super) fn into_raw(self) -> *const Inner {
+        Arc::into_raw(self.0)
+    }
+
+    /// # Safety
+    ///
+    /// `inner` is from `as_ptr` or `into_raw`, and the caller owns a count on it.
+    pub(super) unsafe fn from_raw(inner: *const Inner) -> Self {
+        // SAFETY: it is an `Arc`'s pointer, and the count becomes this handle's.
+        Self(unsafe { Arc::from_raw(inner) })
+    }
+
+    /// Its id.
+    pub fn id(&self) -> ThreadId {
+        self.0.id
+    }
+
+    /// Its whole name. The kernel has the first 15 bytes.
+    pub fn name(&self) -> Option<&str> {
+        self.0.name.as_deref()
+    }
+
+    /// The kernel's id for it, known as soon as `spawn` or `create` returns. The kernel reuses it
+    /// after the thread has ended.
+    pub fn tid(&self) -> u32 {
+        self.0.tid.load(Relaxed)
+    }
+
+    /// What it is doing, or was a moment ago.
+    pub fn state(&self) -> State {
+        let inner = self.inner();
+        let state = match inner.state.get() {
+            _ if inner.stayed_in_parent() => State::Zombie,
+            State::Initialized if inner.is_started() => State::Runnable,
+            state => state,
+        };
+        match state {
+            State::Allocated | State::Initialized | State::Zombie => state,
+            _ if inner.safepoint.is_suspended() => State::Suspended,
+            State::Runnable if inner.safepoint.is_stopped() => State::Suspended,
+            _ => state,
+        }
+    }
+
+    /// Whether [`wait_for_non_daemons`](crate::wait_for_non_daemons) leaves it out. True of every
+    /// thread that rawthread did not make.
+    pub fn is_daemon(&self) -> bool {
+        self.0.daemon
+    }
+}
+
+impl Inner {
+    fn new(name: Option<Box<str>>) -> Self {
+        Self {
+            id: ThreadId::new(),
+            name,
+            tid: AtomicU32::new(0),
+            generation: AtomicU32::new(Generation::current().0),
+            state: OwnState::new(State::Allocated),
+            started: AtomicBool::new(false),
+            safepoint: Safepoint::new(),
+            stops_with_world: AtomicBool::new(false),
+            is_stopper: AtomicBool::new(false),
+            parker: Parker::default(),
+            index: AtomicU32::new(0),
+            watch: AtomicPtr::default(),
+            scope: None,
+            is_ours: false,
+            stack: OnceLock::new(),
+            daemon: true,
+            reset_float_state: false,
+        }
+    }
+
+    /// The creator and the child both call this, so each knows the tid without waiting.
+    pub(super) fn set_tid(&self, tid: u32) {
+        self.tid.store(tid, Relaxed);
+    }
+
+    pub(super) fn is_started(&self) -> bool {
+        self.started.load(Acquire)
+    }
+
+    /// Whether this is the child of a fork that left the thread behind.
+    pub(super) fn stayed_in_parent(&self) -> bool {
+        Generation::current() != Generation(self.generation.load(Relaxed))
+    }
+
+    /// In the child of a fork, on the thread that called it.
+    pub(super) fn survive_fork(&self, generation: Generation) {
+        self.set_tid(raw::tid());
+        self.generation.store(generation.0, Relaxed);
+        self.safepoint.release_all();
+    }
+}
+
+impl fmt::Debug for Thread {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Thread")
+            .field("id", &self.id())
+            .field("name", &self.name())
+            .field("tid", &self.tid())
+            .field("state", &self.state())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,59 @@
+//! A native thread together with the caller's stack, which must stay mapped for as long as it runs.
+
+use std::mem;
+use std::time::Duration;
+
+use super::supplied::SuppliedStack;
+use crate::native::{self, Lost};
+
+/// A thread at the gate. Dropped, it exits without running.
+pub(super) struct Gated {
+    // Dropped first, which waits until the thread is gone.
+    pub(super) thread: native::Initialized,
+    pub(super) stack: Option<Box<SuppliedStack>>,
+}
+
+impl Gated {
+    pub(super) fn start(self) -> Started {
+        Started::new(self.thread.start(), self.stack)
+    }
+}
+
+/// A thread that may run. Dropped, it is detached, and takes its stack along.
+pub(super) struct Started {
+    /// Taken by `join` or `drop`.
+    thread: Option<native::Thread>,
+    stack: Option<Box<SuppliedStack>>,
+}
+
+impl Started {
+    pub(super) fn new(thread: native::Thread, stack: Option<Box<SuppliedStack>>) -> Self {
+        Self { thread: Some(thread), stack }
+    }
+
+    /// Whether `join` would return at once, after waiting at most `timeout` for that.
+    pub(super) fn ends_within(&self, timeout: Duration) -> bool {
+        self.thread.iter().all(|thread| thread.ends_within(timeout))
+    }
+
+    /// Waits until the thread is gone, and returns the stack that it was given, if any.
+    pub(super) fn join(mut self) -> Result<Option<SuppliedStack>, Lost> {
+        let stack = self.stack.take();
+        match self.thread.take().map_or(Ok(()), native::Thread::join) {
+            Ok(()) => Ok(stack.map(|stack| *stack)),
+            Err(lost) => {
+                // Frames that were never unwound are still on it.
+                mem::forget(stack);
+                Err(lost)
+            }
+        }
+    }
+}
+
+impl Drop for Started {
+    fn drop(&mut self) {
+        if let Some(thread) = self.thread.take() {
+            thread.detach(self.stack.take().map(|stack| stack as Box<dyn Send>));
+        }
+    }
+}
