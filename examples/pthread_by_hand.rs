@@ -10,7 +10,7 @@
 //!
 //! Most functions bear glibc's names. They leave out what makes no system call: filling in
 //! thread-local storage and the rest of `struct pthread`. So these threads may not use the libc;
-//! `src/glibc/` does that part.
+//! `src/host/glibc/` does that part.
 
 use std::error::Error;
 use std::ffi::{CStr, c_int, c_void};

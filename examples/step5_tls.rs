@@ -4,7 +4,7 @@
 //! child has had its creator's, and with it its creator's `errno`. `SETTLS` gives it another.
 //!
 //! The block here is ours, with an `errno` of our own. The libc's would take far more: see
-//! `src/glibc/`.
+//! `src/host/glibc/`.
 
 use std::arch::asm;
 use std::error::Error;

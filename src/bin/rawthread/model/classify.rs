@@ -172,6 +172,7 @@ fn at_exit(call: &Call, map: &MemoryMap) -> Option<StepKind> {
         Op::Mask(_, Some(set)) if set.is_nearly_all() => Some(ShutOutSignals),
         Op::Other(Sysno::getrusage, _) => Some(TrimStack),
         Op::Advise(span, _) if map.touches_stack(span) => Some(TrimStack),
+        Op::Protect(span, _) if map.touches_stack(span) => Some(TrimStack),
         Op::Other(Sysno::prctl, [option, ..]) if *option as u32 == PR_SET_VMA => Some(TrimStack),
         Op::Other(Sysno::set_tid_address, [0, ..]) => Some(FreeStack),
         Op::Unmap(span) if map.touches_stack(span) => Some(FreeStack),
@@ -185,6 +186,10 @@ pub fn by_elimination(call: &Call) -> StepKind {
     match call.op {
         Op::Sleep(_) => Run,
         Op::Futex(futex) if futex.command == FutexCommand::FUTEX_CMP_REQUEUE => CheckLibc,
+        // The test of `pthread_kill`, and the room for what ended threads hand on.
+        Op::Mask(..) | Op::Map { length: 0x10000, .. } | Op::Advise(_, Advice::MADV_NOHUGEPAGE) => {
+            CheckLibc
+        }
         Op::Futex(futex) if futex.private => Lock,
         Op::Other(Sysno::brk, _) => GrowHeap,
         Op::Other(Sysno::rt_sigaction, [signal, ..]) if is_fault(signal) => WatchStack,

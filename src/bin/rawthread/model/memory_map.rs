@@ -95,7 +95,9 @@ impl MemoryMap {
         let Some(mapping) = space.mapping_at(pointer).filter(|_| is_own) else { return };
         let mapping = mapping.span.clone();
         let room = if self.stack_mapping.as_ref() == Some(&mapping) && top <= pointer {
-            top..mapping.end
+            // Our own mappings go on above the block, with the signal stack.
+            let above = space.closed(&(pointer..mapping.end)).into_iter().map(|it| it.start).min();
+            top..above.unwrap_or(mapping.end)
         } else {
             // One mapping may hold many threads' blocks. Take the pages that this one's are on.
             let blocks = first.tls_blocks.iter().copied();
