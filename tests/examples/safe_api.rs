@@ -15,8 +15,8 @@ fn hello_runs_one_guarded_thread_that_glibc_did_not_make() {
     let (pid, clone) = (trace.pid(), trace.only_clone());
     let (tid, stack) = (clone.child(), trace.stack_of(clone));
     assert_eq!((&*clone.name, clone.field("flags")), ("clone", NINE_FLAGS));
-    // glibc puts the control block at the top of the stack.
-    assert!(!stack.contains(&number(clone.field("tls"))));
+    // The control block lies above the stack, in the same mapping.
+    assert!((number(clone.field("child_stack"))..stack.end).contains(&number(clone.field("tls"))));
 
     let zones = stack.start..stack.start + (192 << 10);
     let order = [
