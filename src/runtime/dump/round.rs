@@ -28,6 +28,8 @@ pub(super) struct Round {
     /// The copies of the stacks. A handler takes its part by raising `taken`.
     room: Box<[MaybeUninit<UnsafeCell<usize>>]>,
     taken: AtomicUsize,
+    /// Rises as stacks are copied. Threads that share a CPU may all finish late, and together.
+    progress: AtomicUsize,
 }
 
 #[derive(Default)]
@@ -61,7 +63,8 @@ impl Round {
             tids.map(|tid| Question { tid, ..Default::default() }).collect();
         questions.sort_unstable_by_key(|question| question.tid);
         let room = Box::new_uninit_slice(ROOM.min(questions.len() * MOST_WORDS));
-        Self { questions, open: AtomicU32::new(0), room, taken: AtomicUsize::new(0) }
+        let (open, taken, progress) = Default::default();
+        Self { questions, open, room, taken, progress }
     }
 
     fn question(&self, tid: u32) -> Option<&Question> {
@@ -81,14 +84,14 @@ impl Round {
         sent
     }
 
-    /// Asker: waits for as long as answers keep coming, and more are `expected`.
+    /// Asker: waits for as long as some thread is answering, and more answers are `expected`.
     pub(super) fn wait(&self, expected: impl Fn() -> bool) {
-        let (mut open, mut deadline) = (self.open.load(Acquire), Deadline::after(PATIENCE));
-        while open != 0 && !deadline.left().is_zero() && expected() {
+        let look = || (self.open.load(Acquire), self.progress.load(Relaxed));
+        let (mut seen, mut deadline) = (look(), Deadline::after(PATIENCE));
+        while seen.0 != 0 && !deadline.left().is_zero() && expected() {
             // Only the last answer wakes us.
-            futex::wait(&self.open, open, Kind::Private, Some(PATIENCE / 50));
-            let before = mem::replace(&mut open, self.open.load(Acquire));
-            if open != before {
+            futex::wait(&self.open, seen.0, Kind::Private, Some(PATIENCE / 50));
+            if mem::replace(&mut seen, look()) != seen {
                 deadline = Deadline::after(PATIENCE);
             }
         }
@@ -129,6 +132,9 @@ impl Round {
             for (word, address) in part.iter().zip(position.stack.clone().step_by(WORD)) {
                 // SAFETY: the address is on this thread's stack, and this part of the room is ours.
                 unsafe { UnsafeCell::raw_get(word.as_ptr()).write(arch::peek(address)) };
+                if address % 4096 == 0 {
+                    self.progress.fetch_add(1, Relaxed);
+                }
             }
         }
         // SAFETY: `COPYING` makes the answer ours.
