@@ -2,7 +2,7 @@
 
 # What it takes to build, stage and run the tests, apart from the `host_tools::` ones.
 need_test_tools() {
-    need cc:gcc libc6-dev make jq patchelf readelf:binutils strace gdb
+    need cc:gcc libc6-dev make jq patchelf readelf:binutils strace gdb libjemalloc2
 }
 
 # stage FOLDER: copies there the files that `artifacts` lists on standard input.

@@ -11,7 +11,7 @@ use crate::contenders::STACK;
 use crate::measure::microseconds;
 
 /// Resident KiB that are not of files, and mappings.
-fn footprint() -> [f64; 2] {
+pub fn footprint() -> [f64; 2] {
     let rollup = fs::read_to_string("/proc/self/smaps_rollup").unwrap();
     let resident = rollup.split("Anonymous:").nth(1).unwrap().split_whitespace().next().unwrap();
     [

@@ -8,9 +8,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::attributes::Shape;
 use super::list::List;
 use super::record::{Mapping, OwnedRecord, Record, Vacant};
-use super::{room, tidy};
+use super::room::{self, Room};
+use super::tidy;
 use crate::process::ForkLocal;
-use crate::raw::{Errno, Error};
+use crate::raw::{Errno, Error, Guard};
 
 /// No thread runs on these stacks, so they serve the child of a fork as well.
 static CACHE: ForkLocal<Cache> = ForkLocal::new(Cache::EMPTY, |old| old.unwrap_or(Cache::EMPTY));
@@ -18,18 +19,16 @@ static LIMIT: AtomicUsize = AtomicUsize::new(1 << 30);
 
 /// What glibc keeps. We keep more only while that costs the process nothing but addresses.
 const MODEST: usize = 40 << 20;
-/// How many stacks may be added beyond that, before we ask again whether it is so.
-const CREDIT: u32 = 64;
 
 struct Cache {
     stacks: List,
     /// What those count against the limit.
     bytes: usize,
-    credit: u32,
+    room: Room,
 }
 
 impl Cache {
-    const EMPTY: Self = Self { stacks: List::EMPTY, bytes: 0, credit: 0 };
+    const EMPTY: Self = Self { stacks: List::EMPTY, bytes: 0, room: Room::UNKNOWN };
 
     fn take(&mut self, pick: impl FnOnce(&mut List) -> Option<OwnedRecord>) -> Option<Vacant> {
         let record = pick(&mut self.stacks)?;
@@ -38,19 +37,11 @@ impl Cache {
         Some(unsafe { Vacant::assume(record) })
     }
 
-    /// The limit that holds now, given that `newest` is about to be added.
+    /// The limit that holds now, given that `newest` may be added.
     fn limit(&mut self, newest: &Vacant) -> usize {
         let limit = cache_limit();
-        if self.bytes + cost(newest) <= MODEST || limit <= MODEST {
-            self.credit = 0;
-            return limit;
-        }
-        // SAFETY: the record is vacant, and only tidy stacks get this far.
-        if self.credit == 0 && !unsafe { room::is_free(&newest.stack) } {
-            return MODEST;
-        }
-        self.credit = self.credit.checked_sub(1).unwrap_or(CREDIT);
-        limit
+        let is_modest = limit.min(self.bytes + cost(newest)) <= MODEST;
+        if is_modest || self.room.is_free(newest) { limit } else { MODEST }
     }
 }
 
@@ -66,8 +57,9 @@ fn cost(record: &Record) -> usize {
 /// about 20 KiB (or two pages) of its memory; within the first 40 MiB, all its thread-locals too.
 ///
 /// Where unused addresses are not free, the cache keeps at most 40 MiB, as glibc's does: under
-/// `mlockall`, `RLIMIT_AS`, `RLIMIT_DATA` or strict overcommit. It is emptied before a spawn fails for
-/// lack of room.
+/// `mlockall`, `RLIMIT_AS`, `RLIMIT_DATA` or strict overcommit. It notices those as threads end, so
+/// empty a full cache before you call `mlockall` or lower a limit. It is also emptied before a spawn
+/// fails for lack of room.
 pub fn cache_limit() -> usize {
     LIMIT.load(Relaxed)
 }
@@ -81,21 +73,22 @@ pub(super) fn set_limit(bytes: usize) {
 /// The most recently used stack of this shape, whose pages are the likeliest to be in the CPU's cache.
 pub(super) fn take(shape: Shape) -> Option<Mapping> {
     let fits = |record: &Record| record.mapping.shape == Some(shape);
-    let record = CACHE.lock().take(|stacks| stacks.take_newest(fits));
-    record.map(Vacant::into_mapping)
+    // `mlockall` brings a mapping into memory only as far as its first guard region.
+    let is_spoilt =
+        |record: &Vacant| record.stack.guard() == Guard::Region && room::is_locked(record);
+    let newest = || CACHE.lock().take(|stacks| stacks.take_newest(fits));
+    iter::from_fn(newest).find(|record| !is_spoilt(record)).map(Vacant::into_mapping)
 }
 
 /// Keeps the stack of `record` if it is fit for another thread, and otherwise unmaps it.
 pub(super) fn give_back(record: Vacant) {
-    if !record.is_tidy.get() {
-        return;
-    }
-    if tidy::has_large_tls(&record) && CACHE.lock().bytes + cost(&record) > MODEST {
+    let is_fit = record.is_tidy.get();
+    if is_fit && tidy::has_large_tls(&record) && CACHE.lock().bytes + cost(&record) > MODEST {
         tidy::discard_tls(&record);
     }
     let mut cache = CACHE.lock();
     let limit = cache.limit(&record);
-    let too_large = if cost(&record) <= limit {
+    let unwanted = if is_fit && cost(&record) <= limit {
         cache.bytes += cost(&record);
         cache.stacks.push(record.keep());
         None
@@ -105,7 +98,7 @@ pub(super) fn give_back(record: Vacant) {
     let is_over = cache.bytes > limit;
     // No `munmap` under the lock.
     drop(cache);
-    drop(too_large);
+    drop(unwanted);
     if is_over {
         shrink_to(limit);
     }

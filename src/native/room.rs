@@ -8,19 +8,47 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use linux_raw_sys::general::{__NR_madvise, MADV_DONTNEED};
 
-use crate::raw::{StackLayout, page_size, syscall};
+use super::record::Vacant;
+use crate::raw::{page_size, syscall};
 
-/// True unless a cached stack would stay locked in memory, or take room that the heap may need.
-///
-/// # Safety
-///
-/// `stack` is the caller's, is tidy, and no thread runs on it.
-pub(super) unsafe fn is_free(stack: &StackLayout) -> bool {
-    // The kernel refuses this advice for locked pages, which is how `mlockall` shows.
-    let arguments = [stack.usable().start, page_size(), MADV_DONTNEED as usize];
-    // SAFETY: nothing lives in that page.
-    let is_unlocked = unsafe { syscall(__NR_madvise, arguments) }.is_ok();
-    is_unlocked && !has_memory_limit() && !overcommit_is_strict()
+/// The last answer, kept for a few stacks and a few milliseconds: asking takes three system calls.
+pub(super) struct Room {
+    is_free: bool,
+    uses_left: u32,
+    asked_at: (i64, i64),
+}
+
+impl Room {
+    pub(super) const UNKNOWN: Self = Self { is_free: false, uses_left: 0, asked_at: (0, 0) };
+
+    /// True unless stacks such as that of `record` stay locked in memory, or take room that the heap may need.
+    pub(super) fn is_free(&mut self, record: &Vacant) -> bool {
+        let now = clock_tick();
+        if self.uses_left == 0 || self.asked_at != now {
+            let is_free = !is_locked(record) && !has_memory_limit() && !overcommit_is_strict();
+            *self = Self { is_free, uses_left: 16, asked_at: now };
+        }
+        self.uses_left -= 1;
+        self.is_free
+    }
+}
+
+/// The coarse clock, which needs neither a system call nor the time stamp counter.
+fn clock_tick() -> (i64, i64) {
+    // SAFETY: zeroes are a valid `timespec`, and the call stores one.
+    unsafe {
+        let mut now: libc::timespec = mem::zeroed();
+        libc::clock_gettime(libc::CLOCK_MONOTONIC_COARSE, &mut now);
+        (now.tv_sec, now.tv_nsec)
+    }
+}
+
+/// The kernel refuses to discard locked pages, which is how `mlockall` shows.
+pub(super) fn is_locked(record: &Vacant) -> bool {
+    let unused = record.mapping.stack.layout().signal_stack();
+    let arguments = [unused.start, unused.len().min(page_size()), MADV_DONTNEED as usize];
+    // SAFETY: no thread runs on the signal stack of a vacant record.
+    unsafe { syscall(__NR_madvise, arguments) }.is_err()
 }
 
 fn has_memory_limit() -> bool {

@@ -11,7 +11,8 @@ use linux_raw_sys::general::{__NR_getrusage, __NR_madvise, MADV_DONTNEED, RUSAGE
 use super::record::{Record, Vacant};
 use crate::overflow::{self, Watch};
 use crate::raw::stack::whole_pages;
-use crate::raw::{Errno, Guard, StackLayout, arch, page_size, syscall};
+use crate::raw::valgrind::unreported;
+use crate::raw::{Errno, Guard, StackLayout, arch, guard_regions_work, page_size, syscall};
 
 /// The top of a stack, which stays in memory in the cache. Most threads need no more, and so take
 /// no page fault on it.
@@ -45,12 +46,30 @@ pub(super) unsafe fn tidy_own_stack(record: &Record) -> bool {
         // Foreign code may have closed pages at the low end and left them so, as a JVM does, which
         // always goes deep. Where such pages would crash us, we do not go by that sign alone.
         if went_deep || overflow::is_ever_caught() || stack.usable().len() < 2 * top.len() {
-            Guard::Mprotect.open(stack.usable())?;
+            reopen(stack.usable())?;
         }
-        arch::zero_stack_from(lowest_used(top.clone()));
+        let used = lowest_used(top.clone());
+        unreported(|| arch::zero_stack_from(used));
         Ok::<(), Errno>(())
     };
     tidy().is_ok()
+}
+
+/// Opens what foreign code may have closed.
+///
+/// # Safety
+///
+/// `usable` is the calling thread's stack, above its zones.
+unsafe fn reopen(usable: Range<usize>) -> Result<(), Errno> {
+    /// A search for guard regions looks at every page, so it covers only where zones belong.
+    const LOW_END: usize = 128 << 10;
+    // SAFETY: the zones stay closed, and open pages keep their contents.
+    unsafe {
+        if guard_regions_work() {
+            Guard::Region.open(usable.start..usable.end.min(usable.start + LOW_END))?;
+        }
+        Guard::Mprotect.open(usable)
+    }
 }
 
 /// A thread that took none touched no page that was not in memory already.
@@ -98,7 +117,7 @@ pub(crate) unsafe fn scrub(pages: Range<usize>) {
     // SAFETY: both stay inside the pages.
     unsafe {
         let used = lowest_used(pages.clone());
-        (used as *mut u8).write_bytes(0, pages.end - used);
+        unreported(|| (used as *mut u8).write_bytes(0, pages.end - used));
     }
 }
 
@@ -113,5 +132,5 @@ pub(crate) unsafe fn lowest_used(pages: Range<usize>) -> usize {
     let is_used = |at: &usize| unsafe {
         libc::memcmp(*at as *const c_void, ZEROES.as_ptr().cast(), ZEROES.len()) != 0
     };
-    pages.clone().step_by(ZEROES.len()).find(is_used).unwrap_or(pages.end)
+    unreported(|| pages.clone().step_by(ZEROES.len()).find(is_used)).unwrap_or(pages.end)
 }

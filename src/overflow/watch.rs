@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8};
 
 use super::SignalStack;
 use crate::host::LazyKey;
-use crate::raw::{Errno, Guard, StackLayout, arch};
+use crate::raw::{Errno, Guard, StackLayout, arch, valgrind};
 
 thread_local! {
     // No destructor: it must outlast the others, which can overflow too.
@@ -103,6 +103,12 @@ impl Watch {
         Self::with(|watch| {
             watch.stack.set(Some(stack));
             watch.name.set(name.map(|name| &raw const *name));
+            // valgrind resumes a fault with stale registers. So there the zone stays open, and each
+            // poll looks at the stack pointer.
+            if valgrind::is_running() {
+                watch.open_zone(&stack)?;
+                watch.reported.store(true, SeqCst);
+            }
             // SAFETY: the key has no destructor, and the caller vouches for the signal stack.
             unsafe { KEY.set(ptr::from_ref(watch).cast()).and_then(|()| signal_stack.install()) }
         })
@@ -176,7 +182,10 @@ impl Watch {
     pub(super) fn close_zone(&self) {
         /// Room for the calls below.
         const MARGIN: usize = 4096;
-        let Some(stack) = self.stack().filter(|_| self.zone_is_open()) else { return };
+        let Some(stack) = self.stack().filter(|_| self.zone_is_open() && !valgrind::is_running())
+        else {
+            return;
+        };
         if (stack.usable().start + MARGIN..stack.usable().end).contains(&arch::stack_pointer()) {
             // Unmarked first, so that the mark of a fault right after the call is not lost.
             self.protected.store(true, SeqCst);

@@ -8,7 +8,7 @@ use linux_raw_sys::general as linux;
 
 use super::refusal::{Call, explain};
 use super::rule::Rule;
-use super::{Entry, Errno, arch};
+use super::{Entry, Errno, arch, valgrind};
 
 bitflags::bitflags! {
     /// What a new task shares with its creator, and what the kernel does for it.
@@ -103,10 +103,12 @@ impl CloneArgs {
         if !(0..=64).contains(&self.exit_signal) {
             return Err(Errno::INVAL.because(Rule::NotASignal));
         }
+        // valgrind takes the mapping at the first stack pointer for the thread's stack.
+        let spare = if valgrind::is_running() { 16 } else { 0 };
         Ok(linux::clone_args {
             flags: self.flags.bits().into(),
             stack: self.stack.start as u64,
-            stack_size: self.stack.len() as u64,
+            stack_size: self.stack.len().saturating_sub(spare) as u64,
             parent_tid: self.parent_tid as u64,
             child_tid: self.child_tid as u64,
             tls: self.thread_pointer as u64,

@@ -28,6 +28,7 @@ mod rule;
 mod signal;
 pub(crate) mod stack;
 pub(crate) mod syscall;
+pub(crate) mod valgrind;
 
 pub use arch::Entry;
 pub use clone::{CloneArgs, CloneFlags, clone, clone3};

@@ -11,6 +11,7 @@ use linux_raw_sys::prctl::PR_SET_NAME;
 use super::identity::{Inner, Thread};
 use super::state::State;
 use super::{current, registry};
+use crate::host::LazyKey;
 use crate::native::{Events, Failure, Observer};
 use crate::overflow::{self, SignalStack, Watch};
 use crate::process::fork;
@@ -92,7 +93,26 @@ unsafe fn initialized(context: *const c_void, tid: u32, mapping: &StackLayout) {
         unsafe { arch::reset_float_state() };
     }
     thread.parker.connect_unless_out_of_memory();
+    disconnect_parker_in(3);
     thread.state.set(State::Initialized);
+}
+
+/// Has the calling thread drop std's handle after that many rounds of key destructors. std drops its
+/// own in the second.
+///
+/// The handle lies in this thread's heap. Freed by a joiner, it would wait among malloc's small pieces,
+/// and keep that heap from shrinking.
+fn disconnect_parker_in(rounds: usize) {
+    static KEY: LazyKey = LazyKey::new(Some(next_round));
+    extern "C" fn next_round(rounds: *mut c_void) {
+        match rounds.addr() {
+            1 => current::with(|own| own.iter().for_each(|own| own.parker.disconnect())),
+            rounds => disconnect_parker_in(rounds - 1),
+        }
+    }
+    // If this fails, the handle goes with ours.
+    // SAFETY: the destructor takes any number.
+    let _ = unsafe { KEY.set(ptr::without_provenance(rounds)) };
 }
 
 /// Waits here if the thread was suspended, or the world stopped, before it began.

@@ -1,9 +1,10 @@
 //! A thread's park token and its interrupt flag.
 
+use std::cell::UnsafeCell;
 use std::hint;
-use std::sync::OnceLock;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
-use std::sync::atomic::{AtomicU8, AtomicU32};
+use std::panic::RefUnwindSafe;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::time::Duration;
 
 use crate::raw::futex::{self, Kind};
@@ -12,24 +13,44 @@ use crate::raw::futex::{self, Kind};
 /// itself can get std's handle, so an unpark from before then is kept for it.
 #[derive(Default)]
 pub(super) struct Parker {
-    std: OnceLock<std::thread::Thread>,
-    /// `CONNECTED` and `UNPARKED`, each set by a `fetch_or`: whoever is second passes the token on.
-    early: AtomicU8,
+    /// The thread itself writes it, while `CONNECTED` is clear. Others read it as one `USER` each.
+    std: UnsafeCell<Option<std::thread::Thread>>,
+    /// The flags below, and the count of users. Of `CONNECTED` and `UNPARKED`, whoever sets the second
+    /// passes the token on.
+    state: AtomicU32,
     /// 0 or 1, and a futex.
     interrupted: AtomicU32,
 }
 
-const CONNECTED: u8 = 1 << 0;
-const UNPARKED: u8 = 1 << 1;
+const CONNECTED: u32 = 1 << 0;
+const UNPARKED: u32 = 1 << 1;
+const DISCONNECTED: u32 = 1 << 2;
+const USER: u32 = 1 << 3;
+
+// SAFETY: `state` keeps the cell's one writer apart from its readers.
+unsafe impl Sync for Parker {}
+// No panic can come between a change of the cell and that of the state.
+impl RefUnwindSafe for Parker {}
 
 impl Parker {
     /// Called by the thread itself.
     pub(super) fn connect(&self) {
-        if self.std.get().is_none() {
-            let std = self.std.get_or_init(std::thread::current);
-            if self.early.fetch_or(CONNECTED, AcqRel) & UNPARKED != 0 {
-                std.unpark();
+        if self.state.load(Relaxed) & (CONNECTED | DISCONNECTED) == 0 {
+            let std = Some(std::thread::current());
+            // SAFETY: no one reads the cell before `CONNECTED` is set.
+            unsafe { *self.std.get() = std };
+            if self.state.swap(CONNECTED, AcqRel) & UNPARKED != 0 {
+                self.unpark();
             }
+        }
+    }
+
+    /// Called by the thread itself, once it can park no more: lets go of std's handle, unless an
+    /// `unpark` is using it just now.
+    pub(super) fn disconnect(&self) {
+        if self.state.compare_exchange(CONNECTED, DISCONNECTED, Acquire, Relaxed).is_ok() {
+            // SAFETY: there was no user, and there can be no new one.
+            drop(unsafe { (*self.std.get()).take() });
         }
     }
 
@@ -58,8 +79,13 @@ impl Parker {
     }
 
     pub(super) fn unpark(&self) {
-        if self.std.get().is_some() || self.early.fetch_or(UNPARKED, AcqRel) & CONNECTED != 0 {
-            self.std.get().iter().for_each(|std| std.unpark());
+        let enter =
+            |state| Some(if state & CONNECTED != 0 { state + USER } else { state | UNPARKED });
+        if self.state.fetch_update(AcqRel, Relaxed, enter).is_ok_and(|state| state & CONNECTED != 0)
+        {
+            // SAFETY: the cell is not written while it has a user.
+            unsafe { &*self.std.get() }.iter().for_each(|std| std.unpark());
+            self.state.fetch_sub(USER, Release);
         }
     }
 

@@ -150,9 +150,16 @@ pub(super) unsafe fn remove(thread: *const Inner) {
     }
 }
 
-/// Drops the handles that ended threads have left.
+/// Drops the handles that ended threads have left, and the room that a burst of threads took.
 pub(crate) fn sweep() {
-    lock().ended.clear();
+    const LEAST_ROOM: usize = 64;
+    let mut registry = lock();
+    registry.ended.clear();
+    let room = LEAST_ROOM.max(2 * registry.threads.len());
+    if registry.threads.capacity() > 2 * room {
+        registry.threads.shrink_to(room);
+        registry.ended.shrink_to(room);
+    }
 }
 
 impl Thread {

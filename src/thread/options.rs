@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::supplied::SuppliedStack;
 use crate::native::{Failure, LEAST_STACK, Residence, Schedule, Shape};
+use crate::process::environment;
 use crate::raw::{Guard, SignalSet, StackSizes, page_size};
 use crate::runtime::Traits;
 
@@ -103,7 +104,8 @@ fn default_stack_size() -> usize {
     if SIZE.load(Relaxed) == 0 {
         let parse =
             |text: String| parse_size::Config::new().with_binary().parse_size(text.trim()).ok();
-        let size = std::env::var("RUST_MIN_STACK").ok().and_then(parse);
+        let size =
+            environment::setting("RUST_MIN_STACK").and_then(|it| parse(it.into_string().ok()?));
         SIZE.store(size.map_or(2 << 20, |size| size.max(1) as usize), Relaxed);
     }
     SIZE.load(Relaxed)

@@ -13,6 +13,7 @@ use crate::native::lowest_used;
 pub use crate::native::{cache_limit, set_cache_limit};
 use crate::overflow::Watch;
 use crate::raw::futex::is_readable;
+use crate::raw::valgrind::unreported;
 use crate::raw::{StackLayout, arch, page_size};
 
 /// Where the stack and its zones lie.
@@ -45,7 +46,8 @@ pub fn remaining() -> Option<usize> {
 pub fn high_water_mark() -> Option<usize> {
     let usable = bounds()?;
     // Foreign code, such as a JVM, may have closed some of the pages.
-    let open_pages = usable.clone().step_by(page_size()).filter(|&page| is_readable(page));
+    let open_pages =
+        usable.clone().step_by(page_size()).filter(|&page| unreported(|| is_readable(page)));
     let lowest = open_pages.map(|page| page..page + page_size()).find_map(|page| {
         // SAFETY: the page is readable, and part of the calling thread's own stack.
         Some(unsafe { lowest_used(page.clone()) }).filter(|used| page.contains(used))

@@ -3,6 +3,7 @@
 use std::backtrace::Backtrace;
 use std::cell::Cell;
 use std::hint::black_box;
+use std::process::Command;
 use std::{env, ptr};
 
 use object::{Object, ObjectSymbol};
@@ -17,7 +18,7 @@ pub const TESTS: &[Case] = cases![
     gdb_lists_threads_and_shows_their_locals_and_frames,
 ];
 
-const OUTERMOST: &str = "rawthread::raw::arch::thread_start";
+pub const OUTERMOST: &str = "rawthread::raw::arch::thread_start";
 
 fn a_captured_backtrace_ends_at_the_entry_frame() {
     let backtrace = on_thread(Backtrace::force_capture).to_string();
@@ -44,7 +45,7 @@ fn a_frame_pointer_walk_ends_at_the_entry_frame() {
     assert_eq!(name, OUTERMOST);
 }
 
-thread_local!(static SECRET: Cell<u64> = const { Cell::new(0) });
+thread_local!(pub static SECRET: Cell<u64> = const { Cell::new(0) });
 
 fn gdb_lists_threads_and_shows_their_locals_and_frames() {
     let stop_on_a_thread = || {
@@ -56,24 +57,9 @@ fn gdb_lists_threads_and_shows_their_locals_and_frames() {
             nix::sys::signal::raise(nix::sys::signal::SIGTRAP).unwrap();
         });
     };
-    let debugged = program(stop_on_a_thread);
-    let mut gdb = tool("gdb");
-    gdb.args(["-nx", "-batch"])
-        .envs(debugged.get_envs().map(|(name, value)| (name, value.unwrap())));
-    if let Ok(folder) = env::var("RAWTHREAD_TEST_THREAD_DB") {
-        gdb.args([
-            "-iex",
-            "set auto-load safe-path /",
-            "-iex",
-            &format!("set libthread-db-search-path {folder}"),
-        ]);
-    }
-    for command in
-        ["run", "info threads", "bt", "set language c", "print (int) errno", &print_secret()]
-    {
-        gdb.args(["-ex", command]);
-    }
-    let outcome = run(gdb.arg(debugged.get_program()));
+    let mut gdb =
+        gdb(&["run", "info threads", "bt", "set language c", "print (int) errno", &print_secret()]);
+    let outcome = run(on_program(&mut gdb, stop_on_a_thread));
     let text = &outcome.stdout;
     for name in ["at-the-gate", "stops-here"] {
         // "Thread 0x…" is a `pthread_t`, which gdb has from glibc's list.
@@ -90,7 +76,7 @@ fn gdb_lists_threads_and_shows_their_locals_and_frames() {
 }
 
 /// A thread-local's symbol has a name that is std's secret, so we look for it.
-fn print_secret() -> String {
+pub fn print_secret() -> String {
     let executable = std::fs::read(env::current_exe().unwrap()).unwrap();
     let file = object::File::parse(&*executable).unwrap();
     let is_it = |symbol: &object::Symbol<'_, '_>| {
@@ -98,4 +84,23 @@ fn print_secret() -> String {
             && symbol.name().is_ok_and(|name| name.contains("SECRET"))
     };
     format!("print *(long *) &'{}'", file.symbols().find(is_it).unwrap().name().unwrap())
+}
+
+/// A gdb that runs `commands`, and knows the threads of the glibc under test.
+pub fn gdb(commands: &[&str]) -> Command {
+    let mut gdb = tool("gdb");
+    gdb.args(["-nx", "-batch"]);
+    if let Ok(folder) = env::var("RAWTHREAD_TEST_THREAD_DB") {
+        gdb.args(["-iex", "set auto-load safe-path /"]);
+        gdb.args(["-iex", &format!("set libthread-db-search-path {folder}")]);
+    }
+    gdb.args(commands.iter().flat_map(|command| ["-ex", command]));
+    gdb
+}
+
+/// Adds the program that runs `body` to a tool's command.
+pub fn on_program(tool: &mut Command, body: fn()) -> &mut Command {
+    let program = program(body);
+    tool.envs(program.get_envs().map(|(name, value)| (name, value.unwrap())));
+    tool.arg(program.get_program())
 }

@@ -11,14 +11,16 @@ mod control;
 mod faults;
 mod glibc;
 mod joining;
+mod kinds;
 mod lifecycle;
 mod limits;
 mod machine_wide;
 mod memory;
+mod neighbours;
 mod options;
 mod overflow;
 mod probe;
-mod sanitizers;
+mod results;
 mod seccomp;
 mod signals;
 mod sizes;
@@ -30,19 +32,24 @@ fn main() -> std::process::ExitCode {
     support::main(&[
         std_api::TESTS,
         lifecycle::TESTS,
+        results::TESTS,
         system_calls::TESTS,
         bare::TESTS,
         clone::TESTS,
         sizes::TESTS,
         cache::TESTS,
         memory::heap::TESTS,
+        memory::stacks::TESTS,
         glibc::calls::TESTS,
         glibc::fork::TESTS,
         glibc::loading::TESTS,
         glibc::reuse::TESTS,
         glibc::setxid::TESTS,
         backtraces::TESTS,
-        sanitizers::TESTS,
+        neighbours::libraries::TESTS,
+        neighbours::sandboxes::TESTS,
+        neighbours::sanitizers::TESTS,
+        neighbours::tools::TESTS,
         signals::TESTS,
         faults::TESTS,
         limits::TESTS,

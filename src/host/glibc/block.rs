@@ -119,6 +119,7 @@ impl Libc for Glibc {
             self.run_destructors();
             self.refuse_cancellation(block);
             self.free_buffers();
+            self.leftovers.free_messages(block);
             self.end_process_if_last();
             // A handler would find the thread-locals gone. One that ran just now may have made more.
             let _ = Self::HELD_SIGNALS.block();

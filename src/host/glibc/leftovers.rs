@@ -1,12 +1,14 @@
 //! What an ended thread owns in glibc and we cannot free. The next new thread takes it over.
 //!
-//! glibc frees a thread's share of a malloc arena, and the buffers of `strerror`, `dlerror` and
-//! `getrandom`, in a function that it does not export. They hang from libc's own thread-locals and
-//! from the descriptor's tail, so an exiting thread copies both to a pool.
+//! glibc frees a thread's share of a malloc arena, and its state for `getrandom`, in a function that
+//! it does not export. They hang from libc's own thread-locals and from the descriptor's tail, so an
+//! exiting thread copies both to a pool.
 //!
 //! The last to end is the first taken, so threads that run in turn share one arena, as pthreads do.
 
+use std::ffi::{c_char, c_int};
 use std::ops::Range;
+use std::{ptr, slice};
 
 use super::layout::Layout;
 use crate::host::Block;
@@ -44,12 +46,30 @@ impl Pool {
         }
         true
     }
+
+    /// Forgets the newest entry, of `size` bytes, if the pool is large and has lately seen its like.
+    ///
+    /// Two equal entries cannot own a buffer, and one is enough to lead to their arena. So a burst
+    /// of threads leaves no more here than a few hundred would.
+    fn drop_repetition(&mut self, size: usize) {
+        if self.used + size > Self::FIRST_SIZE {
+            // SAFETY: that much of the pool's mapping has been written.
+            let bytes = unsafe { slice::from_raw_parts(self.memory.start as *const u8, self.used) };
+            let mut entries = bytes.rchunks_exact(size).take(Self::FIRST_SIZE / size);
+            let newest = entries.next();
+            if entries.any(|entry| Some(entry) == newest) {
+                self.used -= size;
+            }
+        }
+    }
 }
 
 /// Where the leftovers lie, seen from the thread pointer.
 pub(super) struct Leftovers {
     parts: [Range<isize>; 2],
     size: usize,
+    /// Among them, but the next thread gets its own.
+    resolver_pointer: isize,
 }
 
 impl Leftovers {
@@ -60,7 +80,36 @@ impl Leftovers {
         let parts = [layout.libc_tls.clone(), tail..end];
         let size = parts.iter().map(Range::len).sum();
         POOL.lock().make_room(size);
-        Self { parts, size }
+        Self { parts, size, resolver_pointer: layout.resolver_pointer }
+    }
+
+    /// Child: frees the last messages of `dlerror`, `strsignal` and `strerror`. They could be handed
+    /// on, but the smallest piece can keep a heap from shrinking.
+    ///
+    /// # Safety
+    ///
+    /// `block` is the calling thread's, which has run its destructors.
+    pub(super) unsafe fn free_messages(&self, block: Block) {
+        const GLOBAL_LOCALE: libc::locale_t = -1isize as libc::locale_t;
+        type Describe = unsafe extern "C" fn(c_int) -> *mut c_char;
+        let tail = block.thread_pointer.wrapping_add_signed(self.parts[1].start);
+        let buffers = tail.next_multiple_of(8) as *mut *mut c_char;
+        // SAFETY: the two words are in the thread's own descriptor, and one is freed only once its
+        // function has been seen to keep a new message there.
+        unsafe {
+            // Messages are translated, and the thread may have freed its own locale.
+            libc::uselocale(GLOBAL_LOCALE);
+            // The call after the one that returns a message frees it.
+            while !libc::dlerror().is_null() {}
+            for (index, describe) in
+                [libc::strsignal as Describe, libc::strerror].into_iter().enumerate()
+            {
+                let buffer = buffers.add(index);
+                if !buffer.read().is_null() && describe(-1) == buffer.read() {
+                    libc::free(buffer.replace(ptr::null_mut()).cast());
+                }
+            }
+        }
     }
 
     /// Child: copies its leftovers to the pool. Without memory for that, they leak.
@@ -69,6 +118,9 @@ impl Leftovers {
     ///
     /// `block` is the calling thread's, which will not call malloc or use those buffers again.
     pub(super) unsafe fn hand_on(&self, block: Block) {
+        let resolver_pointer = block.thread_pointer.wrapping_add_signed(self.resolver_pointer);
+        // SAFETY: the word is in the block, and the thread has closed its resolver.
+        unsafe { (resolver_pointer as *mut usize).write(0) };
         let mut pool = POOL.lock();
         if pool.make_room(self.size) {
             for (part, length) in self.parts_of(block) {
@@ -76,6 +128,7 @@ impl Leftovers {
                 unsafe { part.copy_to((pool.memory.start + pool.used) as *mut u8, length) };
                 pool.used += length;
             }
+            pool.drop_repetition(self.size);
         }
     }
 

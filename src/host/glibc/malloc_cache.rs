@@ -20,6 +20,9 @@ use crate::raw::{arch, page_size};
 type Malloc = unsafe extern "C" fn(usize) -> *mut Piece;
 type Free = unsafe extern "C" fn(*mut c_void);
 
+/// Freeing this much makes malloc merge its small free pieces, and see whether the heap can shrink.
+const LARGE: usize = 64 << 10;
+
 #[repr(C)]
 struct Header<const BINS: usize> {
     counts: [u16; BINS],
@@ -137,7 +140,8 @@ pub(super) struct MallocCache {
     /// Its value in a new thread: null, or from 2.43 a constant header.
     initial: usize,
     shape: Shape,
-    /// libc's own, even where the program has replaced malloc.
+    /// These two are libc's own, even where the program has replaced malloc.
+    malloc: Malloc,
     free: Free,
 }
 
@@ -175,7 +179,7 @@ impl MallocCache {
         let initial = image.map_or(0, |bytes| usize::from_ne_bytes(*bytes));
         // SAFETY: glibc has set the thread pointer.
         let pointer = word.wrapping_sub(unsafe { arch::thread_pointer() }) as isize;
-        Some(Self { pointer, initial, shape, free })
+        Some(Self { pointer, initial, shape, malloc, free })
     }
 
     /// Frees the calling thread's cache and all that it holds. A later `malloc` or `free` starts a
@@ -186,7 +190,8 @@ impl MallocCache {
     /// The thread is not inside malloc, and no handler that allocates can run on it.
     pub(super) unsafe fn release(&self) {
         // SAFETY: `find` saw that this word is malloc's pointer. Only its own thread uses it, the
-        // header and the pieces, and nothing but our calls of `free` sees the closed header.
+        // header and the pieces, and only our own calls see the closed header, in which a large
+        // `malloc` finds nothing.
         unsafe {
             let pointer = arch::thread_pointer().wrapping_add_signed(self.pointer) as *mut usize;
             let header = pointer.read();
@@ -206,6 +211,8 @@ impl MallocCache {
                 }
             }
             (self.free)(header as *mut c_void);
+            // Small pieces stay unmerged, and so hold the heap's top, until a large one is freed.
+            (self.free)((self.malloc)(LARGE).cast());
             pointer.write(self.initial);
         }
     }

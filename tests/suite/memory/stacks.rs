@@ -1,0 +1,140 @@
+//! The cache of stacks keeps only what costs the process nothing.
+
+use std::sync::Barrier;
+
+use nix::sys::resource::{Resource, setrlimit};
+use rawthread::{Builder, Guard, stack};
+
+use super::{Kept, ONE_ARENA};
+use crate::kinds::{End, burst, spawn};
+use crate::probe::{KIB, MIB, bytes, function, on, on_thread, use_stack};
+use crate::support::{Case, cases, fixture, program, require_root, run};
+
+pub const TESTS: &[Case] = cases![
+    the_limit_bounds_addresses_and_memory,
+    cached_stacks_keep_no_large_thread_locals,
+    no_more_stays_locked_than_with_std,
+    the_heap_has_its_room_under_a_limit,
+    the_cache_shrinks_once_its_stacks_cost_something,
+    a_full_cache_gives_way_to_a_new_stack,
+    mlockall_puts_every_kind_of_stack_in_memory,
+];
+
+fn lock_all() {
+    // SAFETY: locking changes no content.
+    assert_eq!(unsafe { libc::mlockall(libc::MCL_CURRENT | libc::MCL_FUTURE) }, 0);
+}
+
+/// Leaves the process `room` bytes more than it has now, which `/proc` shows as `field`.
+fn limit(resource: Resource, field: &str, room: usize) {
+    let most = (bytes(field) + room) as u64;
+    setrlimit(resource, most, most).unwrap();
+}
+
+fn in_one_arena(body: fn()) {
+    run(program(body).envs([ONE_ARENA])).success();
+}
+
+fn the_limit_bounds_addresses_and_memory() {
+    in_one_arena(|| {
+        const LIMIT: usize = 16 * MIB;
+        on_thread(|| ());
+        stack::set_cache_limit(0);
+        let before = ["VmSize", "RssAnon"].map(bytes);
+        stack::set_cache_limit(LIMIT);
+        for (size, end) in [(64 * KIB, End::Joined), (MIB, End::Detached), (20 * MIB, End::Joined)]
+        {
+            burst(60, size, end, move || use_stack(size.min(MIB) / 2));
+            // Frees the last of the detached threads.
+            on_thread(|| ());
+            let [addresses, memory] = ["VmSize", "RssAnon"].map(bytes);
+            assert!(addresses < before[0] + LIMIT + MIB, "{before:?}, then {addresses}");
+            assert!(memory < before[1] + LIMIT / 4, "{before:?}, then {memory}");
+        }
+    });
+}
+
+fn cached_stacks_keep_no_large_thread_locals() {
+    const THREADS: usize = 40;
+    let workload = || {
+        // SAFETY: that is its type, and the library is preloaded.
+        let take: extern "C" fn() -> i32 = unsafe { function(0, c"take_big_tls") };
+        let before = bytes("RssAnon");
+        for end in [End::Joined, End::Detached] {
+            burst(THREADS, 4 * MIB, end, move || assert_eq!(take(), 1));
+            on_thread(|| ());
+            let after = bytes("RssAnon");
+            assert!(after < before + THREADS * MIB / 4, "{before}, then {after}");
+        }
+    };
+    run(program(workload).env("LD_PRELOAD", fixture("libbig_tls.so"))).success();
+}
+
+fn no_more_stays_locked_than_with_std() {
+    require_root();
+    fn workload(end: End) {
+        lock_all();
+        burst(50, 2 * MIB, end, || ());
+        spawn(2 * MIB, || ())();
+        println!("{}", bytes("VmLck"));
+    }
+    for workload in [|| workload(End::Joined), || workload(End::Detached)] {
+        Kept::by(workload, &[ONE_ARENA]).assert_within(4 * MIB);
+    }
+}
+
+fn the_heap_has_its_room_under_a_limit() {
+    fn burst_then_allocate(resource: Resource, field: &str) {
+        limit(resource, field, 400 * MIB);
+        burst(100, 2 * MIB, End::Joined, || ());
+        Vec::<u8>::new().try_reserve(340 * MIB).unwrap();
+    }
+    in_one_arena(|| burst_then_allocate(Resource::RLIMIT_AS, "VmSize"));
+    in_one_arena(|| burst_then_allocate(Resource::RLIMIT_DATA, "VmData"));
+}
+
+fn the_cache_shrinks_once_its_stacks_cost_something() {
+    require_root();
+    fn fill_then(change: fn()) {
+        let before = bytes("VmSize");
+        burst(50, 2 * MIB, End::Joined, || ());
+        assert!(bytes("VmSize") > before + 100 * MIB);
+        change();
+        std::thread::sleep(std::time::Duration::from_millis(25));
+        on_thread(|| ());
+        assert!(bytes("VmSize") < before + 45 * MIB, "{before}, then {}", bytes("VmSize"));
+    }
+    in_one_arena(|| fill_then(lock_all));
+    in_one_arena(|| fill_then(|| limit(Resource::RLIMIT_AS, "VmSize", 100 * MIB)));
+}
+
+fn a_full_cache_gives_way_to_a_new_stack() {
+    in_one_arena(|| {
+        limit(Resource::RLIMIT_AS, "VmSize", 60 * MIB);
+        burst(15, 2 * MIB, End::Joined, || ());
+        on(Builder::new().stack_size(50 * MIB), || ());
+    });
+}
+
+/// A real-time program calls `mlockall` so that its threads take no page faults.
+fn mlockall_puts_every_kind_of_stack_in_memory() {
+    require_root();
+    let builders = || [Guard::Mprotect, Guard::Region].map(|guard| Builder::new().guard(guard));
+    let assert_resident = || {
+        let (usable, page) = (stack::bounds().unwrap(), rawthread::raw::page_size());
+        let mut pages = vec![0u8; usable.len().div_ceil(page)];
+        // SAFETY: the kernel stores one byte for each page.
+        let answer = unsafe { libc::mincore(usable.start as _, usable.len(), pages.as_mut_ptr()) };
+        assert_eq!((answer, pages.iter().filter(|&&page| page & 1 == 0).count()), (0, 0));
+    };
+    // A stack of each kind is cached before the call. The second thread of a kind gets a new one.
+    builders().into_iter().for_each(|builder| on(builder, || ()));
+    lock_all();
+    let all_here = Barrier::new(4);
+    rawthread::scope(|scope| {
+        for builder in builders().into_iter().chain(builders()) {
+            let body = || (all_here.wait(), assert_resident());
+            builder.spawn_scoped(scope, body).unwrap();
+        }
+    });
+}
