@@ -151,4 +151,35 @@
     ret
 .endif
 
+// x0 = function, x1 = its second argument. The first is in this frame, as a struct Position:
+//
+//   sp + 0 x29, x30 | + 16 x19 to x28 | + 96 x29 | + 104 d8 to d15 | + 168 the caller's sp
+.ifc \routine, call_with_position
+    mov     x9, sp
+    stp     x29, x30, [sp, #-176]!
+    .cfi_def_cfa_offset 176
+    .cfi_offset x29, -176
+    .cfi_offset x30, -168
+    stp     x19, x20, [sp, #16]
+    stp     x21, x22, [sp, #32]
+    stp     x23, x24, [sp, #48]
+    stp     x25, x26, [sp, #64]
+    stp     x27, x28, [sp, #80]
+    str     x29, [sp, #96]
+    stp     d8, d9, [sp, #104]          // compilers park pointers in these too
+    stp     d10, d11, [sp, #120]
+    stp     d12, d13, [sp, #136]
+    stp     d14, d15, [sp, #152]
+    str     x9, [sp, #168]
+    mov     x29, sp
+    mov     x9, x0
+    add     x0, sp, #16
+    blr     x9
+    ldp     x29, x30, [sp], #176
+    .cfi_def_cfa_offset 0
+    .cfi_restore x29
+    .cfi_restore x30
+    ret
+.endif
+
 .cfi_endproc

@@ -167,4 +167,32 @@
     ret
 .endif
 
+// rdi = function, rsi = its second argument. The first is this frame, as a struct Position:
+//
+//   rsp + 0 rbx r12 r13 r14 r15 rbp | + 48 the caller's rsp | + 64 rbp | + 72 return address
+.ifc \routine, call_with_position
+    mov     rax, rbp
+    push    rbp
+    .cfi_adjust_cfa_offset 8
+    .cfi_offset rbp, -16
+    mov     rbp, rsp
+    sub     rsp, 64
+    .cfi_adjust_cfa_offset 64
+    mov     [rsp], rbx
+    mov     [rsp + 8], r12
+    mov     [rsp + 16], r13
+    mov     [rsp + 24], r14
+    mov     [rsp + 32], r15
+    mov     [rsp + 40], rax
+    lea     rax, [rsp + 80]
+    mov     [rsp + 48], rax
+    mov     rax, rdi
+    mov     rdi, rsp
+    call    rax
+    leave
+    .cfi_def_cfa_offset 8
+    .cfi_restore rbp
+    ret
+.endif
+
 .cfi_endproc

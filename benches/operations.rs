@@ -34,6 +34,7 @@ fn poll<T>(criterion: &mut Criterion, name: &str, call: impl Fn() -> T) {
 fn polls(criterion: &mut Criterion) {
     let _attached = rawthread::attach().unwrap();
     poll(criterion, "checkpoint", rawthread::checkpoint);
+    poll(criterion, "try_checkpoint", || rawthread::try_checkpoint().is_ok());
     poll(criterion, "overflow::check", || rawthread::overflow::check().is_ok());
     poll(criterion, "stack::remaining", rawthread::stack::remaining);
     poll(criterion, "stacker::remaining_stack", stacker::remaining_stack);

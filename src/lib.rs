@@ -16,11 +16,14 @@
     doc = "
 | To | See |
 |---|---|
-| Make a thread now and start it later | [`Builder::create`] |
-| Set its CPUs, priority, signals or stack before it runs | [`Builder`] |
-| Survive a stack overflow | [`overflow`], [`checkpoint`], [`stack`], [`attach`] |
+| Make a thread now and start it later | [`Builder::create`], [`Builder::create_scoped`] |
+| Set its CPUs, priority, signals, stack or working directory before it runs | [`Builder`] |
+| Change its CPUs or priority later | [`Thread::set_affinity`], [`Thread::set_nice`], [`Thread::set_policy`] |
+| See its name in a panic message | [`show_names_in_panics`] |
+| Survive a stack overflow | [`overflow`], [`checkpoint`], [`try_checkpoint`], [`stack`], [`attach`] |
 | Join with a time limit | [`JoinHandle::join_timeout`] |
-| Interrupt, suspend or stop threads | [`Thread::interrupt`], [`Thread::suspend`], [`stop_the_world`] |
+| Interrupt, suspend or stop threads | [`Thread::interrupt`], [`Thread::suspend`], [`stop_the_world`], [`stop_threads`] |
+| Find their pointers, for a collector | [`Thread::roots`] |
 | See what they are doing | [`threads`], [`dump`], [`add_hooks`] |
 | Make threads with no `std` and no libc | [`raw`] |
 "

@@ -45,6 +45,9 @@ pub(crate) trait Libc: Sized + Sync + 'static {
     /// The block's [`ANNEX`], aligned to 8. It shares a page with what every thread touches anyway.
     fn annex(&self, block: Block) -> *mut u8;
 
+    /// The `pthread_t` of the block's thread.
+    fn pthread(&self, block: Block) -> usize;
+
     /// Creator: fills the block in for a new thread on `stack`, and tells the libc of it.
     ///
     /// # Safety

@@ -38,6 +38,11 @@ impl Thread {
         self.tid
     }
 
+    /// The libc's id for the thread.
+    pub(crate) fn pthread(&self) -> usize {
+        self.record.host.pthread(self.record.block)
+    }
+
     /// Waits until the thread is gone, and frees what it had.
     pub(crate) fn join(self) -> Result<(), Lost> {
         let record = self.into_record().ok_or(Lost::Forked)?;

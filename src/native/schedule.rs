@@ -1,4 +1,4 @@
-//! Where and how urgently a thread runs. This is set before the thread passes the gate.
+//! Where and how urgently a thread runs. A new thread gets this before it passes the gate.
 
 use std::cell::Cell;
 use std::ffi::c_int;
@@ -66,6 +66,12 @@ impl Schedule {
         self.policy.iter().try_for_each(|&policy| set_policy(tid, policy))?;
         self.nice.iter().try_for_each(|&nice| set_nice(tid, nice))
     }
+
+    /// The same for a thread that runs, whose CPUs a failure must leave as they were.
+    pub(crate) fn change(&self, tid: u32) -> Result<(), Failure> {
+        let before = self.affinity.as_ref().and_then(|_| CpuSet::of_thread(tid).ok());
+        self.apply(tid).inspect_err(|_| before.iter().for_each(|cpus| _ = cpus.give_to(tid)))
+    }
 }
 
 /// A schedule that the child applies to itself, while its creator waits for the outcome.
@@ -98,22 +104,15 @@ impl<'a> Errand<'a> {
 }
 
 fn set_affinity(tid: u32, wanted: &CpuSet) -> Result<(), Failure> {
-    let mut granted = CpuSet::of([]);
-    let (tid, size) = (tid as usize, size_of_val(&*wanted.words));
     // The kernel drops the CPUs that it cannot give, and fails only if that is all of them.
-    // SAFETY: both sets are of the size given.
-    let answer = unsafe {
-        syscall(__NR_sched_setaffinity, [tid, size, wanted.words.as_ptr() as usize]).and_then(
-            |_| syscall(__NR_sched_getaffinity, [tid, size, granted.words.as_mut_ptr() as usize]),
-        )
+    let granted = match wanted.give_to(tid).and_then(|()| CpuSet::of_thread(tid)) {
+        Err(Errno::INVAL) if wanted.iter().next().is_some() => CpuSet::of([]),
+        answer => answer.map_err(|errno| Step::SetAffinity.failed(errno))?,
     };
-    match (answer, wanted.iter().find(|&cpu| !granted.contains(cpu))) {
-        (Ok(_) | Err(Errno::INVAL), Some(cpu)) => {
-            let why = format!("CPU {cpu} does not exist, is offline or is outside the cpuset");
-            Err(Failure::from(Step::SetAffinity.failed(Errno::INVAL)).because(why))
-        }
-        (answer, _) => answer.map(drop).map_err(|errno| Step::SetAffinity.failed(errno).into()),
-    }
+    wanted.iter().find(|&cpu| !granted.contains(cpu)).map_or(Ok(()), |cpu| {
+        let why = format!("CPU {cpu} does not exist, is offline or is outside the cpuset");
+        Err(Failure::from(Step::SetAffinity.failed(Errno::INVAL)).because(why))
+    })
 }
 
 fn set_policy(tid: u32, policy: Policy) -> Result<(), Failure> {
@@ -159,6 +158,19 @@ impl CpuSet {
         let mut add = |cpu: usize| words.get_mut(cpu / 64).map(|word| *word |= 1 << (cpu % 64));
         let too_high = cpus.into_iter().find(|&cpu| add(cpu).is_none());
         Self { words, too_high }
+    }
+
+    fn of_thread(tid: u32) -> Result<Self, Errno> {
+        let mut cpus = Self::of([]);
+        let arguments = [tid as usize, Self::CPUS / 8, cpus.words.as_mut_ptr() as usize];
+        // SAFETY: the set is of the size given.
+        unsafe { syscall(__NR_sched_getaffinity, arguments) }.map(|_| cpus)
+    }
+
+    fn give_to(&self, tid: u32) -> Result<(), Errno> {
+        let arguments = [tid as usize, Self::CPUS / 8, self.words.as_ptr() as usize];
+        // SAFETY: the set is of the size given, and the kernel only reads it.
+        unsafe { syscall(__NR_sched_setaffinity, arguments) }.map(drop)
     }
 
     fn contains(&self, cpu: usize) -> bool {

@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::ptr;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use libc::{SIG_DFL, SIG_IGN, SIGBUS, SIGSEGV, sigaction, siginfo_t};
 use once_cell::race::OnceBox;
@@ -12,6 +12,7 @@ use super::redeliver;
 use super::report::{Cause, report_and_abort};
 use super::watch::KEY;
 use super::{Handler, SignalStack, Watch, action, call_handler, registers};
+use crate::process::fork;
 use crate::raw::Errno;
 
 /// Takes a fault if it is a stack overflow of the calling thread.
@@ -71,8 +72,14 @@ struct Previous {
 
 static PREVIOUS: [Previous; 2] = [Previous::of(SIGSEGV), Previous::of(SIGBUS)];
 
-/// Installs the handler. Threads may race to do so.
+/// Installs the handler, once in a process. Threads may race to do so.
 pub(crate) fn install_handler() -> Result<(), Errno> {
+    static DONE: AtomicBool = AtomicBool::new(false);
+    if DONE.load(Acquire) {
+        return Ok(());
+    }
+    // That also keeps a shared library that holds the handler loaded.
+    fork::follow()?;
     KEY.create()?;
     for previous in &PREVIOUS {
         let current = action(previous.signal);
@@ -81,6 +88,7 @@ pub(crate) fn install_handler() -> Result<(), Errno> {
             previous.replace();
         }
     }
+    DONE.store(true, Release);
     Ok(())
 }
 

@@ -30,17 +30,21 @@
 //! ```
 
 mod handler;
+mod protection;
 mod recover;
 mod redeliver;
 mod report;
 mod signal;
 mod signal_stack;
 mod watch;
+mod zones;
 
 pub use handler::handle_fault;
 pub(crate) use handler::install_handler;
+pub(crate) use protection::Protection;
 pub use recover::{StackOverflow, catch, check, critical};
 pub(crate) use recover::{deliver, is_ever_caught};
 pub(crate) use signal::{Handler, Registers, action, call_handler, registers};
 pub(crate) use signal_stack::SignalStack;
 pub(crate) use watch::Watch;
+pub(crate) use zones::NoZones;

@@ -8,6 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::{error, fmt};
 
 use super::Watch;
+use super::protection::{Protection, keep_signal_stack};
+use crate::raw::StackSizes;
 
 static EVER_CAUGHT: AtomicBool = AtomicBool::new(false);
 
@@ -39,10 +41,32 @@ impl error::Error for StackOverflow {}
 ///
 /// As after a panic, a mutex that was held is poisoned, and data that `f` was changing may be half
 /// changed: use [`critical`] around changes that must be whole.
+///
+/// It works on any thread. One that has no zones gets them for the length of the call, as from
+/// [`attach`](crate::attach), but takes no part in stops. That costs a dozen system calls, so a
+/// thread that calls this often should attach. With under 512 KiB of stack left the zones are smaller:
+/// the yellow one a quarter of that but at least 32 KiB, and the red one half as much.
+///
+/// ```
+/// fn forever(n: u64) -> u64 {
+///     rawthread::checkpoint();
+///     if n == u64::MAX { 0 } else { std::hint::black_box(forever(n + 1)) + 1 }
+/// }
+///
+/// let on_std = std::thread::spawn(|| rawthread::overflow::catch(|| forever(0)));
+/// assert!(on_std.join().unwrap().is_err());
+/// ```
+///
+/// # Panics
+///
+/// If the thread has no zones and cannot be given any: it has under 64 KiB of stack left, it is on
+/// another stack such as a coroutine's, or the process is out of memory. `f` is then not run.
+#[track_caller]
 pub fn catch<T>(f: impl FnOnce() -> T) -> Result<T, StackOverflow> {
     if !is_ever_caught() {
         EVER_CAUGHT.store(true, Relaxed);
     }
+    let _protection = protect();
     let outcome = {
         let _inside = Inside::new(|watch| &watch.catches);
         panic::catch_unwind(AssertUnwindSafe(f))
@@ -57,11 +81,33 @@ pub fn catch<T>(f: impl FnOnce() -> T) -> Result<T, StackOverflow> {
     }
 }
 
+/// Sees to it that an overflow of the calling thread reaches our handler.
+#[track_caller]
+fn protect() -> Option<Protection> {
+    let (has_zones, catches) = Watch::with(|watch| (watch.stack().is_some(), watch.catches.get()));
+    if has_zones {
+        if catches == 0 {
+            keep_signal_stack();
+        }
+        return None;
+    }
+    // From the least that holds an unwinding, up to the default.
+    let sizes = |free: usize| {
+        let yellow = (free / 4).clamp(32 << 10, 128 << 10);
+        StackSizes::new(0).yellow_zone(yellow).red_zone(yellow / 2)
+    };
+    match Protection::new(&sizes) {
+        Ok(protection) => Some(protection),
+        Err(why) => panic!("overflow::catch cannot protect this thread: {why}"),
+    }
+}
+
 /// Polls for an overflow without unwinding: for code that prefers `?`, or is built with
 /// `panic=abort`.
 ///
 /// It fails once for each overflow, and for as long as the caller is inside the yellow zone. The
-/// first call from above the zone closes it again.
+/// first call from above the zone closes it again. It does not look at safepoints;
+/// [`try_checkpoint`](crate::try_checkpoint) does both.
 #[inline]
 pub fn check() -> Result<(), StackOverflow> {
     if Watch::with(Watch::zone_is_open) { check_open_zone() } else { Ok(()) }

@@ -35,10 +35,11 @@ impl SignalStack {
 
     /// Maps one by itself, for a thread whose stack is not ours.
     pub(crate) fn map() -> Result<Stack, Error> {
-        Stack::map(
-            StackSizes::new(0).yellow_zone(0).red_zone(0).signal_stack(Self::size()),
-            Guard::Region,
-        )
+        let sizes = StackSizes::new(0).yellow_zone(0).red_zone(0).signal_stack(Self::size());
+        let mut stack = Stack::map_unguarded(sizes)?;
+        // Not a region: gdb's `gcore` leaves out a whole mapping that holds one.
+        stack.guard_signal_stack(Guard::Mprotect)?;
+        Ok(stack)
     }
 
     /// The one in `mapping`.
@@ -53,6 +54,10 @@ impl SignalStack {
         // SAFETY: the kernel stores one `stack_t`.
         let _ = unsafe { syscall(__NR_sigaltstack, [0, &raw mut stack as usize]) };
         Self(stack)
+    }
+
+    pub(super) fn is_disabled(self) -> bool {
+        self.0.ss_flags & libc::SS_DISABLE != 0
     }
 
     /// Makes this the calling thread's.
@@ -71,9 +76,9 @@ impl SignalStack {
     ///
     /// `previous` was the calling thread's when this one was installed.
     pub(crate) unsafe fn uninstall(self, previous: Self) -> bool {
-        let Self(current) = Self::current();
-        if current.ss_sp != self.0.ss_sp {
-            return current.ss_flags & libc::SS_DISABLE != 0;
+        let current = Self::current();
+        if current.0.ss_sp != self.0.ss_sp {
+            return current.is_disabled();
         }
         // SAFETY: whoever frees a signal stack first replaces or disables the current one. That is
         // still ours, so `previous` is still good.

@@ -23,6 +23,21 @@ pub(crate) struct JumpCalls {
     pub(crate) register: usize,
 }
 
+/// How many registers a call leaves unchanged, apart from the stack pointer.
+pub(crate) const SAVED_REGISTERS: usize = if cfg!(target_arch = "x86_64") { 6 } else { 19 };
+
+/// Where a function stands at a call. All that it keeps across the call is in these registers, or
+/// on the stack from there up.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub(crate) struct Position {
+    pub(crate) registers: [usize; SAVED_REGISTERS],
+    pub(crate) stack_pointer: usize,
+}
+
+/// What [`call_with_position`] calls.
+pub(crate) type AtPosition = unsafe extern "C-unwind" fn(&Position, argument: *mut c_void);
+
 #[cfg(target_arch = "x86_64")]
 macro_rules! source {
     () => {
@@ -39,10 +54,10 @@ macro_rules! source {
 
 /// Defines each function as the part of the source file that bears its name.
 macro_rules! routines {
-    ($($(#[$doc:meta])* fn $name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)?;)*) => {$(
+    (extern $abi:literal: $($(#[$doc:meta])* fn $name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)?;)*) => {$(
         $(#[$doc])*
         #[unsafe(naked)]
-        pub(crate) unsafe extern "C" fn $name($($argument: $type),*) $(-> $result)? {
+        pub(crate) unsafe extern $abi fn $name($($argument: $type),*) $(-> $result)? {
             core::arch::naked_asm!(
                 concat!(".irp routine, ", stringify!($name)),
                 source!(),
@@ -65,6 +80,7 @@ macro_rules! routines {
 }
 
 routines! {
+    extern "C":
     /// Any system call. Returns the kernel's answer: an error is `-errno`.
     fn syscall(number: usize, arguments: &[usize; 6]) -> isize;
     /// `clone`. Returns in the creator only; the child goes on in `thread_start`.
@@ -87,6 +103,12 @@ routines! {
     fn zero_stack_from(address: usize);
     /// Calls `body`, then `exit`. A `pthread_exit` in either of them goes on with `exit`.
     fn run_then_exit(calls: &JumpCalls, body: Unwinding, exit: Unwinding, argument: *mut c_void);
+}
+
+routines! {
+    extern "C-unwind":
+    /// Calls `function` with the caller's position, and `argument`.
+    fn call_with_position(function: AtPosition, argument: *mut c_void);
 }
 
 /// An address in the caller's frame, which is as near the stack pointer as we need.

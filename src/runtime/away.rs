@@ -1,11 +1,11 @@
 //! A thread's own side of a safepoint: polling, and blocking regions.
 
-use std::sync::atomic::Ordering::Relaxed;
-
-use super::current;
+use super::current::{self, Region};
 use super::identity::Inner;
+use super::position::with_position;
 use super::state::State;
-use crate::overflow::{self, Watch};
+use crate::overflow::{self, StackOverflow, Watch};
+use crate::raw::arch::Position;
 
 /// The safepoint poll. With nothing pending it is one load and one branch.
 ///
@@ -13,21 +13,61 @@ use crate::overflow::{self, Watch};
 /// [`stop_the_world`](crate::stop_the_world), and from here a stack overflow unwinds to the nearest
 /// [`overflow::catch`]. Call it on entry to recursive functions and in long loops.
 ///
-/// With `panic=abort` it leaves overflows to [`overflow::check`].
+/// With `panic=abort` it cannot unwind, and leaves overflows to [`try_checkpoint`].
 #[inline(always)]
 pub fn checkpoint() {
-    if Watch::with(|watch| watch.poll.is_raised()) {
-        answer_poll();
+    if poll_is_raised() {
+        with_position(|position| {
+            answer_poll(position);
+            overflow::deliver();
+        });
     }
 }
 
-#[cold]
-#[inline(never)]
-fn answer_poll() {
-    if Watch::with(|watch| watch.poll.take_safepoint_request()) {
-        while_away(State::Runnable, || {});
+/// A [`checkpoint`] that never unwinds: it returns a stack overflow as [`overflow::check`] does. For
+/// `extern "C"` functions, generated code and `panic=abort`.
+///
+/// ```
+/// /// Generated code calls this on entry to each function, and throws if it says false.
+/// extern "C" fn poll() -> bool {
+///     rawthread::try_checkpoint().is_ok()
+/// }
+///
+/// extern "C" fn depth() -> u64 {
+///     if poll() { std::hint::black_box(depth()) + 1 } else { 0 }
+/// }
+///
+/// assert!(rawthread::spawn(|| depth()).join().unwrap() > 1000);
+/// ```
+#[inline(always)]
+pub fn try_checkpoint() -> Result<(), StackOverflow> {
+    if !poll_is_raised() {
+        return Ok(());
     }
-    overflow::deliver();
+    with_position(answer_poll);
+    overflow::check()
+}
+
+#[inline(always)]
+fn poll_is_raised() -> bool {
+    #[cold]
+    #[inline]
+    fn seldom() {}
+    let is_raised = Watch::with(|watch| watch.poll.is_raised());
+    if is_raised {
+        seldom();
+    }
+    is_raised
+}
+
+fn answer_poll(position: &Position) {
+    if Watch::with(|watch| watch.poll.take_safepoint_request()) {
+        // A poll inside a blocking region changes nothing.
+        current::with(|thread| {
+            let running = thread.filter(|thread| !thread.safepoint.is_safe());
+            drop(running.map(|thread| Away::new(thread, State::Runnable, position)));
+        });
+    }
 }
 
 /// Runs `f` as a blocking region, like HotSpot's `_thread_in_native`.
@@ -35,44 +75,76 @@ fn answer_poll() {
 /// [`stop_the_world`](crate::stop_the_world) and [`suspend`](crate::Thread::suspend) do not wait
 /// for a thread that is inside one; it waits for them on its way out. So `f` must keep away from
 /// what they protect. This crate's `park`, `sleep`, `join` and `scope` wait in such a region.
+#[inline(always)]
 pub fn blocking<T>(f: impl FnOnce() -> T) -> T {
     while_away(State::Blocked, f)
 }
 
 /// Runs `f` at a safepoint, showing `state`.
+#[inline(always)]
 pub(super) fn while_away<T>(state: State, f: impl FnOnce() -> T) -> T {
-    current::with(|thread| {
-        let _away = thread.and_then(|thread| Away::new(thread, state));
-        f()
+    with_position(|position| {
+        current::with(|thread| {
+            let _away = thread.map(|thread| Away::new(thread, state, position));
+            let _unknown = thread.is_none().then(|| AwayWithoutHandle::new(state, position));
+            f()
+        })
     })
 }
 
 /// Comes back from a safepoint when dropped, even by a panic.
 struct Away<'a> {
     thread: &'a Inner,
-    before: State,
-    outermost: bool,
+    state_before: State,
+    /// `None` if the thread is not to leave the safepoint.
+    position_before: Option<Position>,
 }
 
 impl<'a> Away<'a> {
-    fn new(thread: &'a Inner, state: State) -> Option<Self> {
-        let before = thread.state.get();
-        // A poll inside a blocking region changes nothing.
-        if state == State::Runnable && thread.safepoint.is_safe() {
-            return None;
-        }
+    fn new(thread: &'a Inner, state: State, position: &Position) -> Self {
+        let state_before = thread.state.get();
         thread.state.set(state);
         // A stopper never counts as safe: if it were suspended, all other threads would stay stopped.
-        let outermost = !thread.is_stopper.load(Relaxed) && thread.safepoint.enter();
-        Some(Self { thread, before, outermost })
+        let enters = !thread.is_stopper() && !thread.safepoint.is_safe();
+        let position_before = enters.then(|| thread.position.replace(position));
+        if enters {
+            thread.safepoint.enter();
+        }
+        Self { thread, state_before, position_before }
     }
 }
 
 impl Drop for Away<'_> {
     fn drop(&mut self) {
-        self.thread.state.set(self.before);
-        if self.outermost {
+        self.thread.state.set(self.state_before);
+        if let Some(position) = &self.position_before {
             self.thread.safepoint.leave();
+            self.thread.position.set(position);
         }
+    }
+}
+
+/// The same for a thread that has no handle. It may get one inside, which then begins in the region.
+struct AwayWithoutHandle {
+    outer: Option<Region>,
+}
+
+impl AwayWithoutHandle {
+    fn new(state: State, position: &Position) -> Self {
+        let outer = current::REGION.get();
+        let position = outer.map_or(*position, |outer| outer.position);
+        current::REGION.set(Some(Region { state, position }));
+        Self { outer }
+    }
+}
+
+impl Drop for AwayWithoutHandle {
+    fn drop(&mut self) {
+        current::REGION.set(self.outer);
+        let state_before = self.outer.map_or(State::Runnable, |outer| outer.state);
+        let position_before = self.outer.is_none().then(Position::default);
+        current::with(|thread| {
+            drop(thread.map(|thread| Away { thread, state_before, position_before }));
+        });
     }
 }

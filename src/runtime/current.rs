@@ -10,6 +10,7 @@ use super::state::State;
 use crate::host::LazyKey;
 use crate::process::Generation;
 use crate::process::fork::{Registration, Reset};
+use crate::raw::arch::Position;
 
 thread_local! {
     /// Kept alive by the registry for a thread of ours, and by [`EXIT`] for any other. It has no
@@ -17,6 +18,14 @@ thread_local! {
     static CURRENT: Cell<*const Inner> = const { Cell::new(ptr::null()) };
     /// What [`on_exit`] is to do first.
     static AT_EXIT: Cell<Option<fn(&Thread)>> = const { Cell::new(None) };
+    /// The blocking region that the thread is in, if it had no handle on the way in.
+    pub(super) static REGION: Cell<Option<Region>> = const { Cell::new(None) };
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Region {
+    pub(super) state: State,
+    pub(super) position: Position,
 }
 
 /// A key, since key destructors run after those of thread-locals, which may use the handle.
@@ -80,18 +89,28 @@ pub(super) fn follow_forks() {
 #[cold]
 fn adopt() -> Thread {
     let thread = Thread::adopted();
+    let inner = thread.inner();
+    if let Some(region) = REGION.get() {
+        inner.state.set(region.state);
+        inner.position.set(&region.position);
+        inner.safepoint.enter();
+    }
     CURRENT.set(thread.clone().into_raw());
     follow_forks();
-    // Without memory for this, the handle misses the thread's end.
     // SAFETY: `on_exit` expects this pointer.
-    let _ = unsafe { EXIT.set(CURRENT.get().cast()) };
+    if unsafe { EXIT.set(CURRENT.get().cast()) }.is_err() {
+        // The handle will miss the thread's end, so its tid can never be trusted.
+        inner.tid.end();
+    }
     thread
 }
 
 unsafe extern "C" fn on_exit(inner: *mut c_void) {
     // SAFETY: this is the count that `adopt` took.
     let thread = unsafe { Thread::from_raw(inner.cast()) };
-    AT_EXIT.take().iter().for_each(|f| f(&thread));
+    // First, or a stop could take it for a live thread that is not attached.
     thread.inner().state.set(State::Zombie);
+    AT_EXIT.take().iter().for_each(|f| f(&thread));
+    thread.inner().tid.end();
     CURRENT.set(ptr::null());
 }

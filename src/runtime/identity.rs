@@ -8,9 +8,11 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
 use super::parker::Parker;
+use super::position::SharedPosition;
 use super::safepoint::Safepoint;
 use super::scope_data::ScopeData;
 use super::state::{OwnState, State};
+use super::tid::Tid;
 use crate::overflow::Watch;
 use crate::process::Generation;
 use crate::raw::{self, StackLayout};
@@ -52,15 +54,15 @@ pub(crate) struct Traits {
 pub(super) struct Inner {
     pub(super) id: ThreadId,
     pub(super) name: Option<Box<str>>,
-    tid: AtomicU32,
+    pub(super) tid: Tid,
     generation: AtomicU32,
     pub(super) state: OwnState,
     /// Whether its gate is open. The creator sets this, since the thread may still be asleep there.
     started: AtomicBool,
     pub(super) safepoint: Safepoint,
     pub(super) stops_with_world: AtomicBool,
-    /// Whether it is inside its own `stop_the_world`.
-    pub(super) is_stopper: AtomicBool,
+    pub(super) position: SharedPosition,
+    pub(super) stops: Stops,
     pub(super) parker: Parker,
     /// Its place in the registry. Used under the registry's lock.
     pub(super) index: AtomicU32,
@@ -73,6 +75,19 @@ pub(super) struct Inner {
     pub(super) stack: OnceLock<StackLayout>,
     pub(super) daemon: bool,
     pub(super) reset_float_state: bool,
+}
+
+/// A thread's part in the stop that is in force. Stops nest, and are numbered by their depth from 1.
+///
+/// These change under the registry's lock. They are not in the registry, which a fork replaces.
+#[derive(Default)]
+pub(super) struct Stops {
+    /// Of the stopper: its innermost stop. 0 for any other thread.
+    pub(super) innermost: AtomicU32,
+    /// Of the stopper: its outermost stop of the whole world, or 0.
+    pub(super) of_world: AtomicU32,
+    /// Of any other thread: the stop that has asked it to wait, or 0.
+    pub(super) asked_by: AtomicU32,
 }
 
 impl Thread {
@@ -91,7 +106,7 @@ impl Thread {
     /// For the calling thread, which someone else made.
     pub(super) fn adopted() -> Self {
         let inner = Inner::new(std::thread::current().name().map(Box::from));
-        inner.set_tid(raw::tid());
+        inner.tid.set(raw::tid());
         inner.state.set(State::Runnable);
         inner.safepoint.leave();
         inner.parker.connect();
@@ -138,7 +153,13 @@ impl Thread {
     /// The kernel's id for it, known as soon as `spawn` or `create` returns. The kernel reuses it
     /// after the thread has ended.
     pub fn tid(&self) -> u32 {
-        self.0.tid.load(Relaxed)
+        self.0.tid.get()
+    }
+
+    /// Calls `f`, which must not panic, with a tid that stays this thread's meanwhile. `None` if the
+    /// thread has ended.
+    pub(crate) fn with_tid<T>(&self, f: impl FnOnce(u32) -> T) -> Option<T> {
+        if self.0.stayed_in_parent() { None } else { self.0.tid.while_alive(f) }
     }
 
     /// What it is doing, or was a moment ago.
@@ -169,13 +190,14 @@ impl Inner {
         Self {
             id: ThreadId::new(),
             name,
-            tid: AtomicU32::new(0),
+            tid: Tid::new(),
             generation: AtomicU32::new(Generation::current().0),
             state: OwnState::new(State::Allocated),
             started: AtomicBool::new(false),
             safepoint: Safepoint::new(),
             stops_with_world: AtomicBool::new(false),
-            is_stopper: AtomicBool::new(false),
+            position: SharedPosition::default(),
+            stops: Stops::default(),
             parker: Parker::default(),
             index: AtomicU32::new(0),
             watch: AtomicPtr::default(),
@@ -187,9 +209,9 @@ impl Inner {
         }
     }
 
-    /// The creator and the child both call this, so each knows the tid without waiting.
-    pub(super) fn set_tid(&self, tid: u32) {
-        self.tid.store(tid, Relaxed);
+    /// Whether it is inside a stop of its own.
+    pub(super) fn is_stopper(&self) -> bool {
+        self.stops.innermost.load(Relaxed) != 0
     }
 
     pub(super) fn is_started(&self) -> bool {
@@ -203,7 +225,8 @@ impl Inner {
 
     /// In the child of a fork, on the thread that called it.
     pub(super) fn survive_fork(&self, generation: Generation) {
-        self.set_tid(raw::tid());
+        self.tid.survive_fork(raw::tid());
+        self.stops.asked_by.store(0, Relaxed);
         self.generation.store(generation.0, Relaxed);
         self.safepoint.release_all();
     }

@@ -2,8 +2,6 @@
 
 use std::ffi::c_void;
 use std::ptr;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release};
 
 use linux_raw_sys::general::__NR_prctl;
 use linux_raw_sys::prctl::PR_SET_NAME;
@@ -14,19 +12,12 @@ use super::{current, registry};
 use crate::host::LazyKey;
 use crate::native::{Events, Failure, Observer};
 use crate::overflow::{self, SignalStack, Watch};
-use crate::process::fork;
 use crate::raw::{Error, StackLayout, Step, arch, syscall};
 
-/// Makes the process ready for threads with zones. Racing callers each do it, which is harmless.
+/// Makes the process ready for threads with zones. After the first call, each step is one load.
 pub(crate) fn prepare() -> Result<(), Error> {
-    static DONE: AtomicBool = AtomicBool::new(false);
-    if !DONE.load(Acquire) {
-        fork::follow()
-            .and_then(|()| overflow::install_handler())
-            .map_err(|errno| Step::WatchStack.failed(errno))?;
-        current::follow_forks();
-        DONE.store(true, Release);
-    }
+    overflow::install_handler().map_err(|errno| Step::WatchStack.failed(errno))?;
+    current::follow_forks();
     Ok(())
 }
 
@@ -56,7 +47,7 @@ pub(crate) unsafe fn observe<N>(
     let unmade = Unmade(thread);
     let (native, tid) = make(Observer { events: &EVENTS, context: thread.as_ptr().cast() })?;
     std::mem::forget(unmade);
-    thread.inner().set_tid(tid);
+    thread.inner().tid.set(tid);
     Ok(native)
 }
 
@@ -77,7 +68,7 @@ unsafe fn allocated(context: *const c_void, stack: &StackLayout) {
 unsafe fn initialized(context: *const c_void, tid: u32, mapping: &StackLayout) {
     // SAFETY: ZOMBIE comes later.
     let thread = unsafe { inner(context) };
-    thread.set_tid(tid);
+    thread.tid.set(tid);
     // SAFETY: `zombie` undoes both, and forgets the name. Both stacks outlive the thread.
     unsafe {
         current::set(context.cast());
@@ -128,6 +119,7 @@ unsafe fn zombie(context: *const c_void) {
     // SAFETY: the thread is a member until `remove`, and nothing refers to it after that.
     unsafe {
         inner(context).state.set(State::Zombie);
+        inner(context).tid.end();
         inner(context).safepoint.enter();
         Watch::with(Watch::forget_name);
         current::set(ptr::null());

@@ -1,5 +1,5 @@
 //! What HotSpot adds to a native thread: an identity, a list of all threads, parking, safepoints,
-//! attaching, dumps and hooks.
+//! roots, attaching, dumps and hooks.
 //!
 //! [`life`] is where it meets the native layer.
 
@@ -11,12 +11,16 @@ mod dump;
 pub(crate) mod hooks;
 mod identity;
 pub(crate) mod life;
+mod panics;
 mod park;
 mod parker;
+mod position;
 mod registry;
+mod roots;
 mod safepoint;
 mod scope_data;
 mod state;
+mod tid;
 mod world;
 
 pub(crate) use attach::attach_with;
@@ -28,16 +32,20 @@ pub(crate) use scope_data::ScopeData;
 /// The public part.
 pub(crate) mod api {
     pub use super::attach::Attached;
-    pub use super::away::{blocking, checkpoint};
+    pub use super::away::{blocking, checkpoint, try_checkpoint};
     pub use super::current::current;
     pub use super::daemons::wait_for_non_daemons;
     pub use super::dump::{Dump, Frame, MissingFrames, ThreadDump, dump};
     pub use super::hooks::add_hooks;
     pub use super::identity::{Thread, ThreadId};
+    pub use super::panics::show_names_in_panics;
     pub use super::park::{
         Interrupted, interrupted, park, park_timeout, sleep, sleep_interruptibly,
     };
+    #[allow(deprecated)]
+    pub use super::park::{park_timeout_ms, sleep_ms};
     pub use super::registry::threads;
+    pub use super::roots::Roots;
     pub use super::state::State;
-    pub use super::world::{Stragglers, stop_the_world};
+    pub use super::world::{Stragglers, stop_the_world, stop_threads};
 }

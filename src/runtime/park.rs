@@ -46,6 +46,12 @@ pub fn park_timeout(timeout: Duration) {
     park_with(|| std::thread::park_timeout(timeout));
 }
 
+/// [`park_timeout`], in milliseconds.
+#[deprecated(note = "replaced by `park_timeout`, as in std")]
+pub fn park_timeout_ms(ms: u32) {
+    park_timeout(Duration::from_millis(ms.into()));
+}
+
 fn park_with(park: impl FnOnce()) {
     current::with(|thread| {
         let parker = thread.map(|thread| &thread.parker);
@@ -61,6 +67,12 @@ fn park_with(park: impl FnOnce()) {
 /// Sleeps for at least `duration`, interrupted or not.
 pub fn sleep(duration: Duration) {
     while_away(State::Sleeping, || std::thread::sleep(duration));
+}
+
+/// [`sleep`], in milliseconds.
+#[deprecated(note = "replaced by `sleep`, as in std")]
+pub fn sleep_ms(ms: u32) {
+    sleep(Duration::from_millis(ms.into()));
 }
 
 /// Sleeps for `duration`, unless the thread is or gets [interrupted](Thread::interrupt). Then it

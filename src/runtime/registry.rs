@@ -23,7 +23,7 @@ pub(super) struct Registry {
     survivor: Option<Thread>,
     /// The handles of ended threads, which could not drop their own. It has room for all members.
     ended: Vec<Thread>,
-    /// Who has stopped the world.
+    /// Whose turn it is to stop threads.
     pub(super) stopper: Option<Thread>,
     /// The non-daemons that are in `wait_for_non_daemons`. They are let go together.
     pub(super) waiting_for_all: Vec<ThreadId>,
@@ -61,7 +61,7 @@ impl Registry {
     fn after_fork(old: Option<Self>) -> Self {
         mem::forget(old);
         let caller = current::existing();
-        let stopper = caller.clone().filter(|it| it.inner().is_stopper.load(Relaxed));
+        let stopper = caller.clone().filter(|it| it.inner().is_stopper());
         Self::new(caller.filter(|it| !it.inner().watch.load(Relaxed).is_null()), stopper)
     }
 
@@ -101,7 +101,7 @@ impl Registry {
     }
 }
 
-/// Lists `thread`, which is at a safepoint. If the world is stopped, it stays there.
+/// Lists `thread`, which is at a safepoint. If a stop covers it, it stays there.
 pub(super) fn add(thread: &Thread) {
     let inner = thread.inner();
     inner.scope.iter().for_each(|scope| scope.one_more());
@@ -111,9 +111,15 @@ pub(super) fn add(thread: &Thread) {
     registry.threads.push(thread.clone());
     registry.ended.clear();
     registry.ended.reserve(index + 2);
-    let stopped_by_another = registry.stopper.as_ref().is_some_and(|it| it.id() != thread.id());
-    if stopped_by_another && inner.stops_with_world.load(Relaxed) {
-        inner.safepoint.request(Hold::World);
+    if let Some(stopper) = registry.stopper.as_ref().filter(|it| it.id() != thread.id()) {
+        let asked_by = &inner.stops.asked_by;
+        // One that has been asked already has detached since, and is back.
+        if asked_by.load(Relaxed) == 0 && inner.stops_with_world.load(Relaxed) {
+            asked_by.store(stopper.inner().stops.of_world.load(Relaxed), Relaxed);
+        }
+        if asked_by.load(Relaxed) != 0 {
+            inner.safepoint.request(Hold::Stop);
+        }
     }
 }
 

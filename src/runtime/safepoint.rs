@@ -9,12 +9,12 @@ use crate::raw::futex::{self, AtomicU32, Kind};
 #[derive(Clone, Copy)]
 #[repr(u32)]
 pub(crate) enum Hold {
-    World = 1 << 1,
+    Stop = 1 << 1,
     Suspend = 1 << 2,
 }
 
 const SAFE: u32 = 1 << 0;
-const HELD: u32 = Hold::World as u32 | Hold::Suspend as u32;
+const HELD: u32 = Hold::Stop as u32 | Hold::Suspend as u32;
 const WAITING: u32 = 1 << 3;
 
 /// A wake walks all the sleepers in one bucket of a hash table. Since Linux 6.17 private futexes
@@ -98,7 +98,12 @@ impl Safepoint {
     }
 
     pub(crate) fn is_stopped(&self) -> bool {
-        self.is_held_by(Hold::World)
+        self.is_held_by(Hold::Stop)
+    }
+
+    pub(crate) fn is_held(&self) -> bool {
+        let word = self.word.load(Acquire);
+        word & SAFE != 0 && word & HELD != 0
     }
 
     fn is_held_by(&self, hold: Hold) -> bool {

@@ -1,5 +1,6 @@
-//! The holder's side of a safepoint: suspending one thread, and stopping all.
+//! The holder's side of a safepoint: suspending one thread, and stopping some or all.
 
+use std::sync::MutexGuard;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{error, fmt};
@@ -7,11 +8,13 @@ use std::{error, fmt};
 use super::away::while_away;
 use super::current::current;
 use super::identity::Thread;
+use super::position::with_position;
 use super::registry::{self, Registry};
 use super::safepoint::Hold;
 use super::state::State;
 use crate::overflow::Watch;
 use crate::process::Deadline;
+use crate::raw::arch::Position;
 
 impl Thread {
     /// Asks the thread to wait at its next [`checkpoint`](crate::checkpoint), or at the end of the
@@ -49,11 +52,42 @@ impl Thread {
 ///
 /// There is no way to stop a thread at just any instruction, as the JVM's `Thread.stop` once did:
 /// it could be inside `malloc`, or half-way through a change that `unsafe` code relies on.
+#[inline(always)]
 pub fn stop_the_world<T>(timeout: Duration, f: impl FnOnce() -> T) -> Result<T, Stragglers> {
-    let deadline = Deadline::after(timeout);
-    let (_stop, mut threads) = Stop::begin(deadline)?;
-    threads.retain(|thread| !settles(thread, Hold::World, deadline));
-    if threads.is_empty() { Ok(f()) } else { Err(Stragglers(threads)) }
+    with_position(|position| Stop::make(Whom::World, timeout, position).map(|_stop| f()))
+}
+
+/// Like [`stop_the_world`], for `threads` alone. All others run on, and are not waited for.
+///
+/// Each is held even if it was built with [`safepoints(false)`](crate::Builder::safepoints). The
+/// caller and those that have ended are passed over. One that rawthread did not make and that is not
+/// [attached](crate::attach) cannot be held, and is a straggler at once.
+///
+/// All stops in a process take turns, whichever threads they cover. One inside another adds its
+/// threads to those that are held, for as long as it lasts. A thread that starts meanwhile runs, so
+/// a runtime should [`create`](crate::Builder::create) each, list it, and only then start it.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let (_send, receive) = std::sync::mpsc::channel::<()>();
+/// let _never_polls = rawthread::spawn(move || receive.recv());
+/// let mutator = rawthread::spawn(|| loop { rawthread::checkpoint() });
+///
+/// let is_held = || mutator.thread().roots().is_some();
+/// assert!(rawthread::stop_threads([mutator.thread()], Duration::MAX, is_held)?);
+/// # Ok::<(), rawthread::Stragglers>(())
+/// ```
+#[inline(always)]
+pub fn stop_threads<'a, T>(
+    threads: impl IntoIterator<Item = &'a Thread>,
+    timeout: Duration,
+    f: impl FnOnce() -> T,
+) -> Result<T, Stragglers> {
+    with_position(|position| {
+        let chosen = Whom::Chosen(threads.into_iter().cloned().collect());
+        Stop::make(chosen, timeout, position).map(|_stop| f())
+    })
 }
 
 fn settles(thread: &Thread, hold: Hold, deadline: Deadline) -> bool {
@@ -61,67 +95,122 @@ fn settles(thread: &Thread, hold: Hold, deadline: Deadline) -> bool {
     deadline.wait(|| safepoint.is_settled(hold), |left| safepoint.sleep_unless_settled(hold, left))
 }
 
-/// The caller's turn to stop the world. Dropping it lets the world go on.
+enum Whom {
+    World,
+    Chosen(Vec<Thread>),
+}
+
+/// One stop. Dropping it lets go the threads that it added to those of the stops around it.
 struct Stop {
-    outermost: bool,
+    caller: Thread,
+    depth: u32,
+    asked: Vec<Thread>,
+    /// `None` if the caller is in a blocking region, and so shows a position already.
+    position_before: Option<Position>,
 }
 
 impl Stop {
-    /// Waits for the turn, and asks the threads to stop. Returns those that were asked.
-    fn begin(deadline: Deadline) -> Result<(Self, Vec<Thread>), Stragglers> {
+    /// Returns once the threads are held.
+    fn make(whom: Whom, timeout: Duration, position: &Position) -> Result<Self, Stragglers> {
+        let deadline = Deadline::after(timeout);
+        let stop = Self::ask(whom, deadline, position)?;
+        let is_late = |thread: &&Thread| !settles(thread, Hold::Stop, deadline);
+        Stragglers::unless_empty(stop.asked.iter().filter(is_late).cloned().collect())?;
+        Ok(stop)
+    }
+
+    /// Waits for the caller's turn, and asks the threads to stop.
+    fn ask(whom: Whom, deadline: Deadline, position: &Position) -> Result<Self, Stragglers> {
         let caller = current();
-        loop {
-            let mut registry = registry::lock();
-            match &registry.stopper {
-                None => {
-                    let takes_part = |thread: &&Thread| {
-                        thread.id() != caller.id() && thread.inner().stops_with_world.load(Relaxed)
-                    };
-                    let threads: Vec<_> = registry.members().filter(takes_part).cloned().collect();
-                    threads.iter().for_each(|thread| registry.hold(thread.inner(), Hold::World));
-                    caller.inner().is_stopper.store(true, Relaxed);
-                    registry.stopper = Some(caller);
-                    return Ok((Self { outermost: true }, threads));
-                }
-                Some(stopper) if stopper.id() == caller.id() => {
-                    return Ok((Self { outermost: false }, Vec::new()));
-                }
-                Some(stopper) if deadline.left().is_zero() => {
-                    return Err(Stragglers(vec![stopper.clone()]));
-                }
-                Some(_) => drop(registry),
+        let own = caller.inner();
+        let mut registry = wait_for_turn(&caller, deadline)?;
+        let depth = own.stops.innermost.load(Relaxed) + 1;
+        let mut asked: Vec<_> = match whom {
+            Whom::World => {
+                let _ = own.stops.of_world.compare_exchange(0, depth, Relaxed, Relaxed);
+                let takes_part = |thread: &&Thread| thread.inner().stops_with_world.load(Relaxed);
+                registry.members().filter(takes_part).cloned().collect()
             }
-            // The other stopper may be waiting for us.
-            while_away(State::Blocked, || {
-                let registry = registry::lock();
-                if registry.stopper.is_some() {
-                    drop(Registry::sleep(registry, deadline.left()));
-                }
-            });
+            Whom::Chosen(threads) => {
+                let (members, mut others): (_, Vec<_>) =
+                    threads.into_iter().partition(|thread| registry.contains(thread.inner()));
+                others.retain(|it| it.id() != caller.id() && it.state() != State::Zombie);
+                Stragglers::unless_empty(others)?;
+                members
+            }
+        };
+        asked.retain(|thread| {
+            let asked_by = &thread.inner().stops.asked_by;
+            thread.id() != caller.id()
+                && asked_by.compare_exchange(0, depth, Relaxed, Relaxed).is_ok()
+        });
+        asked.iter().for_each(|thread| registry.hold(thread.inner(), Hold::Stop));
+        let position_before = (!own.safepoint.is_safe()).then(|| own.position.replace(position));
+        own.stops.innermost.store(depth, Relaxed);
+        registry.stopper = Some(caller.clone());
+        Ok(Self { caller, depth, asked, position_before })
+    }
+}
+
+/// Returns the registry, with no stopper but `caller`.
+fn wait_for_turn(
+    caller: &Thread,
+    deadline: Deadline,
+) -> Result<MutexGuard<'static, Registry>, Stragglers> {
+    loop {
+        let registry = registry::lock();
+        match registry.stopper.as_ref().filter(|stopper| stopper.id() != caller.id()) {
+            None => return Ok(registry),
+            Some(other) if deadline.left().is_zero() => {
+                return Err(Stragglers(vec![other.clone()]));
+            }
+            Some(_) => drop(registry),
         }
+        // The other stopper may be waiting for us.
+        while_away(State::Blocked, || {
+            let registry = registry::lock();
+            if registry.stopper.is_some() {
+                drop(Registry::sleep(registry, deadline.left()));
+            }
+        });
     }
 }
 
 impl Drop for Stop {
     fn drop(&mut self) {
-        if self.outermost {
-            let mut registry = registry::lock();
+        let (own, depth) = (self.caller.inner(), self.depth);
+        let let_go = |thread: &Thread| {
+            if thread.inner().stops.asked_by.compare_exchange(depth, 0, Relaxed, Relaxed).is_ok() {
+                thread.inner().safepoint.release(Hold::Stop);
+            }
+        };
+        let mut registry = registry::lock();
+        self.asked.iter().for_each(let_go);
+        if own.stops.of_world.compare_exchange(depth, 0, Relaxed, Relaxed).is_ok() {
+            // Those that came meanwhile.
+            registry.members().for_each(let_go);
+        }
+        own.stops.innermost.store(depth - 1, Relaxed);
+        self.position_before.iter().for_each(|position| own.position.set(position));
+        if depth == 1 {
             registry.stopper = None;
-            current().inner().is_stopper.store(false, Relaxed);
             // The caller's own polls were not answered during the stop.
             Watch::with(|watch| watch.poll.request_safepoint());
-            registry.members().for_each(|thread| thread.inner().safepoint.release(Hold::World));
             registry.announce_change();
         }
     }
 }
 
-/// The threads that kept [`stop_the_world`] waiting past its time-out.
+/// The threads that kept [`stop_the_world`] or [`stop_threads`] waiting past its time-out.
 #[derive(Clone, Debug)]
 pub struct Stragglers(Vec<Thread>);
 
 impl Stragglers {
-    /// Those that reached no safepoint, or the one that had the world stopped all that time.
+    fn unless_empty(threads: Vec<Thread>) -> Result<(), Self> {
+        if threads.is_empty() { Ok(()) } else { Err(Self(threads)) }
+    }
+
+    /// Those that reached no safepoint or cannot be held, or the one whose own stop lasted all that time.
     pub fn threads(&self) -> &[Thread] {
         &self.0
     }
@@ -133,6 +222,9 @@ impl fmt::Display for Stragglers {
         for (index, thread) in self.0.iter().enumerate() {
             let (comma, name) = (if index == 0 { "" } else { "," }, thread.name());
             write!(f, "{comma} {:?} (tid {})", name.unwrap_or("<unnamed>"), thread.tid())?;
+            if thread.stack_layout().is_none() {
+                f.write_str(", which is not attached")?;
+            }
         }
         Ok(())
     }

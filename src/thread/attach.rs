@@ -29,8 +29,8 @@ impl Builder {
     ///
     /// The options are [`yellow_zone`](Self::yellow_zone), [`red_zone`](Self::red_zone) and
     /// [`safepoints`](Self::safepoints). They change nothing on a thread that is rawthread's own,
-    /// or is attached already. An attached thread is always a [`daemon`](Self::daemon), and any other
-    /// option is an error.
+    /// or is attached already, and inside [`catch`](crate::overflow::catch) the zones stay as they are.
+    /// An attached thread is always a [`daemon`](Self::daemon), and any other option is an error.
     pub fn attach(self) -> io::Result<Attached> {
         if let Some(option) = self.0.for_new_threads_only() {
             let failure = Failure::bad_option(option, "it does not apply to an attached thread");

@@ -7,6 +7,7 @@ use memmap2::MmapMut;
 use super::error::expect_thread;
 use super::handle::{Initialized, JoinHandle};
 use super::make;
+use super::memory::StackMemory;
 use super::options::Options;
 use super::supplied::SuppliedStack;
 use crate::native::{CpuSet, Policy};
@@ -105,7 +106,19 @@ impl Builder {
     ///
     /// Whoever maps a file promises that no other process changes it. A `fork` on a shared mapping
     /// would do so, and [`std::process::Command`] may fork: for such a thread, use `map_copy`.
-    pub fn stack(mut self, memory: MmapMut) -> Self {
+    pub fn stack(self, memory: MmapMut) -> Self {
+        self.stack_memory(memory)
+    }
+
+    /// Like [`stack`](Self::stack), for any [`StackMemory`]. [`JoinHandle::join_with_stack_memory`]
+    /// and [`SpawnError::take_stack_memory`](crate::SpawnError::take_stack_memory) give it back.
+    ///
+    /// ```
+    /// let worker = rawthread::Builder::new().stack_memory(vec![0u8; 1 << 20]).spawn(|| 6 * 7)?;
+    /// assert_eq!(worker.join().unwrap(), 42);
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn stack_memory(mut self, memory: impl StackMemory) -> Self {
         self.0.supplied_stack = Some(SuppliedStack::new(memory));
         self
     }
@@ -141,6 +154,51 @@ impl Builder {
     /// creator's floating-point state.
     pub fn reset_float_state(mut self, reset: bool) -> Self {
         self.0.traits.reset_float_state = reset;
+        self
+    }
+
+    /// Gives the thread its own working directory, root and umask, as copies of its creator's: it is
+    /// cloned without `CLONE_FS`. The threads that it makes share them with it.
+    ///
+    /// ```
+    /// let before = std::env::current_dir()?;
+    /// let builder = rawthread::Builder::new().own_working_directory(true);
+    /// builder.spawn(|| std::env::set_current_dir("/proc"))?.join().unwrap()?;
+    /// assert_eq!(std::env::current_dir()?, before);
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn own_working_directory(mut self, own: bool) -> Self {
+        self.0.own_working_directory = own;
+        self
+    }
+
+    /// Gives the thread its own table of file descriptors, as a copy of its creator's: it is cloned
+    /// without `CLONE_FILES`. The threads that it makes share the table with it.
+    ///
+    /// Each copy keeps its file open, so a pipe's reader sees no end until the thread has closed its
+    /// copy or is gone, which is certain after [`join_reaped`](JoinHandle::join_reaped).
+    ///
+    /// ```
+    /// // SAFETY: the thread uses no descriptor, and closes only its own copy of standard output.
+    /// unsafe {
+    ///     let builder = rawthread::Builder::new().own_descriptor_table(true);
+    ///     assert_eq!(builder.spawn(|| libc::close(1))?.join().unwrap(), 0);
+    ///     assert_ne!(libc::fcntl(1, libc::F_GETFD), -1);
+    /// }
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    ///
+    /// # Safety
+    ///
+    /// Rust takes a descriptor to mean one file in the whole process, and [I/O
+    /// safety](std::io#io-safety) rests on that. So a descriptor that is opened in one table after the
+    /// `clone` must never be used or closed in the other.
+    ///
+    /// That goes for all that threads share: the closure's result, channels, statics, the state of
+    /// libraries, [hooks](crate::add_hooks), signal handlers, and the [`StackMemory`] of a detached
+    /// thread, which any thread may come to drop.
+    pub unsafe fn own_descriptor_table(mut self, own: bool) -> Self {
+        self.0.own_descriptor_table = own;
         self
     }
 

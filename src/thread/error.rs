@@ -4,12 +4,15 @@ use std::{error, fmt, io};
 
 use memmap2::MmapMut;
 
+use super::memory::StackMemory;
 use super::supplied::SuppliedStack;
 use crate::native::{Failure, Limit, limits};
 use crate::raw::{self, Errno, Step};
 
-/// Why a thread could not be made. It comes inside an [`io::Error`], whose `kind` follows the
-/// kernel's error but whose `raw_os_error` is `None`: the number is in [`errno`](Self::errno).
+/// Why a thread could not be made, or its scheduling changed.
+///
+/// It comes inside an [`io::Error`], whose `kind` follows the kernel's error
+/// but whose `raw_os_error` is `None`: the number is in [`errno`](Self::errno).
 ///
 /// ```
 /// use rawthread::{Builder, SpawnError, Step};
@@ -26,7 +29,7 @@ pub struct SpawnError {
     errno: Option<Errno>,
     detail: Option<String>,
     limit: Option<Limit>,
-    stack: Option<MmapMut>,
+    stack: Option<Box<SuppliedStack>>,
 }
 
 impl SpawnError {
@@ -48,11 +51,17 @@ impl SpawnError {
 
     /// Takes back the memory given to [`Builder::stack`](crate::Builder::stack).
     pub fn take_stack(&mut self) -> Option<MmapMut> {
-        self.stack.take()
+        self.take_stack_memory()
+    }
+
+    /// Takes back the memory given to [`Builder::stack_memory`](crate::Builder::stack_memory), if it
+    /// is an `M`.
+    pub fn take_stack_memory<M: StackMemory>(&mut self) -> Option<M> {
+        self.stack.as_mut()?.take()
     }
 
     /// Looks for the limit behind `failure`, and hands `stack` back with it.
-    pub(super) fn new(failure: Failure, stack: Option<SuppliedStack>) -> Self {
+    pub(super) fn new(failure: Failure, stack: Option<Box<SuppliedStack>>) -> Self {
         let Failure { step, errno, mut detail, bytes } = failure;
         if let (Step::CheckLibc, Some(why)) = (step, &mut detail) {
             why.push_str("; bare threads (rawthread::raw) work with any libc");
@@ -60,7 +69,7 @@ impl SpawnError {
         // A step that does not say how much it needed is one that calls malloc, which grows by 1 MiB.
         let bytes = bytes.unwrap_or(1 << 20) as u64;
         let limit = errno.and_then(|errno| limits::likely(step.failed(errno), bytes));
-        Self { step, errno, detail, limit, stack: stack.and_then(SuppliedStack::into_memory) }
+        Self { step, errno, detail, limit, stack }
     }
 }
 
@@ -73,6 +82,7 @@ impl From<raw::Error> for SpawnError {
 impl From<SpawnError> for io::Error {
     fn from(error: SpawnError) -> Self {
         let kind = match (error.errno(), error.step) {
+            (Some(libc::ESRCH), _) => io::ErrorKind::NotFound,
             (Some(code), _) => Self::from_raw_os_error(code).kind(),
             (None, Step::CheckLibc) => io::ErrorKind::Unsupported,
             (None, _) => io::ErrorKind::InvalidInput,

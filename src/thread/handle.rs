@@ -1,16 +1,17 @@
 //! The handles: a thread at the gate, and a thread that runs.
 
 use std::fmt;
+use std::os::unix::thread::{JoinHandleExt, RawPthread};
 use std::sync::Arc;
 use std::thread::Result;
 use std::time::Duration;
 
 use memmap2::MmapMut;
 
+use super::memory::StackMemory;
 use super::owner::{Gated, Started};
 use super::packet::Packet;
 use super::reaped::wait_until_reaped;
-use super::supplied::SuppliedStack;
 use crate::runtime::api::{Thread, blocking};
 use crate::runtime::is_current;
 
@@ -111,9 +112,15 @@ impl<T> JoinHandle<T> {
 
     /// Joins the thread, and also returns the memory given to [`Builder::stack`](crate::Builder::stack).
     pub fn join_with_stack(self) -> (Result<T>, Option<MmapMut>) {
+        self.join_with_stack_memory()
+    }
+
+    /// Joins the thread, and also returns the memory given to
+    /// [`Builder::stack_memory`](crate::Builder::stack_memory). If that is not an `M`, it is dropped.
+    pub fn join_with_stack_memory<M: StackMemory>(self) -> (Result<T>, Option<M>) {
         self.refuse_to_wait_for_self();
         let (joined, stack) = match blocking(|| self.started.join()) {
-            Ok(stack) => (Ok(()), stack.and_then(SuppliedStack::into_memory)),
+            Ok(stack) => (Ok(()), stack.and_then(|mut stack| stack.take())),
             Err(lost) => (Err(lost), None),
         };
         // SAFETY: unless it stayed in the parent, the thread is gone.
@@ -124,6 +131,31 @@ impl<T> JoinHandle<T> {
         // In the child of a fork, the join fails without waiting.
         let is_self = is_current(&self.thread) && !self.started.ends_within(Duration::ZERO);
         assert!(!is_self, "failed to join thread: a thread cannot join itself (deadlock avoided)");
+    }
+}
+
+/// The thread's `pthread_t`, for calls such as `pthread_kill` and `pthread_getcpuclockid`.
+///
+/// ```
+/// use std::os::unix::thread::JoinHandleExt;
+///
+/// // SAFETY: it has no preconditions.
+/// let worker = rawthread::spawn(|| unsafe { libc::pthread_self() } as usize);
+/// assert_eq!(worker.as_pthread_t() as usize, worker.join().unwrap());
+/// ```
+impl<T> JoinHandleExt for JoinHandle<T> {
+    /// It is valid until the handle is joined or dropped. Do not pass it to `pthread_join` or
+    /// `pthread_detach`.
+    fn as_pthread_t(&self) -> RawPthread {
+        self.started.pthread() as RawPthread
+    }
+
+    /// The caller may pass it to `pthread_join` or `pthread_detach`. The libc does not tell us when it
+    /// has, so the thread's stack stays mapped for good.
+    fn into_pthread_t(self) -> RawPthread {
+        let pthread = self.as_pthread_t();
+        std::mem::forget(self.started);
+        pthread
     }
 }
 

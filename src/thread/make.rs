@@ -12,7 +12,6 @@ use super::supplied::SuppliedStack;
 use crate::host::{Host, Libc};
 use crate::native::{self, Attributes, Failure, Launch, Observer, Shape, StackSource};
 use crate::overflow::SignalStack;
-use crate::raw::CloneFlags;
 use crate::runtime::api::Thread;
 use crate::runtime::{ScopeData, life};
 
@@ -125,7 +124,7 @@ fn make<N: Made>(
         let attributes = Attributes {
             stack: stack_source(&mut options, shape)?,
             residence: options.residence(),
-            flags: CloneFlags::USABLE,
+            flags: options.clone_flags(),
             schedule: &options.schedule,
             signal_mask: options.signal_mask,
         };
@@ -140,7 +139,7 @@ fn make<N: Made>(
         Ok((native, thread))
     };
     match steps() {
-        Ok((native, thread)) => Ok((native, thread, options.supplied_stack.map(Box::new))),
+        Ok((native, thread)) => Ok((native, thread, options.supplied_stack)),
         Err(failure) => Err(SpawnError::new(failure, options.supplied_stack)),
     }
 }

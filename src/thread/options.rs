@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::supplied::SuppliedStack;
 use crate::native::{Failure, LEAST_STACK, Residence, Schedule, Shape};
 use crate::process::environment;
-use crate::raw::{Guard, SignalSet, StackSizes, page_size};
+use crate::raw::{CloneFlags, Guard, SignalSet, StackSizes, page_size};
 use crate::runtime::Traits;
 
 /// Added to each stack for the frames below which the closure starts.
@@ -23,10 +23,12 @@ pub(super) struct Options {
     pub(super) guard: Guard,
     pub(super) prefault_stack: bool,
     pub(super) lock_stack: bool,
-    pub(super) supplied_stack: Option<SuppliedStack>,
+    pub(super) supplied_stack: Option<Box<SuppliedStack>>,
     pub(super) schedule: Schedule,
     pub(super) signal_mask: Option<SignalSet>,
     bad_signal: Option<i32>,
+    pub(super) own_working_directory: bool,
+    pub(super) own_descriptor_table: bool,
 }
 
 impl Options {
@@ -65,6 +67,13 @@ impl Options {
         }
     }
 
+    pub(super) fn clone_flags(&self) -> CloneFlags {
+        let mut flags = CloneFlags::USABLE;
+        flags.set(CloneFlags::FS, !self.own_working_directory);
+        flags.set(CloneFlags::FILES, !self.own_descriptor_table);
+        flags
+    }
+
     /// An option that is set, and that only a new thread can be given.
     pub(super) fn for_new_threads_only(&self) -> Option<&'static str> {
         let options = [
@@ -77,6 +86,8 @@ impl Options {
             ("affinity, nice or policy", !self.schedule.is_inherited()),
             ("signal_mask", self.signal_mask.is_some()),
             ("reset_float_state", self.traits.reset_float_state),
+            ("own_working_directory", self.own_working_directory),
+            ("own_descriptor_table", self.own_descriptor_table),
         ];
         options.into_iter().find(|(_, is_set)| *is_set).map(|(option, _)| option)
     }

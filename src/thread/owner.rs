@@ -36,11 +36,15 @@ impl Started {
         self.thread.iter().all(|thread| thread.ends_within(timeout))
     }
 
+    pub(super) fn pthread(&self) -> usize {
+        self.thread.as_ref().map_or(0, native::Thread::pthread)
+    }
+
     /// Waits until the thread is gone, and returns the stack that it was given, if any.
-    pub(super) fn join(mut self) -> Result<Option<SuppliedStack>, Lost> {
+    pub(super) fn join(mut self) -> Result<Option<Box<SuppliedStack>>, Lost> {
         let stack = self.stack.take();
         match self.thread.take().map_or(Ok(()), native::Thread::join) {
-            Ok(()) => Ok(stack.map(|stack| *stack)),
+            Ok(()) => Ok(stack),
             Err(lost) => {
                 // Frames that were never unwound are still on it.
                 mem::forget(stack);

@@ -11,8 +11,10 @@ use memmap2::MmapMut;
 
 use super::builder::Builder;
 use super::error::{SpawnError, expect_thread};
-use super::handle::JoinHandle;
+use super::handle::{Initialized, JoinHandle};
 use super::make;
+use super::memory::StackMemory;
+use super::options::Options;
 use crate::native::Failure;
 use crate::process::fork;
 use crate::runtime::ScopeData;
@@ -89,19 +91,74 @@ impl Builder {
         F: FnOnce() -> T + Send + 'scope,
         T: Send + 'scope,
     {
-        if scope.data.was_forked() {
+        let options = self.unless_forked(&scope.data)?;
+        // SAFETY: the scope waits until the thread has ended and its result is gone.
+        let thread = unsafe { make::spawn(options, Some(Arc::clone(&scope.data)), f) }?;
+        Ok(ScopedJoinHandle(thread, PhantomData))
+    }
+
+    /// [Creates](Self::create) a thread that ends before `scope` does.
+    ///
+    /// ```
+    /// let mut answer = 0;
+    /// rawthread::scope(|scope| {
+    ///     let waiting = rawthread::Builder::new().create_scoped(scope, || answer = 42).unwrap();
+    ///     assert_eq!(waiting.thread().state(), rawthread::State::Initialized);
+    ///     waiting.start();
+    /// });
+    /// assert_eq!(answer, 42);
+    /// ```
+    pub fn create_scoped<'scope, 'env, F, T>(
+        self,
+        scope: &'scope Scope<'scope, 'env>,
+        f: F,
+    ) -> io::Result<ScopedInitialized<'scope, T>>
+    where
+        F: FnOnce() -> T + Send + 'scope,
+        T: Send + 'scope,
+    {
+        let options = self.unless_forked(&scope.data)?;
+        // SAFETY: the scope waits until the thread has ended, and its closure and result are gone.
+        let waiting = unsafe { make::create(options, Some(Arc::clone(&scope.data)), f) }?;
+        Ok(ScopedInitialized(waiting, PhantomData))
+    }
+
+    fn unless_forked(self, scope: &ScopeData) -> io::Result<Options> {
+        if scope.was_forked() {
             let failure = Failure::bad_option("scope", "it began before this process forked");
             return Err(SpawnError::new(failure, self.0.supplied_stack).into());
         }
-        // SAFETY: the scope waits until the thread has ended and its result is gone.
-        let thread = unsafe { make::spawn(self.0, Some(Arc::clone(&scope.data)), f) }?;
-        Ok(ScopedJoinHandle(thread, PhantomData))
+        Ok(self.0)
     }
 }
 
 impl fmt::Debug for Scope<'_, '_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Scope").finish_non_exhaustive()
+    }
+}
+
+/// A scoped thread that waits at the gate. Each method is that of [`Initialized`].
+///
+/// Dropped unstarted, it is stillborn. If it is leaked, the scope waits for ever.
+#[must_use = "a thread that is dropped unstarted never runs"]
+pub struct ScopedInitialized<'scope, T>(Initialized<T>, PhantomData<&'scope ()>);
+
+impl<'scope, T> ScopedInitialized<'scope, T> {
+    /// See [`Initialized::thread`].
+    pub fn thread(&self) -> &Thread {
+        self.0.thread()
+    }
+
+    /// See [`Initialized::start`].
+    pub fn start(self) -> ScopedJoinHandle<'scope, T> {
+        ScopedJoinHandle(self.0.start(), PhantomData)
+    }
+}
+
+impl<T> fmt::Debug for ScopedInitialized<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ScopedInitialized").field(self.thread()).finish()
     }
 }
 
@@ -142,6 +199,11 @@ impl<T> ScopedJoinHandle<'_, T> {
     /// See [`JoinHandle::join_with_stack`].
     pub fn join_with_stack(self) -> (Result<T>, Option<MmapMut>) {
         self.0.join_with_stack()
+    }
+
+    /// See [`JoinHandle::join_with_stack_memory`].
+    pub fn join_with_stack_memory<M: StackMemory>(self) -> (Result<T>, Option<M>) {
+        self.0.join_with_stack_memory()
     }
 }
 

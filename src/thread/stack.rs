@@ -1,7 +1,7 @@
 //! The calling thread's stack, and the cache of stacks.
 //!
 //! On a thread that rawthread did not make, the answers are `None` unless it is
-//! [attached](crate::attach).
+//! [attached](crate::attach) or inside [`catch`](crate::overflow::catch).
 
 use std::ops::Range;
 
@@ -9,6 +9,7 @@ use std::ops::Range;
 #[doc(no_inline)]
 pub use memmap2::{MmapMut, MmapOptions};
 
+pub use super::memory::StackMemory;
 use crate::native::lowest_used;
 pub use crate::native::{cache_limit, set_cache_limit};
 use crate::overflow::Watch;

@@ -1,29 +1,45 @@
 //! A stack in memory that the caller supplies.
 
+use std::any::Any;
+use std::fmt;
 use std::ops::Range;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 
-use memmap2::MmapMut;
+use linux_raw_sys::general::__NR_munlock;
 
+use super::memory::StackMemory;
 use crate::native::{Failure, scrub, with_room};
 use crate::raw::stack::whole_pages;
-use crate::raw::{Errno, Error, Guard, StackLayout, StackSizes, Step, page_size};
+use crate::raw::{Errno, Error, Guard, StackLayout, StackSizes, Step, page_size, syscall};
 
 /// Huge pages can only be protected whole, and a mapping does not say what its pages are. These are
 /// the sizes that x86_64 and aarch64 have.
 const HUGE_PAGES: [usize; 6] = [64 << 10, 2 << 20, 32 << 20, 512 << 20, 1 << 30, 16 << 30];
 
-#[derive(Debug)]
+/// Dropping it drops the memory, so no thread may be running on it then.
 pub(super) struct SuppliedStack {
-    /// Its bytes are not touched through this until the zones are open and the thread is gone.
-    memory: MmapMut,
+    /// Not touched until the zones are open and the thread is gone. `None` once it is taken back.
+    memory: Option<Box<dyn Any + Send>>,
+    bytes: Range<usize>,
     closed: Range<usize>,
-    /// Whether we were asked to lock it.
-    locked: bool,
+    /// What we were asked to lock.
+    locked: Range<usize>,
 }
 
+// SAFETY: a shared reference gives no access to the memory.
+unsafe impl Sync for SuppliedStack {}
+// No code of the memory's runs here, but for its destructor.
+impl UnwindSafe for SuppliedStack {}
+impl RefUnwindSafe for SuppliedStack {}
+
 impl SuppliedStack {
-    pub(super) fn new(memory: MmapMut) -> Self {
-        Self { memory, closed: 0..0, locked: false }
+    pub(super) fn new<M: StackMemory>(memory: M) -> Box<Self> {
+        // Boxed first, since the bytes may lie inside the value.
+        let mut memory = Box::new(memory);
+        let bytes = memory.bytes();
+        let start = bytes.cast::<u8>().as_ptr() as usize;
+        let bytes = start..start + bytes.len();
+        Box::new(Self { memory: Some(memory), bytes, closed: 0..0, locked: 0..0 })
     }
 
     /// Makes zones of the memory's low end. The rest must hold the usable size in `sizes`.
@@ -32,11 +48,10 @@ impl SuppliedStack {
         sizes: StackSizes,
         locked: bool,
     ) -> Result<StackLayout, Failure> {
-        self.locked = locked;
-        let (start, length) = (self.memory.as_mut_ptr() as usize, self.memory.len());
+        let length = self.bytes.len();
         let mut too_small_for = None;
         for page in std::iter::once(page_size()).chain(HUGE_PAGES) {
-            let pages = whole_pages(start..start + length, page);
+            let pages = whole_pages(self.bytes.clone(), page);
             let Some(plan) = sizes.lay_out(page) else { break };
             let Some(layout) = plan.within(pages, plan.usable().len()) else {
                 too_small_for = Some(plan);
@@ -48,8 +63,11 @@ impl SuppliedStack {
                 Err(Error { errno: Errno::INVAL, .. }) => continue,
                 closed => closed?,
             }
-            // SAFETY: we own the mapping.
+            // SAFETY: the memory is ours alone.
             unsafe { scrub(layout.usable()) };
+            if locked {
+                self.locked = layout.usable();
+            }
             return Ok(layout);
         }
         Err(too_small_for.map_or(Step::GuardStack.failed(Errno::INVAL).into(), |plan| {
@@ -65,7 +83,7 @@ impl SuppliedStack {
     fn close_zones(&mut self, layout: &StackLayout) -> Result<(), Errno> {
         self.open_zones()?;
         for zone in [layout.red_zone(), layout.yellow_zone()] {
-            // SAFETY: we own the mapping, and nothing borrows from it.
+            // SAFETY: the memory is ours alone.
             unsafe { Guard::Mprotect.close(zone.clone()) }?;
             self.closed = layout.red_zone().start..zone.end;
         }
@@ -74,18 +92,41 @@ impl SuppliedStack {
 
     fn open_zones(&mut self) -> Result<(), Errno> {
         if !self.closed.is_empty() {
-            // SAFETY: we own the mapping, and no thread runs on it.
+            // SAFETY: the memory is ours alone, and no thread runs on it.
             unsafe { Guard::Mprotect.open(self.closed.clone()) }?;
             self.closed = 0..0;
         }
         Ok(())
     }
 
-    /// The memory, all of it writable again. No thread may be running on it.
-    pub(super) fn into_memory(mut self) -> Option<MmapMut> {
-        if self.locked {
-            self.memory.unlock().ok()?;
+    /// Undoes the lock and the zones. If that fails, the memory is not fit for its owner.
+    fn restore(&mut self) -> Result<(), Errno> {
+        if !self.locked.is_empty() {
+            // SAFETY: unlocking changes no content.
+            unsafe { syscall(__NR_munlock, [self.locked.start, self.locked.len()]) }?;
+            self.locked = 0..0;
         }
-        self.open_zones().ok().map(|()| self.memory)
+        self.open_zones()
+    }
+
+    /// The memory, all of it writable again, if it is an `M`. No thread may be running on it.
+    pub(super) fn take<M: StackMemory>(&mut self) -> Option<M> {
+        self.restore().ok()?;
+        self.memory.take_if(|memory| (**memory).is::<M>())?.downcast().ok().map(|memory| *memory)
+    }
+}
+
+impl Drop for SuppliedStack {
+    fn drop(&mut self) {
+        // An allocator would hand the closed pages out again.
+        if self.restore().is_err() {
+            std::mem::forget(self.memory.take());
+        }
+    }
+}
+
+impl fmt::Debug for SuppliedStack {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:#x?}", self.bytes)
     }
 }

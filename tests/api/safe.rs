@@ -13,9 +13,11 @@ use std::{io, thread};
 use memmap2::MmapMut;
 use rawthread::overflow::{self, StackOverflow};
 use rawthread::raw::{self, StackLayout};
+use rawthread::stack::StackMemory;
 use rawthread::{
     Attached, Builder, Guard, Initialized, Interrupted, JoinHandle, Limit, LimitKind, Policy,
-    Scope, ScopedJoinHandle, SpawnError, State, Step, Stragglers, Thread, ThreadId, stack,
+    Roots, Scope, ScopedInitialized, ScopedJoinHandle, SpawnError, State, Step, Stragglers, Thread,
+    ThreadId, stack,
 };
 
 use crate::checks::{Auto, aliases, fields, items, traits};
@@ -56,6 +58,10 @@ items! {
     rawthread::threads: fn() -> Vec<Thread>;
     rawthread::wait_for_non_daemons: fn();
     rawthread::yield_now: fn();
+    rawthread::show_names_in_panics: fn();
+    rawthread::try_checkpoint: fn() -> Result<(), StackOverflow>;
+    ['t, I: IntoIterator<Item = &'t Thread>, F: FnOnce() -> T, T]
+    rawthread::stop_threads::<T>: fn(I, Duration, F) -> Result<T, Stragglers>;
 
     [F: FnOnce() -> T, T] overflow::catch::<T>: fn(F) -> Result<T, StackOverflow>;
     [F: FnOnce() -> T, T] overflow::critical::<T>: fn(F) -> T;
@@ -79,6 +85,9 @@ items! {
     Builder::lock_stack: fn(Builder, bool) -> Builder;
     Builder::stack: fn(Builder, MmapMut) -> Builder;
     [I: IntoIterator<Item = usize>] Builder::affinity: fn(Builder, I) -> Builder;
+    [M: StackMemory] Builder::stack_memory: fn(Builder, M) -> Builder;
+    Builder::own_working_directory: fn(Builder, bool) -> Builder;
+    Builder::own_descriptor_table: unsafe fn(Builder, bool) -> Builder;
     Builder::nice: fn(Builder, i32) -> Builder;
     Builder::policy: fn(Builder, Policy) -> Builder;
     [I: IntoIterator<Item = i32>] Builder::signal_mask: fn(Builder, I) -> Builder;
@@ -95,6 +104,12 @@ items! {
     ['s, 'env: 's, F: FnOnce() -> T + Send + 's, T: Send + 's]
     Builder::spawn_scoped::<F, T>:
         fn(Builder, &'s Scope<'s, 'env>, F) -> io::Result<ScopedJoinHandle<'s, T>>;
+    ['s, 'env: 's, F: FnOnce() -> T + Send + 's, T: Send + 's]
+    Builder::create_scoped::<F, T>:
+        fn(Builder, &'s Scope<'s, 'env>, F) -> io::Result<ScopedInitialized<'s, T>>;
+
+    ['s, T: 's] ScopedInitialized::thread: for<'h> fn(&'h ScopedInitialized<'s, T>) -> &'h Thread;
+    ['s, T: 's] ScopedInitialized::start: fn(ScopedInitialized<'s, T>) -> ScopedJoinHandle<'s, T>;
 
     [T] Initialized::thread: fn(&Initialized<T>) -> &Thread;
     [T] Initialized::start: fn(Initialized<T>) -> JoinHandle<T>;
@@ -121,6 +136,16 @@ items! {
     ['s, T: 's] ScopedJoinHandle::join_reaped: fn(ScopedJoinHandle<'s, T>) -> thread::Result<T>;
     ['s, T: 's] ScopedJoinHandle::join_with_stack:
         fn(ScopedJoinHandle<'s, T>) -> (thread::Result<T>, Option<MmapMut>);
+
+    [T, M: StackMemory]
+    JoinHandle::join_with_stack_memory::<M>: fn(JoinHandle<T>) -> (thread::Result<T>, Option<M>);
+    ['s, T: 's, M: StackMemory] ScopedJoinHandle::join_with_stack_memory::<M>:
+        fn(ScopedJoinHandle<'s, T>) -> (thread::Result<T>, Option<M>);
+    [M: StackMemory] SpawnError::take_stack_memory::<M>: fn(&mut SpawnError) -> Option<M>;
+
+    Roots::registers: fn(&Roots) -> &[usize];
+    Roots::stack: fn(&Roots) -> Range<usize>;
+    Roots::other_stack: fn(&Roots) -> Option<usize>;
 
     Limit::all: fn() -> Vec<Limit>;
     Limit::name: fn(&Limit) -> &'static str;
@@ -167,6 +192,10 @@ items! {
     Thread::suspend: fn(&Thread);
     Thread::wait_until_suspended: fn(&Thread, Duration) -> bool;
     Thread::resume: fn(&Thread);
+    Thread::roots: fn(&Thread) -> Option<Roots>;
+    [I: IntoIterator<Item = usize>] Thread::set_affinity: fn(&Thread, I) -> io::Result<()>;
+    Thread::set_nice: fn(&Thread, i32) -> io::Result<()>;
+    Thread::set_policy: fn(&Thread, Policy) -> io::Result<()>;
 }
 
 traits! {
@@ -181,6 +210,8 @@ traits! {
     type Policy: Auto, Copy, Debug, Eq, Hash;
     ['s, 'env: 's] type Scope<'s, 'env>: Send, Sync, Unpin, RefUnwindSafe, Debug;
     ['s, T] type ScopedJoinHandle<'s, T>: Send, Sync, Unpin, RefUnwindSafe, Debug;
+    type Roots: Auto, Clone, Debug;
+    [T] type JoinHandle<T>: std::os::unix::thread::JoinHandleExt;
     type SpawnError: Auto, Error, From<raw::Error>;
     type io::Error: From<SpawnError>;
     type StackOverflow: Auto, Clone, Eq, Error;

@@ -10,6 +10,8 @@ mod futex;
 mod handshake;
 #[path = "../../src/runtime/safepoint.rs"]
 mod safepoint;
+#[path = "../../src/runtime/tid.rs"]
+mod tid;
 
 mod raw {
     pub(crate) use crate::futex;
@@ -168,9 +170,9 @@ fn a_stop_excludes_the_thread_at_its_start_a_checkpoint_a_blocking_region_or_its
             own.heap.add();
         });
         for _ in 0..2 {
-            mutator.hold(Hold::World);
+            mutator.hold(Hold::Stop);
             mutator.heap.add();
-            mutator.safepoint.release(Hold::World);
+            mutator.safepoint.release(Hold::Stop);
         }
         thread.join().unwrap();
         assert_eq!(mutator.heap.add(), 6);
@@ -189,9 +191,9 @@ fn a_resume_does_not_end_a_stop() {
             suspender.hold(Hold::Suspend);
             suspender.safepoint.release(Hold::Suspend);
         });
-        mutator.hold(Hold::World);
+        mutator.hold(Hold::Stop);
         mutator.heap.add();
-        mutator.safepoint.release(Hold::World);
+        mutator.safepoint.release(Hold::Stop);
         [thread, suspender].into_iter().for_each(|thread| thread.join().unwrap());
         assert_eq!(mutator.heap.add(), 3);
     });
@@ -209,10 +211,25 @@ fn a_holder_that_gives_up_takes_no_wake_from_another() {
             quitter.safepoint.request(Hold::Suspend);
             quitter.safepoint.release(Hold::Suspend);
         });
-        mutator.hold(Hold::World);
+        mutator.hold(Hold::Stop);
         mutator.heap.add();
-        mutator.safepoint.release(Hold::World);
+        mutator.safepoint.release(Hold::Stop);
         [thread, quitter].into_iter().for_each(|thread| thread.join().unwrap());
         assert_eq!(mutator.heap.add(), 3);
+    });
+}
+
+#[test]
+fn a_thread_exits_only_after_all_who_use_its_tid() {
+    with_up_to_preemptions(3, || {
+        let shared = Arc::new((tid::Tid::new(), Plain::default()));
+        assert_eq!(shared.0.while_alive(|tid| tid), Some(0));
+        let users = [(); 2].map(|()| {
+            let theirs = Arc::clone(&shared);
+            thread::spawn(move || theirs.0.while_alive(|_| theirs.1.0.get()))
+        });
+        shared.0.end();
+        shared.1.add();
+        users.into_iter().for_each(|user| assert_ne!(user.join().unwrap(), Some(1)));
     });
 }

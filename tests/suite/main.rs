@@ -24,9 +24,11 @@ mod results;
 mod seccomp;
 mod signals;
 mod sizes;
+mod stack_memory;
 mod stack_options;
 mod std_api;
 mod system_calls;
+mod unshared;
 
 fn main() -> std::process::ExitCode {
     support::main(&[
@@ -60,12 +62,18 @@ fn main() -> std::process::ExitCode {
         overflow::own_handler::TESTS,
         overflow::signals_blocked::TESTS,
         overflow::attach::TESTS,
+        overflow::unattached::TESTS,
         overflow::measure::TESTS,
         options::TESTS,
+        unshared::TESTS,
         stack_options::TESTS,
+        stack_memory::TESTS,
         joining::TESTS,
         control::interrupt::TESTS,
         control::safepoints::TESTS,
+        control::chosen::TESTS,
+        control::roots::TESTS,
+        control::schedule::TESTS,
         control::census::TESTS,
         control::dump::TESTS,
     ])

@@ -51,7 +51,7 @@ fn float_state_is_inherited_or_reset() {
     assert_eq!(float_state(), (true, true));
 }
 
-fn own_cpus() -> Vec<usize> {
+pub fn own_cpus() -> Vec<usize> {
     let set = sched_getaffinity(OWN).unwrap();
     (0..CpuSet::count()).filter(|&cpu| set.is_set(cpu) == Ok(true)).collect()
 }
@@ -71,7 +71,7 @@ fn the_first_instruction_runs_on_the_cpu_asked_for() {
 }
 
 /// The nice value, the policy and the priority.
-fn schedule() -> (c_int, c_int, c_int) {
+pub fn schedule() -> (c_int, c_int, c_int) {
     // SAFETY: these only read.
     unsafe {
         let mut parameters = std::mem::zeroed();

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::collections::HashSet;
+use std::os::unix::thread::{JoinHandleExt, RawPthread};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -11,12 +12,15 @@ use std::time::Duration;
 use rawthread as thread;
 use rayon::prelude::*;
 
-use crate::probe::{KIB, MIB, OnDrop, on_thread};
+use crate::probe::{KIB, MIB, OnDrop, Token, on_thread};
 use crate::support::{Case, cases, program, run, until};
 
 pub const TESTS: &[Case] = cases![
     one_program_compiles_and_runs_with_std_and_with_us,
     a_panic_comes_back_from_join,
+    a_panic_message_can_have_the_name,
+    a_handle_can_become_a_pthread,
+    a_scoped_thread_can_wait_at_the_gate,
     threads_spawn_threads,
     a_scope_waits_and_passes_on_a_panic,
     a_scope_drops_unclaimed_results_before_it_ends,
@@ -44,6 +48,8 @@ macro_rules! portable_program {
                 thread::park();
                 thread::park_timeout(Duration::from_millis(1));
                 thread::sleep(Duration::from_millis(1));
+                #[allow(deprecated)]
+                let () = (thread::park_timeout_ms(1), thread::sleep_ms(1)).1;
                 thread::yield_now();
                 let value: Result<u8, thread::AccessError> = key.try_with(Cell::get);
                 (thread::current().name().map(str::to_owned), thread::panicking(), value.is_ok())
@@ -55,6 +61,9 @@ macro_rules! portable_program {
         unwind_safe(other);
         let ids: HashSet<thread::ThreadId> = [other.id(), thread::current().id()].into();
         let finished_early = handle.is_finished();
+        let pthread: RawPthread = handle.as_pthread_t();
+        // SAFETY: the thread has not been joined, and signal 0 is not sent.
+        assert_eq!(unsafe { libc::pthread_kill(pthread as libc::pthread_t, 0) }, 0);
         other.unpark();
         until(|| handle.is_finished());
         let joined: thread::Result<_> = handle.join();
@@ -88,6 +97,69 @@ fn a_panic_comes_back_from_join() {
     assert_eq!(handle.join().unwrap_err().downcast_ref(), Some(&17u8));
     assert!(UNWOUND.load(SeqCst));
     assert!(!on_thread(thread::panicking));
+}
+
+fn a_panic_message_can_have_the_name() {
+    #[inline(never)]
+    fn fails() {
+        panic!("no {}", std::hint::black_box("luck"));
+    }
+    let body = || {
+        thread::show_names_in_panics();
+        // The hook must not wait for this.
+        let _locked = std::io::stderr().lock();
+        let ours = thread::Builder::new().name("ours\x1b".to_owned()).spawn(fails).unwrap();
+        print!("{}", ours.thread().tid());
+        ours.join().unwrap_err();
+        std::thread::Builder::new()
+            .name("std".to_owned())
+            .spawn(fails)
+            .unwrap()
+            .join()
+            .unwrap_err();
+    };
+    for style in ["0", "1"] {
+        let outcome = run(program(body).env("RUST_BACKTRACE", style)).success();
+        let (ours, _) = outcome.stderr.split_once("thread 'std'").unwrap();
+        let start =
+            format!("\nthread 'ours\\u{{1b}}' ({}) panicked at {}:", outcome.stdout, file!());
+        assert!(ours.starts_with(&start) && ours.contains(":\nno luck\n"), "{outcome}");
+        assert_eq!(ours.contains("::fails"), style == "1", "{outcome}");
+        assert!(!ours.contains("<unnamed>") && !ours.contains("thread_entry"), "{outcome}");
+    }
+}
+
+fn a_handle_can_become_a_pthread() {
+    static ENDED: AtomicUsize = AtomicUsize::new(0);
+    let spawn = || thread::spawn(|| ENDED.fetch_add(1, SeqCst)).into_pthread_t() as libc::pthread_t;
+    // SAFETY: each is joined or detached once.
+    unsafe {
+        assert_eq!((libc::pthread_join(spawn(), std::ptr::null_mut()), ENDED.load(SeqCst)), (0, 1));
+        // Before, during and after the thread's exit.
+        for round in 1..50 {
+            let pthread = spawn();
+            while round % 2 == 0 && ENDED.load(SeqCst) <= round {
+                thread::yield_now();
+            }
+            assert_eq!(libc::pthread_detach(pthread), 0);
+        }
+    }
+    thread::wait_for_non_daemons();
+    assert_eq!(on_thread(|| ENDED.load(SeqCst)), 50);
+}
+
+fn a_scoped_thread_can_wait_at_the_gate() {
+    let (count, token) = (AtomicUsize::new(0), Token::new());
+    thread::scope(|scope| {
+        let waiting = thread::Builder::new().create_scoped(scope, || count.fetch_add(1, SeqCst));
+        let waiting = waiting.unwrap();
+        assert_eq!((waiting.thread().state(), count.load(SeqCst)), (thread::State::Initialized, 0));
+        // The scope waits for a thread that is started after its closure has returned.
+        scope.spawn(|| drop(waiting.start()));
+        let _stillborn = thread::Builder::new().create_scoped(scope, token.closure()).unwrap();
+    });
+    token.assert_dropped_unrun();
+    assert_eq!(count.into_inner(), 1);
 }
 
 fn threads_spawn_threads() {

@@ -49,6 +49,10 @@ impl Libc for Glibc {
         block.thread_pointer.wrapping_add_signed(self.layout.annex()) as *mut u8
     }
 
+    fn pthread(&self, block: Block) -> usize {
+        self.descriptor(block).0
+    }
+
     unsafe fn build(&'static self, block: Block, stack: &StackLayout) -> Result<Listed, Errno> {
         // SAFETY: the block is ours alone until it is linked, and has no thread after that either.
         unsafe {

@@ -77,11 +77,14 @@ impl Glibc {
         const DISABLE: c_int = 1;
         const DEFERRED: c_int = 0;
         const EXITING: u32 = 1 << 4;
+        // Says that the block is being freed, or a `pthread_detach` from now on would do that.
+        const TERMINATED: u32 = 1 << 5;
         // SAFETY: these change only the calling thread's own descriptor.
         unsafe {
             (self.symbols.set_cancel_state)(DISABLE, null_mut());
             (self.symbols.set_cancel_type)(DEFERRED, null_mut());
-            self.word(block, self.layout.fields.cancel_handling).fetch_or(EXITING, Relaxed);
+            self.word(block, self.layout.fields.cancel_handling)
+                .fetch_or(EXITING | TERMINATED, Relaxed);
         }
     }
 

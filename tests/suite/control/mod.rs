@@ -1,9 +1,12 @@
 //! Acting on threads while they run, and looking at them.
 
 pub mod census;
+pub mod chosen;
 pub mod dump;
 pub mod interrupt;
+pub mod roots;
 pub mod safepoints;
+pub mod schedule;
 
 use rawthread::{State, Thread};
 

@@ -8,7 +8,7 @@ use rawthread::{Builder, Step, attach, stack, threads};
 
 use super::fatal::assert_report;
 use super::{plunge, recurse, zone_is_closed};
-use crate::probe::{KIB, MIB, cause, on_thread, readable};
+use crate::probe::{KIB, MIB, OnDrop, cause, in_fork_child, on_thread, readable};
 use crate::support::{Case, cases, program, run};
 
 pub const TESTS: &[Case] = cases![
@@ -22,6 +22,9 @@ pub const TESTS: &[Case] = cases![
     zones_that_do_not_fit_are_an_error,
     options_for_new_threads_are_an_error,
     a_fork_opens_the_zones_of_other_threads,
+    the_main_stack_keeps_its_size_in_the_child_of_a_fork,
+    a_destructor_that_overflows_still_has_a_signal_stack,
+    the_signal_stacks_guard_is_a_mapping_of_its_own,
 ];
 
 fn recover_while_attached() {
@@ -134,6 +137,55 @@ fn a_fork_opens_the_zones_of_other_threads() {
         rawthread::sleep(std::time::Duration::MAX);
     });
     let theirs = receive.recv().unwrap().unwrap().red_zone().start;
-    crate::probe::in_fork_child(|| assert!(readable(theirs) && zone_is_closed()));
+    in_fork_child(|| assert!(readable(theirs) && zone_is_closed()));
     assert!(!readable(theirs));
+}
+
+fn the_main_stack_keeps_its_size_in_the_child_of_a_fork() {
+    fn attach_again(attached: rawthread::Attached, forks: u32) {
+        let before = stack::bounds();
+        in_fork_child(|| {
+            assert!(catch(recurse).is_err());
+            drop(attached);
+            drop(Builder::new().yellow_zone(256 * KIB).attach().unwrap());
+            let attached = attach().unwrap();
+            assert_eq!(stack::bounds(), before);
+            if forks > 1 {
+                attach_again(attached, forks - 1);
+            }
+        });
+    }
+    limit_main_stack(MIB as u64);
+    attach_again(attach().unwrap(), 2);
+}
+
+/// std turns a thread's signal stack off before it runs the destructors, newest first.
+fn a_destructor_that_overflows_still_has_a_signal_stack() {
+    static RECOVERED: std::sync::Once = std::sync::Once::new();
+    thread_local! {
+        static GUARD: rawthread::Attached = attach().unwrap();
+        static PLUNGES: OnDrop<fn()> = OnDrop(|| _ = plunge());
+        static CATCHES: OnDrop<fn()> = OnDrop(|| RECOVERED.call_once(|| _ = catch(recurse).unwrap_err()));
+    }
+    std::thread::spawn(|| (GUARD.with(|_| ()), CATCHES.with(|_| ()))).join().unwrap();
+    assert!(RECOVERED.is_completed());
+
+    let older_than_the_guard = || {
+        let thread = std::thread::Builder::new().name("late".to_owned());
+        _ = thread.spawn(|| (PLUNGES.with(|_| ()), mem::forget(attach()))).unwrap().join();
+    };
+    assert_report(older_than_the_guard, "thread 'late'");
+}
+
+/// gdb's `gcore` leaves out a mapping that has a guard region in it.
+fn the_signal_stacks_guard_is_a_mapping_of_its_own() {
+    let _attached = attach().unwrap();
+    // SAFETY: zeroes are a valid `stack_t`, and the call only stores one.
+    let start = unsafe {
+        let mut current: libc::stack_t = mem::zeroed();
+        libc::sigaltstack(std::ptr::null(), &mut current);
+        current.ss_sp.addr()
+    };
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+    assert!(maps.contains(&format!("-{start:x} ---p")), "{start:x}\n{maps}");
 }

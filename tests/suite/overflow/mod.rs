@@ -7,6 +7,7 @@ pub mod measure;
 pub mod own_handler;
 pub mod recovery;
 pub mod signals_blocked;
+pub mod unattached;
 
 use std::hint::black_box;
 
