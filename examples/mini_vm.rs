@@ -1,20 +1,39 @@
 //! A tiny interpreter with the threading of a real one. Its threads allocate from buffers of their
 //! own, stop at a safepoint for a collection, throw on stack overflow, and can be dumped.
+//!
+//! The collector is conservative: it finds values in the threads' registers and stacks, so the
+//! interpreter keeps them in plain local variables.
 
-use std::sync::atomic::AtomicUsize;
+use std::cell::RefCell;
+use std::hint::black_box;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Mutex, mpsc};
 use std::time::Duration;
 
-use rawthread::{Builder, State, checkpoint, overflow, stop_the_world};
+use rawthread::{Builder, State, checkpoint, overflow, stop_the_world, try_checkpoint};
 
 // The language: numbers, lists, and functions of one argument.
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Value {
-    Number(i64),
-    /// An index into the heap. The empty list is the number 0.
-    Pair(usize),
+/// A number with 1 as its lowest bit, or the address of a pair. The empty list is the number 0.
+#[derive(Clone, Copy, PartialEq)]
+struct Value(usize);
+
+impl Value {
+    fn of(number: i64) -> Self {
+        Self((number << 1 | 1) as usize)
+    }
+
+    fn number(self) -> i64 {
+        assert!(self.0 & 1 == 1, "a pair is not a number");
+        self.0 as i64 >> 1
+    }
+
+    fn pair(self) -> [Value; 2] {
+        let pair = &HEAP[pair_at(self.0).expect("a number is not a pair")];
+        assert!(pair[0].load(Relaxed) != UNUSED, "a pair was freed while in use");
+        pair.each_ref().map(|half| Value(half.load(Relaxed)))
+    }
 }
 
 enum Expr {
@@ -35,154 +54,183 @@ use Expr::{Add, Argument, Call, Cons, Head, If, Number, Tail};
 static COUNTDOWN: Expr =
     If(&Argument, &Cons(&Argument, &Call(&COUNTDOWN, &Add(&Argument, &Number(-1)))), &Number(0));
 static SUM: Expr = If(&Argument, &Add(&Head(&Argument), &Call(&SUM, &Tail(&Argument))), &Number(0));
-static SUM_TO_100: Expr = Call(&SUM, &Call(&COUNTDOWN, &Number(100)));
+static FROM_100: Expr = Call(&COUNTDOWN, &Number(100));
+static SUM_TO_100: Expr = Call(&SUM, &FROM_100);
 static RUNAWAY: Expr = Add(&Number(1), &Call(&RUNAWAY, &Argument));
 
 // The heap, and each thread's share of it.
 
-const HEAP_PAIRS: usize = 2048;
+const HEAP_PAIRS: usize = 4096;
 const BUFFER_PAIRS: usize = 64;
+/// The head of a pair that is free. It is no value.
+const UNUSED: usize = 0;
 
-static HEAP: [Mutex<[Value; 2]>; HEAP_PAIRS] =
-    [const { Mutex::new([Value::Number(0); 2]) }; HEAP_PAIRS];
+/// A stop orders the threads' writes and the collector's, so all accesses are relaxed.
+type Pair = [AtomicUsize; 2];
+
+static HEAP: [Pair; HEAP_PAIRS] = [const { [const { AtomicUsize::new(UNUSED) }; 2] }; HEAP_PAIRS];
+/// Never locked across a safepoint.
 static FREE: Mutex<Vec<usize>> = Mutex::new(Vec::new());
-static MUTATORS: Mutex<Vec<Arc<Mutex<Mutator>>>> = Mutex::new(Vec::new());
 static COLLECTIONS: AtomicUsize = AtomicUsize::new(0);
 
-/// What the collector must know of a thread. It is never locked across a safepoint.
+/// Free pairs that only one thread takes from. A collection takes them back.
 #[derive(Default)]
-struct Mutator {
-    /// Every value that the thread still needs.
-    roots: Vec<Value>,
-    /// Free pairs that only this thread takes from.
-    buffer: Vec<usize>,
+struct Buffer {
+    pairs: Vec<usize>,
+    collections: usize,
 }
 
-thread_local!(static OWN: Arc<Mutex<Mutator>> = Arc::default());
+thread_local!(static BUFFER: RefCell<Buffer> = RefCell::default());
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect("no lock is held across a checkpoint")
+impl Buffer {
+    fn take(&mut self) -> Option<usize> {
+        if self.pairs.is_empty() || self.collections != COLLECTIONS.load(Relaxed) {
+            let mut free = FREE.lock().unwrap();
+            let kept = free.len().saturating_sub(BUFFER_PAIRS);
+            *self = Self { pairs: free.split_off(kept), collections: COLLECTIONS.load(Relaxed) };
+        }
+        self.pairs.pop()
+    }
 }
 
-fn own<T>(f: impl FnOnce(&mut Mutator) -> T) -> T {
-    OWN.with(|own| f(&mut lock(own)))
+/// The pair that `word` points into, if any.
+fn pair_at(word: usize) -> Option<usize> {
+    let offset = word.wrapping_sub(HEAP.as_ptr() as usize);
+    (word & 1 == 0 && offset < size_of_val(&HEAP)).then_some(offset / size_of::<Pair>())
 }
 
-fn allocate() -> usize {
+fn cons(head: Value, tail: Value) -> Value {
     loop {
-        if let Some(pair) = own(|own| own.buffer.pop()) {
-            return pair;
+        if let Some(index) = BUFFER.with_borrow_mut(Buffer::take) {
+            HEAP[index][0].store(head.0, Relaxed);
+            HEAP[index][1].store(tail.0, Relaxed);
+            // Or the optimiser might keep only the index, which the collector would not know.
+            return black_box(Value(HEAP[index].as_ptr() as usize));
         }
-        if !refill_buffer() {
-            let stopped = stop_the_world(Duration::from_secs(60), collect);
-            stopped.expect("every thread polls");
-        }
+        // Another thread may have its turn first.
+        let is_full = || FREE.lock().unwrap().is_empty();
+        stop(|| is_full().then(collect));
     }
 }
 
-fn refill_buffer() -> bool {
-    let mut free = lock(&FREE);
-    let kept = free.len().saturating_sub(BUFFER_PAIRS);
-    own(|own| {
-        own.buffer.extend(free.drain(kept..));
-        !own.buffer.is_empty()
-    })
+fn stop<T>(f: impl FnOnce() -> T) -> T {
+    stop_the_world(Duration::from_secs(60), f).expect("every thread polls")
 }
 
-/// Marks and sweeps. The world is stopped, so every value in use is among some thread's roots.
-fn collect() {
-    if !lock(&FREE).is_empty() {
-        return; // Another thread had its turn first.
-    }
-    let mut in_use = [false; HEAP_PAIRS];
+// The collector.
+
+/// With the world stopped, marks and sweeps. Returns how many pairs it kept, and how many it freed.
+fn collect() -> (usize, usize) {
     let mut to_visit = Vec::new();
-    for mutator in lock(&MUTATORS).iter() {
-        let mut mutator = lock(mutator);
-        mutator.buffer.clear();
-        to_visit.extend(&mutator.roots);
+    // The collecting thread is among them, with the roots that it had when it stopped the others.
+    for roots in rawthread::threads().iter().filter_map(|thread| thread.roots()) {
+        // SAFETY: the world stays stopped until we return.
+        to_visit.extend(unsafe { roots.words() }.filter_map(pair_at));
     }
-    while let Some(value) = to_visit.pop() {
-        if let Value::Pair(pair) = value
-            && !std::mem::replace(&mut in_use[pair], true)
-        {
-            to_visit.extend(*lock(&HEAP[pair]));
+
+    let mut is_marked = vec![false; HEAP_PAIRS];
+    while let Some(index) = to_visit.pop() {
+        let [head, tail] = HEAP[index].each_ref().map(|half| half.load(Relaxed));
+        // A word may only look like a pointer, and so lead to a free pair.
+        if head != UNUSED && !std::mem::replace(&mut is_marked[index], true) {
+            to_visit.extend([head, tail].into_iter().filter_map(pair_at));
         }
     }
-    *lock(&FREE) = (0..HEAP_PAIRS).filter(|&pair| !in_use[pair]).collect();
-    assert!(!lock(&FREE).is_empty(), "out of memory");
+
+    let free: Vec<_> = (0..HEAP_PAIRS).filter(|&index| !is_marked[index]).collect();
+    assert!(!free.is_empty(), "out of memory");
+    let freed =
+        free.iter().filter(|&&index| HEAP[index][0].swap(UNUSED, Relaxed) != UNUSED).count();
+    let kept = HEAP_PAIRS - free.len();
+    *FREE.lock().unwrap() = free;
     COLLECTIONS.fetch_add(1, Relaxed);
+    (kept, freed)
 }
 
 // The interpreter.
 
-/// Keeps a value alive, until it is dropped: by a return, or by an overflow's unwinding.
-struct Root(Value);
-
-impl Root {
-    fn new(value: Value) -> Self {
-        own(|own| own.roots.push(value));
-        Self(value)
-    }
-}
-
-impl Drop for Root {
-    fn drop(&mut self) {
-        own(|own| own.roots.pop());
-    }
-}
-
-/// The result is not rooted: the caller does that before its next safepoint.
 fn eval(expr: &Expr, argument: Value) -> Value {
     // One poll serves both the collector and the yellow zone.
     checkpoint();
-    let number = |expr| match eval(expr, argument) {
-        Value::Number(number) => number,
-        Value::Pair(_) => panic!("a pair is not a number"),
-    };
-    let pair = |expr| match eval(expr, argument) {
-        Value::Pair(pair) => *lock(&HEAP[pair]),
-        Value::Number(_) => panic!("a number is not a pair"),
-    };
+    let value = |expr| eval(expr, argument);
     match *expr {
-        Number(number) => Value::Number(number),
+        Number(number) => Value::of(number),
         Argument => argument,
-        Add(left, right) => Value::Number(number(left) + number(right)),
-        Head(list) => pair(list)[0],
-        Tail(list) => pair(list)[1],
-        If(test, then, _) if eval(test, argument) != Value::Number(0) => eval(then, argument),
-        If(_, _, otherwise) => eval(otherwise, argument),
-        Call(function, operand) => eval(function, Root::new(eval(operand, argument)).0),
-        Cons(head, tail) => {
-            let head = Root::new(eval(head, argument));
-            let tail = Root::new(eval(tail, argument));
-            let pair = allocate();
-            *lock(&HEAP[pair]) = [head.0, tail.0];
-            Value::Pair(pair)
-        }
+        Add(left, right) => Value::of(value(left).number() + value(right).number()),
+        Cons(head, tail) => cons(value(head), value(tail)),
+        Head(list) => value(list).pair()[0],
+        Tail(list) => value(list).pair()[1],
+        If(test, then, _) if value(test) != Value::of(0) => value(then),
+        If(_, _, otherwise) => value(otherwise),
+        Call(function, operand) => eval(function, value(operand)),
     }
 }
 
 fn run(program: &Expr) -> Result<i64, &'static str> {
-    match overflow::catch(|| eval(program, Value::Number(0))) {
-        Ok(Value::Number(number)) => Ok(number),
-        Ok(Value::Pair(_)) => Err("TypeError"),
-        Err(_) => Err("StackOverflowError"),
+    overflow::catch(|| eval(program, Value::of(0)).number()).map_err(|_| "StackOverflowError")
+}
+
+// What a compiler for the language might generate.
+
+static IS_LOOPING: AtomicBool = AtomicBool::new(false);
+
+/// Keeps a value in one register and nowhere else, and polls until the thread is interrupted. The
+/// value comes and goes with its bits inverted, so that no copy on the stack can stand in for it.
+fn compiled_loop(mut inverted: usize) -> usize {
+    /// Nothing may unwind into generated code.
+    extern "C" fn goes_on() -> usize {
+        IS_LOOPING.store(true, Relaxed);
+        usize::from(try_checkpoint().is_ok() && !rawthread::interrupted())
     }
+    // SAFETY: each follows the C calling convention, and declares what it changes.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!(
+            "not r12", "2: call {}", "test rax, rax", "jnz 2b", "not r12",
+            sym goes_on, inout("r12") inverted, clobber_abi("C"),
+        );
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!(
+            "mvn x20, x20", "2: bl {}", "cbnz x0, 2b", "mvn x20, x20",
+            sym goes_on, inout("x20") inverted, clobber_abi("C"),
+        );
+    }
+    inverted
+}
+
+fn thread(name: &str) -> Builder {
+    Builder::new().name(name.to_owned()).stack_size(512 << 10)
+}
+
+/// Makes two lists, of which only a register holds the one and nothing the other. The main thread is
+/// not attached, so its own variables do not count.
+fn collect_beside_compiled_code() -> std::io::Result<()> {
+    let (send, receive) = mpsc::channel();
+    let compiled = thread("compiled").spawn(move || compiled_loop(receive.recv().unwrap()))?;
+    let [list, _garbage] = [(); 2].map(|()| eval(&FROM_100, Value::of(0)));
+    send.send(!list.0).unwrap();
+    while !IS_LOOPING.load(Relaxed) {
+        rawthread::yield_now();
+    }
+    let (kept, freed) = stop(collect);
+    compiled.thread().interrupt();
+    let sum = eval(&SUM, Value(!compiled.join().unwrap())).number();
+    println!(
+        "compiled: {kept} pairs kept and {freed} freed; the list in its register sums to {sum}"
+    );
+    Ok(())
 }
 
 fn main() -> std::io::Result<()> {
-    *lock(&FREE) = (0..HEAP_PAIRS).collect();
-    rawthread::add_hooks(
-        || OWN.with(|own| lock(&MUTATORS).push(Arc::clone(own))),
-        || OWN.with(|own| lock(&MUTATORS).retain(|other| !Arc::ptr_eq(other, own))),
-    );
-    let thread = |name: &str| Builder::new().name(name.to_owned()).stack_size(512 << 10);
+    rawthread::show_names_in_panics();
+    *FREE.lock().unwrap() = (0..HEAP_PAIRS).collect();
 
     let idler = thread("idler").daemon(true).spawn(|| {
         loop {
             rawthread::park();
         }
     })?;
+    collect_beside_compiled_code()?;
     for name in ["worker-1", "worker-2", "worker-3"] {
         thread(name).spawn(move || {
             println!("{name}: runaway() = {:?}", run(&RUNAWAY));

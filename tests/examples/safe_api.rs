@@ -1,12 +1,15 @@
 //! The examples of the safe API.
 
+use std::process::Command;
+
 use crate::reading::{NINE_FLAGS, number, span, traced};
-use crate::support::{Call, Case, Trace, cases};
+use crate::support::{Call, Case, Trace, cases, example, run};
 
 pub const CASES: &[Case] = cases![
     hello_runs_one_guarded_thread_that_glibc_did_not_make,
     deep_recursion_opens_the_yellow_zone_and_closes_it_again,
     mini_vm_recovers_once_in_each_worker,
+    mini_vm_frees_garbage_and_keeps_what_only_a_register_holds,
     stress_makes_the_threads_that_it_counts,
 ];
 
@@ -45,21 +48,30 @@ fn deep_recursion_opens_the_yellow_zone_and_closes_it_again() {
 fn mini_vm_recovers_once_in_each_worker() {
     let trace = traced("mini_vm", &[], &[]);
     let (clones, stdout) = (trace.clones(), &trace.outcome.stdout);
-    assert_eq!(clones.len(), 4);
-    for (clone, name) in clones.into_iter().zip(["idler", "worker-1", "worker-2", "worker-3"]) {
+    let names = ["idler", "compiled", "worker-1", "worker-2", "worker-3"];
+    assert_eq!(clones.len(), names.len());
+    for (clone, name) in clones.into_iter().zip(names) {
         assert_eq!((&*clone.name, clone.field("flags")), ("clone", NINE_FLAGS));
         trace.first(clone.child(), "prctl", &format!("PR_SET_NAME, \"{name}\""));
-        if name == "idler" {
-            // A daemon: the process ends under it.
-            assert!(!trace.names(clone.child()).contains(&"exit"));
+        if !name.starts_with("worker") {
+            // The idler is a daemon: the process ends under it.
+            assert_eq!(trace.names(clone.child()).contains(&"exit"), name != "idler");
             continue;
         }
         assert_recovers_once(&trace, clone);
         assert!(stdout.contains(&format!("{name}: runaway() = Err(\"StackOverflowError\")")));
         assert!(stdout.contains(&format!("{name}: 100 times sum(countdown(100)) = Ok(505000)")));
     }
+    assert!(stdout.contains("idler"));
+}
+
+fn mini_vm_frees_garbage_and_keeps_what_only_a_register_holds() {
+    let stdout = run(&mut Command::new(example("mini_vm"))).success().stdout;
+    let line = "100 pairs kept and 100 freed; the list in its register sums to 5050";
+    assert!(stdout.contains(line), "{stdout}");
+    // The workers take 30,000 pairs from a heap of 4,096, and a wrong sweep would spoil a sum.
     let collections = stdout.lines().find(|line| line.ends_with(" collections")).unwrap();
-    assert!(number(collections) > 0 && stdout.contains("idler"));
+    assert!(number(collections) >= 8 && stdout.matches("Ok(505000)").count() == 3, "{stdout}");
 }
 
 /// The thread faults in its yellow zone, which the handler opens and the thread later closes.
