@@ -6,6 +6,7 @@ use core::sync::atomic::Ordering::Acquire;
 use core::time::Duration;
 
 use super::futex::{self, Kind};
+use super::spin_credit::SpinCredit;
 
 /// The word that the kernel clears, through [`CHILD_CLEARTID`](super::CloneFlags::CHILD_CLEARTID),
 /// once a thread will never touch its stack again.
@@ -31,10 +32,11 @@ impl JoinWord {
         self.0.load(Acquire) == 0
     }
 
-    /// Waits until the thread is gone. It spins first, for about 30 µs, if that has paid off lately.
+    /// Waits until the thread is gone. It spins first, for about 40 µs, if that has paid off lately.
     pub fn wait(&self) {
-        if !self.is_clear() {
-            self.spin();
+        static CREDIT: SpinCredit = SpinCredit::new();
+        if !self.is_clear() && CREDIT.allows_a_spin() {
+            CREDIT.record(self.spin());
         }
         while !self.is_clear() {
             self.sleep(None);
@@ -50,14 +52,14 @@ impl JoinWord {
         }
     }
 
-    /// A spin saves a sleep and a wake-up when the thread is about to end on another CPU.
-    fn spin(&self) {
-        for _ in 0..1000 {
-            if self.is_clear() {
-                return;
-            }
+    /// Spins for some tens of microseconds at most. False if the thread is still there.
+    fn spin(&self) -> bool {
+        // Counted, not timed: a sandbox may forbid reading the time-stamp counter.
+        const TURNS: u32 = 1500;
+        (0..TURNS).any(|_| {
             spin_loop();
-        }
+            self.is_clear()
+        })
     }
 }
 

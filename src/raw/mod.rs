@@ -26,6 +26,7 @@ mod layout;
 mod refusal;
 mod rule;
 mod signal;
+mod spin_credit;
 pub(crate) mod stack;
 pub(crate) mod syscall;
 pub(crate) mod valgrind;
