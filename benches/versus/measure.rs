@@ -7,6 +7,7 @@ use nix::time::ClockId;
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
+/// `RAWTHREAD_BENCH_ROUNDS` sets another number, for a quick look.
 const ROUNDS: usize = 101;
 const TURN: Duration = Duration::from_millis(20);
 
@@ -25,7 +26,7 @@ pub fn interleave(threads: usize, works: &[fn()]) -> Vec<Cost> {
     let mut costs = vec![Vec::new(); works.len()];
     works.iter().for_each(|work| work());
     let (mut order, mut rng) = (Vec::from_iter(0..works.len()), fastrand::Rng::with_seed(0));
-    for _ in 0..ROUNDS {
+    for _ in 0..std::env::var("RAWTHREAD_BENCH_ROUNDS").map_or(ROUNDS, |it| it.parse().unwrap()) {
         rng.shuffle(&mut order);
         for &index in &order {
             costs[index].push(one_turn(threads, works[index]));

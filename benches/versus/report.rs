@@ -7,37 +7,31 @@ use crate::measure::Cost;
 #[derive(Serialize, Deserialize)]
 pub struct Row {
     pub work: String,
-    /// Of rawthread, pthread, `std::thread` and, in some rows, the floor and our system calls alone.
+    /// Of rawthread, pthread, `std::thread` and, in some rows, our system calls alone.
     pub costs: Vec<Cost>,
-    /// The most that rawthread's time should be, as a share of each of the others'.
-    pub targets: [Option<f64>; 3],
 }
 
 pub fn print_table(rows: &[Row]) {
-    let line = |cells: [&str; 8]| {
-        let [work, wall, pthread, std, floor, calls, cpu, cpu_ratio] = cells;
-        println!(
-            "{work:<29}{wall:>5}  {pthread:<13}{std:<13}{floor:<13}{calls:<7}{cpu:>6}  {cpu_ratio}"
-        );
+    let line = |cells: [&str; 7]| {
+        let [work, wall, pthread, std, calls, cpu, cpu_ratio] = cells;
+        println!("{work:<29}{wall:>6}{pthread:>11}{std:>7}{calls:>7}{cpu:>8}{cpu_ratio:>11}");
     };
-    println!("Medians for each thread. Targets are in brackets, and ! marks a miss.");
+    println!("Medians for each thread. Lower is better.");
     println!("\"calls\" is what our system calls take with none of our code, ÷ pthread.");
-    line(["", "µs", "÷ pthread", "÷ std", "÷ floor", "calls", "CPU µs", "÷ pthread"]);
-    for Row { work, costs, targets } in rows {
-        let ours = costs[0];
-        let [pthread, std, floor] =
-            [0, 1, 2].map(|peer| match (costs.get(peer + 1), targets[peer]) {
-                (None, _) => String::new(),
-                (Some(theirs), None) => format!("{:.2}", ours.wall / theirs.wall),
-                (Some(theirs), Some(target)) => {
-                    let ratio = ours.wall / theirs.wall;
-                    format!("{ratio:.2} ({target:.2}){}", if ratio > target { "!" } else { "" })
-                }
-            });
-        let [wall, cpu] = [ours.wall, ours.cpu].map(|cost| format!("{cost:.0}"));
-        let calls = costs.get(4).map(|calls| format!("{:.2}", calls.wall / costs[1].wall));
-        let cpu_ratio = format!("{:.2}", ours.cpu / costs[1].cpu);
-        line([work, &wall, &pthread, &std, &floor, &calls.unwrap_or_default(), &cpu, &cpu_ratio]);
+    line(["", "µs", "÷ pthread", "÷ std", "calls", "CPU µs", "÷ pthread"]);
+    for Row { work, costs } in rows {
+        let [ours, pthread, std] = [costs[0], costs[1], costs[2]];
+        let ratio = |part: f64, whole: f64| format!("{:.2}", part / whole);
+        let calls = costs.get(3).map(|calls| ratio(calls.wall, pthread.wall));
+        line([
+            work,
+            &format!("{:.0}", ours.wall),
+            &ratio(ours.wall, pthread.wall),
+            &ratio(ours.wall, std.wall),
+            &calls.unwrap_or_default(),
+            &format!("{:.0}", ours.cpu),
+            &ratio(ours.cpu, pthread.cpu),
+        ]);
     }
 }
 

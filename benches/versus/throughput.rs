@@ -12,28 +12,22 @@ use crate::report::Row;
 /// The same generic work for each contender, in the order of [`Row::costs`].
 macro_rules! works {
     ($work:expr) => { works!($work; Ours, Pthread, Std) };
-    ($work:expr, and the kernel alone) => { works!($work; Ours, Pthread, Std, Floor, AllCalls) };
+    ($work:expr, and the kernel alone) => { works!($work; Ours, Pthread, Std, AllCalls) };
     ($work:expr; $($contender:ty),*) => { [$({ type C = $contender; $work as fn() }),*] };
 }
 
-/// `targets` are for the ratios to pthread, to std and, if it runs, to the floor.
-fn row(name: &str, threads: usize, works: &[fn()], targets: [Option<f64>; 3]) {
-    let row = Row { work: name.to_owned(), costs: interleave(threads, works), targets };
+fn row(name: &str, threads: usize, works: &[fn()]) {
+    let row = Row { work: name.to_owned(), costs: interleave(threads, works) };
     println!("{}", serde_json::to_string(&row).unwrap());
 }
 
 pub fn two_cpus(name: &str) {
-    row(
-        name,
-        1,
-        &works!(C::spawn_and_join, and the kernel alone),
-        [Some(0.60), Some(0.52), Some(1.15)],
-    );
+    row(name, 1, &works!(C::spawn_and_join, and the kernel alone));
 }
 
 pub fn one_cpu(name: &str) {
     use_cpus(1);
-    row(name, 1, &works!(C::spawn_and_join, and the kernel alone), [Some(0.90), Some(0.65), None]);
+    row(name, 1, &works!(C::spawn_and_join, and the kernel alone));
 }
 
 /// From `clone` alone to a whole thread, a group of system calls at a time.
@@ -65,11 +59,11 @@ pub fn breakdown(_: &str) {
 }
 
 pub fn burst(name: &str) {
-    row(name, 256, &works!(C::burst, and the kernel alone), [Some(0.45), Some(0.25), None]);
+    row(name, 256, &works!(C::burst, and the kernel alone));
 }
 
 pub fn burst_with_large_cache(name: &str) {
-    row(name, 256, &works!(C::burst, and the kernel alone), [Some(1.0), None, None]);
+    row(name, 256, &works!(C::burst, and the kernel alone));
 }
 
 /// The load is in other processes, so that it adds no TLB flushes to anyone's `munmap`.
@@ -86,7 +80,7 @@ pub fn busy(name: &str) {
         spinner
     };
     let spinners: Vec<_> = use_cpus(2).into_iter().map(spin_on).collect();
-    row(name, 1, &works!(C::spawn_and_join), [Some(1.1), Some(1.1), None]);
+    row(name, 1, &works!(C::spawn_and_join));
     for mut spinner in spinners {
         spinner.kill().and_then(|()| spinner.wait()).unwrap();
     }
@@ -102,7 +96,7 @@ pub fn creators<const N: usize>(name: &str) {
             }
         });
     }
-    row(name, N * EACH, &works!(work::<C, N>, and the kernel alone), [Some(0.9), Some(0.7), None]);
+    row(name, N * EACH, &works!(work::<C, N>, and the kernel alone));
 }
 
 /// Batches of detached threads, each until all have run.
@@ -115,10 +109,10 @@ pub fn detached(name: &str) {
             std::thread::yield_now();
         }
     }
-    row(name, EACH, &works!(work::<C>), [Some(0.9), Some(0.7), None]);
+    row(name, EACH, &works!(work::<C>));
 }
 
 pub fn cold(name: &str) {
     rawthread::stack::set_cache_limit(0);
-    row(name, 1, &works!(C::spawn_and_join), [Some(1.15), Some(1.0), None]);
+    row(name, 1, &works!(C::spawn_and_join));
 }
