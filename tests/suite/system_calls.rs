@@ -82,8 +82,9 @@ fn the_handshake_comes_before_the_closure() {
 }
 
 fn a_warm_spawn_makes_only_the_calls_it_needs() {
+    const SPAWNS: usize = 20;
     let warm_spawns = || {
-        let spawn = || (0..5).for_each(|_| rawthread::spawn(|| ()).join().unwrap());
+        let spawn = || (0..SPAWNS).for_each(|_| rawthread::spawn(|| ()).join().unwrap());
         spawn();
         mark("warm");
         spawn();
@@ -91,16 +92,27 @@ fn a_warm_spawn_makes_only_the_calls_it_needs() {
     };
     let trace = strace(&program(warm_spawns), &[]);
     let calls = trace.between("warm", "end");
-    let needed =
-        ["clone", "rt_sigprocmask", "rseq", "set_robust_list", "sigaltstack", "getrusage", "exit"];
-    for call in calls {
-        // The join may sleep, on the kernel's shared futex. The gate's futex is a private one.
-        let is_join = call.name == "futex" && call.args.contains("FUTEX_WAIT,");
-        // A thread whose heap grew took a page fault, and so trims its stack.
-        let is_trim = call.name == "madvise" && call.args.contains("MADV_DONTNEED");
-        assert!(needed.contains(&&*call.name) || is_join || is_trim, "{call:?} in\n{trace}");
-    }
-    assert_eq!(calls.iter().filter(|call| call.name == "clone").count(), 5);
+    // The join may sleep, on the kernel's shared futex. The gate's futex is a private one.
+    let is_join = |call: &&Call| call.name == "futex" && call.args.contains("FUTEX_WAIT,");
+    let names_of = |tid| -> Vec<_> {
+        calls.iter().filter(|call| call.tid == tid && !is_join(call)).map(|it| &*it.name).collect()
+    };
+    let creator = ["rt_sigprocmask", "clone", "rt_sigprocmask"];
+    assert_eq!(names_of(trace.calls[0].tid), creator.repeat(SPAWNS), "{trace}");
+
+    let child =
+        ["rseq", "set_robust_list", "sigaltstack", "rt_sigprocmask", "rt_sigprocmask", "getrusage"];
+    let (plain, trimmed) = (&["exit"][..], &["madvise", "madvise", "mprotect", "exit"][..]);
+    let children = calls.iter().filter(|call| call.name == "clone");
+    let endings = children.map(|clone| {
+        let names = names_of(clone.result.parse().unwrap());
+        // Before glibc 2.35, and on old kernels, there is no rseq.
+        let ending = names.strip_prefix(&child).or(names.strip_prefix(&child[1..]));
+        ending.unwrap_or_else(|| panic!("{names:?} in\n{trace}")).to_vec()
+    });
+    // A thread trims its stack if it took a page fault, which the kernel may cause at any time.
+    let endings: Vec<_> = endings.filter(|ending| ending != plain).collect();
+    assert!(endings.len() < SPAWNS / 2 && endings.iter().all(|it| it == trimmed), "{trace}");
 }
 
 fn detached_threads_warm_the_cache_too() {
