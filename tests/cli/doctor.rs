@@ -2,12 +2,17 @@ use std::fs;
 
 use nix::sys::resource::{Resource, setrlimit};
 use rawthread::raw::{guard_regions_work, page_size};
+use serde_json::{Value, json};
 
 use crate::report::{assert_fits, assert_has, rawthread};
 use crate::support::{Case, cases};
 
-pub const CASES: &[Case] =
-    cases![describes_the_machine, predicts_how_many_threads_fit, says_when_none_fits];
+pub const CASES: &[Case] = cases![
+    describes_the_machine,
+    says_the_same_as_json,
+    predicts_how_many_threads_fit,
+    says_when_none_fits
+];
 
 fn describes_the_machine() {
     let text = rawthread(&["doctor"]).success().stdout;
@@ -19,12 +24,30 @@ fn describes_the_machine() {
             &format!("kernel Linux {}", setting("kernel/osrelease")),
             "libc glibc 2.",
             &format!("page size {} KiB", page_size() >> 10),
+            if setting("vm/overcommit_memory") == "2" {
+                "overcommit strict"
+            } else {
+                "overcommit allowed"
+            },
             "clone3 ",
             if guard_regions_work() { "regions available" } else { "regions unavailable" },
             "glibc checks pass",
             &format!("vm.max_map_count {}", setting("vm/max_map_count")),
         ],
     );
+}
+
+fn says_the_same_as_json() {
+    setrlimit(Resource::RLIMIT_AS, 16 << 30, 16 << 30).unwrap();
+    let arguments = ["doctor", "--stack-size", "1g", "--json"];
+    let json: Value = serde_json::from_str(&rawthread(&arguments).success().stdout).unwrap();
+    assert_eq!(json["machine"]["page_size"], page_size());
+    assert_eq!(json["guard_regions"]["ok"], guard_regions_work());
+    assert_eq!(json["libc_checks"], json!({"ok": true, "reason": null}));
+    assert_eq!(json["limits"][0]["name"], "RLIMIT_AS");
+    assert_eq!(json["limits"][0]["value"], 16u64 << 30);
+    assert_eq!(json["threads_left"], 15);
+    assert_has(&rawthread(&arguments[..3]).stdout, &["At most 15 more"]);
 }
 
 fn predicts_how_many_threads_fit() {

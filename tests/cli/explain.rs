@@ -11,6 +11,10 @@ pub const CASES: &[Case] = cases![
     maps_the_memory,
     a_warm_spawn_maps_no_stack,
     a_bare_thread_waits_to_be_started,
+    shows_our_handshake_and_zones,
+    counts_no_handshake_against_us,
+    takes_attributes,
+    shows_a_creation_that_fails,
     takes_sizes_as_people_write_them,
     shows_the_other_kinds_when_one_fails,
     is_the_default_and_is_short,
@@ -99,6 +103,76 @@ fn a_bare_thread_waits_to_be_started() {
     }
 }
 
+const HANDSHAKE: [&str; 4] = ["await initialized", "announce initialized", "await start", "start"];
+
+fn shows_our_handshake_and_zones() {
+    let [first, warm] = &explain(&["rawthread"])[..] else { panic!() };
+    let steps = first.steps.iter().filter(|step| HANDSHAKE.contains(&&*step.name));
+    assert_eq!(steps.clone().map(|step| &step.name).collect::<Vec<_>>(), HANDSHAKE);
+    steps.for_each(|step| assert_has(&step.calls[0].text, &["futex(handshake word"]));
+    assert!(HANDSHAKE.iter().all(|step| warm.step(step).is_none()), "{warm:#?}");
+
+    let [text, page] =
+        [&[][..], &["--html"]].map(|arguments| rawthread(arguments).success().stdout);
+    for shown in [&text, &page] {
+        assert_has(shown, &["INITIALIZED", "RUNNABLE", "futex(handshake word, FUTEX_WAKE"]);
+        assert_has(shown, &["mprotect(red and yellow zones, 192 KiB, PROT_NONE)"]);
+    }
+    assert_has(&text, &["│ yellow zone 128 KiB │", "│ red zone 64 KiB │"]);
+    assert_has(&page, &["<b>yellow zone</b><span>128 KiB", "<b>red zone</b><span>64 KiB"]);
+}
+
+/// The other kinds are not asked to wait at a gate, so its calls are counted apart.
+fn counts_no_handshake_against_us() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let path = file.path().to_str().unwrap();
+    rawthread(&["explain", "rawthread", "--json", "-o", path]).success();
+    let first = &Report::parse(&std::fs::read_to_string(path).unwrap()).threads[0];
+    let (creator, child) = (first.calls("creator").count(), first.calls("child").count());
+    // Two of each side's are the handshake, and one of the child's is its function.
+    let counts = format!(
+        "first spawn and join calls by the creator {} calls by the child {}",
+        creator - 2,
+        child - 3
+    );
+    assert_has(&rawthread(&["show", path]).success().stdout, &[&counts, "more calls, at most 4"]);
+}
+
+fn takes_attributes() {
+    let pthread = |arguments: &[&str]| explain(&[&["pthread"], arguments].concat()).remove(0);
+    assert_eq!(pthread(&["--guard-size", "128k"]).guard_size, Some(128 << 10));
+    assert_eq!(pthread(&["--guard-size", "0"]).guard_size, Some(0));
+
+    let own = pthread(&["--own-stack", "--stack-size", "1m"]);
+    assert!(own.step("use given stack").is_some() && own.step("map stack").is_none(), "{own:#?}");
+    assert!((900 << 10..1 << 20).contains(&own.stack_size.unwrap()));
+
+    let detached = explain(&["--detached"]);
+    assert_eq!(detached.len(), 6);
+    assert!(detached.iter().all(|it| it.step("join").is_none() && it.step("exit").is_some()));
+    assert_eq!(detached[0].fate.as_deref(), Some("detached"));
+
+    let pinned = explain(&["--affinity", &nix::sched::sched_getcpu().unwrap().to_string()]);
+    assert_eq!(pinned.len(), if cfg!(target_env = "gnu") { 4 } else { 2 });
+    assert!(
+        pinned.iter().all(|it| it.step("set affinity").is_some() && it.step("other").is_none())
+    );
+    let text = rawthread(&["--own-stack"]).success().stdout;
+    assert_has(&text, &["std::thread: cannot be shown here", "nothing like --own-stack"]);
+}
+
+fn shows_a_creation_that_fails() {
+    let early = rawthread(&["--stack-size", "1000 TiB"]).success().stdout;
+    assert_has(&early, &["pthread: a creation that fails", "std::thread: a creation that fails"]);
+    assert_has(&early, &["ENOMEM from mmap", "TiB of addresses"]);
+
+    let late = rawthread(&["explain", "rawthread", "--affinity", "1023", "--json"]).success();
+    let [failure] = &Report::parse(&late.stdout).failures[..] else { panic!("{late}") };
+    assert_eq!((&*failure.call, &*failure.errno), ("sched_setaffinity", "EINVAL"));
+    let child = failure.thread.as_ref().unwrap();
+    assert!(child.step("exit").is_some() && child.step("run").is_none(), "{child:#?}");
+}
+
 fn takes_sizes_as_people_write_them() {
     let size = |text| explain(&["bare", "--stack-size", text])[0].stack_size.unwrap();
     let sizes = BTreeSet::from(["256k", "256 KiB", "256KB", "262144"].map(size));
@@ -122,6 +196,6 @@ fn is_the_default_and_is_short() {
         assert_has(text, &["pthread:", "std::thread:", "rawthread:", "First instruction: stack"]);
         assert_has(text, &["first spawn and join", "warm spawn and join"]);
     }
-    assert!(brief.lines().count() < 200, "{brief}");
+    assert!(brief.lines().count() < 220, "{brief}");
     assert_eq!([&brief, &full].map(|text| text.matches("reuse stack").count()), [0, 3]);
 }

@@ -1,15 +1,27 @@
 //! Real runtimes under the tracer, and the page in a real browser.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::process::Command;
 
 use nix::unistd::geteuid;
 
-use crate::report::{Report, assert_has, rawthread, thread_clones, trace, tracing};
+use crate::answers::assert_fates_are_as_named;
+use crate::report::{
+    Report, assert_has, case, case_of, functions, rawthread, thread_clones, trace, tracing,
+};
 use crate::support::{Case, cases, run, strace, tool};
 use crate::trace::hostile;
 
-pub const CASES: &[Case] = cases![java, python, node, chromium_shows_the_pages];
+pub const CASES: &[Case] = cases![
+    java,
+    python,
+    node,
+    go,
+    musl,
+    hostile_symbols_and_paths_stay_text,
+    chromium_shows_the_pages
+];
 
 /// Traces `command`, and checks that strace finds as many threads in it.
 fn trace_and_count(command: &Command) -> Report {
@@ -68,15 +80,119 @@ fn node() {
     for thread in &report.threads {
         assert!(thread.step("map stack").is_some() && thread.runtime.is_none(), "{thread:#?}");
     }
+    // They all have one name, and are told apart by their code.
+    let routines = report.threads.iter().map(|it| it.start_frame.as_ref().unwrap().address);
+    assert!(routines.collect::<BTreeSet<_>>().len() >= 3);
 }
 
-/// Both pages are loaded as one, since the browser is slow to start.
+fn go() {
+    const SOURCE: &str = r#"package main
+        import "runtime"
+        func main() {
+            done := make(chan bool)
+            go func() { runtime.LockOSThread(); done <- true }()
+            <-done
+        }"#;
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("locks.go"), SOURCE).unwrap();
+    let mut build = tool("go");
+    build
+        .args(["build", "locks.go"])
+        .env("CGO_ENABLED", "0")
+        .env("GOCACHE", folder.path().join("cache"));
+    run(build.current_dir(&folder)).success();
+
+    let (report, outcome) = trace(&Command::new(folder.path().join("locks")));
+    outcome.success();
+    assert!(!report.threads.is_empty());
+    for thread in &report.threads {
+        assert_eq!(thread.made_by.as_deref(), Some("go"));
+        assert_has(thread.start_routine.as_deref().unwrap(), &["runtime.mstart"]);
+        assert!(functions(&thread.created_at).contains(&"runtime.newm1"), "{thread:#?}");
+        assert!(matches!(thread.fate.as_deref(), None | Some("running")));
+        for untrue in ["build control block", "create malloc arena", "announce initialized"] {
+            assert!(thread.step(untrue).is_none(), "{thread:#?}");
+        }
+        assert!(thread.memory.iter().all(|part| part.name.starts_with("signal")), "{thread:#?}");
+    }
+}
+
+/// musl has no unwind tables, and without optimisation its callers need their frame pointers back.
+fn musl() {
+    let (folder, source) = (tempfile::tempdir().unwrap(), "tests/fixtures/cli_cases.c");
+    let program = folder.path().join("cases");
+    for options in [["-O0", "-g"], ["-O2", "-static"]] {
+        let mut compiler = tool("musl-gcc");
+        compiler.args(options).arg(source).arg("-o").arg(&program);
+        run(compiler.current_dir(env!("CARGO_MANIFEST_DIR"))).success();
+
+        let (report, _) = trace(&case_of(&program, "fates"));
+        assert_fates_are_as_named(&report);
+        let first = &report.threads[0];
+        assert_eq!(first.made_by.as_deref(), Some("musl"));
+        assert_eq!(first.start_routine.as_deref(), Some("waits"));
+        let callers = functions(&first.created_at);
+        assert!(
+            ["pthread_create", "start", "main"].iter().all(|it| callers.contains(it)),
+            "{callers:?}"
+        );
+        assert!(
+            first.step("unlock thread list").is_some() && first.step("clear tid word").is_none()
+        );
+
+        let (report, _) = trace(&case_of(&program, "address-space"));
+        assert_has(report.failures[0].limit.as_deref().unwrap(), &["RLIMIT_AS is 100 MiB"]);
+    }
+}
+
+fn hostile_symbols_and_paths_stay_text() {
+    const SOURCE: &str = "#include <pthread.h>
+        #line 7 \"<img src=x>\\033[2J.c\"
+        void *body(void *unused) { return 0; }
+        int main(void) { pthread_t thread; return pthread_create(&thread, 0, body, 0); }";
+    let folder = tempfile::tempdir().unwrap();
+    let in_folder = |mut command: Command| run(command.current_dir(&folder)).success();
+    fs::write(folder.path().join("a.c"), SOURCE).unwrap();
+    for (program, arguments) in [
+        ("cc", &["-g", "-pthread", "a.c", "-o", "<i>\x1b[2J"][..]),
+        ("objcopy", &["--redefine-sym", "body=<script>\x1b[2J\u{202e}", "<i>\x1b[2J"]),
+    ] {
+        let mut command = tool(program);
+        command.args(arguments);
+        in_folder(command);
+    }
+    for options in [&["-v", "--follow"][..], &[], &["--html"], &["--json"], &["--perfetto"]] {
+        let mut tracer = tracing(&Command::new("./<i>\x1b[2J"), options);
+        tracer.env("CLICOLOR_FORCE", "1");
+        let report = in_folder(tracer).stderr;
+        assert!(!report.contains("\x1b[2J") && !report.contains('\u{202e}'), "{report:?}");
+        if options == ["--html"] {
+            assert_has(&report, &["&lt;script&gt;", "&lt;img src=x&gt;"]);
+            assert!(["<script", "<img", "<i>\\"].iter().all(|tag| !report.contains(tag)));
+        } else {
+            assert_has(&report, &["<script>", "<img src=x>"]);
+        }
+    }
+}
+
+/// The pages are loaded as one, since the browser is slow to start.
 fn chromium_shows_the_pages() {
     let folder = tempfile::tempdir().unwrap();
     let page = folder.path().join("page.html");
     let explanation = rawthread(&["--html"]).success().stdout;
     assert!(!["http:", "https:", "src=", "href=", "url("].iter().any(|s| explanation.contains(s)));
-    fs::write(&page, explanation + &run(&mut tracing(&hostile(), &["--html"])).stderr).unwrap();
+    let [few, many] =
+        [hostile(), case("crowd 60")].map(|it| run(&mut tracing(&it, &["--html"])).stderr);
+    // The pages allow no script, so this one, which measures the bars as laid out, goes before them.
+    let measure = "<!doctype html><script>onload = () => document.body.append(
+        [...document.querySelectorAll('.timeline')].map(timeline => {
+            const frame = timeline.getBoundingClientRect();
+            const bars = [...timeline.querySelectorAll('rect')].map(it => it.getBoundingClientRect());
+            const shown = bars.filter(bar => bar.width > 0 && bar.height >= 1 && bar.left >= frame.left
+                && bar.right <= frame.right + 2 && bar.top >= frame.top && bar.bottom <= frame.bottom);
+            return `${shown.length} bars in ${new Set(bars.map(bar => bar.top)).size} lanes`;
+        }).join(' and '))</script>";
+    fs::write(&page, [measure, &explanation, &few, &many].concat()).unwrap();
 
     let mut browser = tool("chromium");
     browser.args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--dump-dom"]);
@@ -89,8 +205,11 @@ fn chromium_shows_the_pages() {
     browser.arg(format!("--user-data-dir={}", folder.path().join("profile").display()));
     let dom = run(browser.arg(page)).success().stdout;
 
-    assert_eq!(dom.matches(r#"<div class="sequence">"#).count(), 6 + 5, "{dom}");
-    assert_eq!(dom.matches(r#"<aside class="memory">"#).count(), 6 + 5);
+    let diagrams = 6 + 5 + many.matches("<details").count();
+    assert_eq!(dom.matches(r#"<div class="sequence">"#).count(), diagrams, "{dom}");
+    assert_eq!(dom.matches(r#"<aside class="memory">"#).count(), diagrams);
+    // Sixty threads at once need a lane each. Sixty in turn share one, as do the three that leak.
+    assert_has(&dom, &["5 bars in 5 lanes and 123 bars in 62 lanes", "<b>yellow zone</b>"]);
     assert_has(&dom, &["<h3>clone</h3>", "<b>control block</b>", "prefers-color-scheme: dark"]);
     assert_has(&dom, &["<td>&lt;/title&gt;&lt;img&gt;</td>", "<td>&lt;script&gt;&amp;amp;</td>"]);
 }

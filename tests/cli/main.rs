@@ -3,12 +3,15 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod answers;
+mod attach;
 mod doctor;
 mod experiment;
 mod explain;
 mod host_tools;
 mod released;
 mod report;
+mod show;
 mod signals;
 mod terminal;
 mod trace;
@@ -16,11 +19,14 @@ mod usage;
 
 fn main() -> std::process::ExitCode {
     support::main(&[
+        answers::CASES,
+        attach::CASES,
         doctor::CASES,
         experiment::CASES,
         explain::CASES,
         host_tools::CASES,
         released::CASES,
+        show::CASES,
         signals::CASES,
         terminal::CASES,
         trace::CASES,

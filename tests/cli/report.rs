@@ -1,26 +1,64 @@
 //! Runs the command, and reads its JSON as the docs describe it.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::process::Command;
 
 use serde::Deserialize;
 use textwrap::core::display_width;
 
-use crate::support::{self, Outcome, command_line, run};
+use crate::support::{self, Outcome, command_line, fixture, run};
 
 #[derive(Debug, Deserialize)]
 pub struct Report {
     pub threads: Vec<Thread>,
     pub exit_code: Option<i32>,
     pub signal: Option<i32>,
+    pub failures: Vec<Failure>,
+    pub crash: Option<Crash>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Failure {
+    pub creator: u32,
+    pub call: String,
+    pub errno: String,
+    pub limit: Option<String>,
+    pub created_at: Vec<Frame>,
+    pub thread: Option<Thread>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Crash {
+    pub tid: u32,
+    pub pid: u32,
+    pub signal: i32,
+    pub address: Option<u64>,
+    pub overflow: bool,
+    pub frames: Vec<Frame>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Frame {
+    pub function: Option<String>,
+    pub file: Option<String>,
+    pub line: Option<usize>,
+    pub module: Option<String>,
+    pub address: u64,
 }
 
 #[derive(Debug, Deserialize)]
 pub struct Thread {
     pub tid: u32,
     pub pid: u32,
-    pub creator: u32,
+    pub creator: Option<u32>,
     pub name: Option<String>,
+    pub made_by: Option<String>,
+    pub start_routine: Option<String>,
+    pub start_frame: Option<Frame>,
+    pub created_at: Vec<Frame>,
+    pub fate: Option<String>,
+    pub stack_used: Option<u64>,
     pub kind: Option<String>,
     pub spawn: Option<String>,
     pub runtime: Option<String>,
@@ -46,6 +84,7 @@ pub struct Step {
     pub name: String,
     pub lane: String,
     pub why: String,
+    pub duration_ns: Option<u64>,
     pub calls: Vec<Call>,
     pub omitted_calls: u64,
 }
@@ -83,6 +122,23 @@ impl Thread {
         let part = part.unwrap_or_else(|| panic!("no {name} in {self:#x?}"));
         part.start..part.start + part.size
     }
+}
+
+/// The functions among `frames` that have a name.
+pub fn functions(frames: &[Frame]) -> Vec<&str> {
+    frames.iter().filter_map(|frame| frame.function.as_deref()).collect()
+}
+
+/// One of the programs in `cli_cases.c`.
+pub fn case(arguments: &str) -> Command {
+    case_of(fixture("cli_cases"), arguments)
+}
+
+/// The same, from another build of it.
+pub fn case_of(program: impl AsRef<OsStr>, arguments: &str) -> Command {
+    let mut command = Command::new(program);
+    command.args(arguments.split(' '));
+    command
 }
 
 /// Runs `rawthread` with `arguments`.

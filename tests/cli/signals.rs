@@ -5,19 +5,21 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{self, Child, ChildStdin, ChildStdout, Command, Stdio};
 
+use nix::sched::{CpuSet, sched_getcpu, sched_setaffinity};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal::{self, SIGCONT, SIGINT, SIGKILL, SIGSTOP, SIGTERM, SIGTSTP};
-use nix::sys::signal::{SigSet, kill, killpg, raise};
+use nix::sys::signal::{SigHandler, SigSet, kill, killpg, raise, signal};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, getpgrp};
 
-use crate::report::{Report, tracing};
-use crate::support::{Case, cases, program, tool, until};
+use crate::report::{Report, assert_has, tracing};
+use crate::support::{Case, cases, program, run, scaled, tool, until};
 use crate::trace::named;
 
 pub const CASES: &[Case] = cases![
     ctrl_c_prints_what_was_seen,
     ctrl_c_prints_even_if_the_command_lives_on,
+    a_signal_to_the_whole_job_does_not_cost_the_report,
     a_signal_to_us_reaches_the_command,
     a_stopped_command_stays_stopped_until_continued,
     ctrl_z_stops_the_command_and_then_us,
@@ -40,6 +42,9 @@ impl Session {
 
     pub fn spawn(tracer: &mut Command) -> Self {
         tracer.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        // A script's background jobs ignore SIGINT, and would hand that down to the command.
+        // SAFETY: the default action runs no code of ours.
+        unsafe { signal(SIGINT, SigHandler::SigDfl) }.unwrap();
         let mut tracer = tracer.spawn().unwrap();
         let input = tracer.stdin.take().unwrap();
         let mut output = BufReader::new(tracer.stdout.take().unwrap());
@@ -67,7 +72,7 @@ impl Session {
     }
 }
 
-fn line(reader: &mut impl BufRead) -> String {
+pub fn line(reader: &mut impl BufRead) -> String {
     reader.lines().next().unwrap().unwrap()
 }
 
@@ -101,6 +106,19 @@ fn ctrl_c_prints_even_if_the_command_lives_on() {
     );
     session.release();
     assert_eq!(session.tracer.wait().unwrap().code(), Some(5));
+}
+
+/// The signal that ends the command comes to us too. We may see that end before any of our threads
+/// has taken the signal, most often when they all share one CPU.
+fn a_signal_to_the_whole_job_does_not_cost_the_report() {
+    let mut one = CpuSet::new();
+    one.set(sched_getcpu().unwrap()).unwrap();
+    sched_setaffinity(Pid::this(), &one).unwrap();
+    for _ in 0..scaled(40) {
+        let command = program(|| killpg(getpgrp(), SIGTERM).unwrap());
+        let outcome = run(tracing(&command, &[]).process_group(0));
+        assert_has(&outcome.stderr, &["was killed by SIGTERM"]);
+    }
 }
 
 fn a_signal_to_us_reaches_the_command() {

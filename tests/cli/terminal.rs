@@ -64,8 +64,8 @@ impl Foreground {
 
     fn assert_ctrl_c_ends_it(mut self) {
         self.press(CTRL_C);
-        assert_eq!(self.wait(), WaitStatus::Signaled(self.job, SIGINT, false));
         assert_eq!(self.session.report().names(), ["waiter"]);
+        assert_eq!(self.wait(), WaitStatus::Signaled(self.job, SIGINT, false));
     }
 
     /// For a command that calls `stop_twice`.
@@ -76,6 +76,7 @@ impl Foreground {
             // As `fg` does.
             killpg(self.job, SIGCONT).unwrap();
         }
+        assert_eq!(self.session.report().exit_code, Some(0));
         assert_eq!(self.wait(), WaitStatus::Exited(self.job, 0));
     }
 }

@@ -103,14 +103,21 @@ fn summarises_each_thread() {
         assert_eq!(thread.guard_size, Some(guard << 10));
         assert!(thread.lifetime_ns.unwrap() > 0);
     }
-    assert_eq!([first.creator, outer.creator, inner.creator], [first.pid, first.pid, outer.tid]);
+    assert_eq!(
+        [first.creator, outer.creator, inner.creator],
+        [first.pid, first.pid, outer.tid].map(Some)
+    );
     assert!(again.step("reuse stack").is_some() && first.step("reuse stack").is_none());
 
     let text = run(&mut tracing(&command, &[])).success().stderr;
     assert_fits(&text);
     assert_has(
         &text,
-        &["tid creator stack guard flags lifetime name", "128 KiB [1]", "CLONE_THREAD"],
+        &[
+            "tid creator stack guard flags lifetime name fate used group",
+            "128 KiB [1]",
+            "CLONE_THREAD",
+        ],
     );
     assert_has(&text, &["created 4 threads and exited with status 0."]);
 }
@@ -261,6 +268,10 @@ fn hostile_names_stay_text() {
 
     let page = run(&mut tracing(&hostile(), &["--html"])).stderr;
     assert_has(&page, &["&lt;script&gt;&amp;amp;"]);
+    for options in [&["--follow", "-o", "/dev/null"][..], &["--perfetto"]] {
+        let text = run(tracing(&hostile(), options).env("CLICOLOR_FORCE", "1")).stderr;
+        assert!(text.contains("[2J") && !text.contains("\x1b[2J") && !text.contains('\u{202e}'));
+    }
     assert!(!page.contains("<script") && !page.contains("<img"));
 }
 
@@ -294,7 +305,7 @@ fn wide_names_fit() {
 }
 
 fn a_page_that_leaves_threads_out_says_so() {
-    const HINT: &str = "-v shows the steps of every thread.";
+    const HINT: &str = "-v lists every thread";
     let many = program(|| (0..101).for_each(|_| named("one", || ())));
     let [brief, full] = [&["--html"][..], &["--html", "-v"]]
         .map(|options| run(&mut tracing(&many, options)).success().stderr);

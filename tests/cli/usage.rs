@@ -7,12 +7,15 @@ use std::process::Command;
 use std::ptr::null_mut;
 
 use crate::report::{assert_fits, assert_has, rawthread, tracing};
-use crate::support::{Case, cases, command_line, inapplicable, program, run, strace};
+use crate::support::{Case, cases, command_line, inapplicable, program, run, strace, tool};
 
 pub const CASES: &[Case] = cases![
     help_has_examples,
     colour_is_for_terminals,
     a_closed_pipe_is_no_error,
+    streams_that_cannot_be_written_cause_no_panic,
+    completions_and_the_man_page_know_every_command,
+    a_files_name_gets_a_hint_and_chooses_no_format,
     writes_to_a_file,
     an_unwritable_file_is_refused_before_anything_runs,
     a_full_disk_is_an_error,
@@ -26,7 +29,7 @@ fn talker() -> Command {
 }
 
 fn help_has_examples() {
-    for command in [&[][..], &["explain"], &["trace"], &["experiment"], &["doctor"]] {
+    for command in [&[][..], &["explain"], &["trace"], &["show"], &["experiment"], &["doctor"]] {
         let help = rawthread(&[command, &["--help"]].concat()).success().stdout;
         assert_fits(&help);
         assert_has(&help, &["Examples: rawthread"]);
@@ -57,8 +60,16 @@ fn colour_is_for_terminals() {
 }
 
 fn a_closed_pipe_is_no_error() {
-    let commands =
-        [&["explain", "bare"][..], &["--json"], &["doctor"], &["experiment"], &["--help"]];
+    let commands = [
+        &["explain", "bare"][..],
+        &["--json"],
+        &["doctor"],
+        &["experiment"],
+        &["--help"],
+        &["man"],
+        &["completions", "bash"],
+        &["doctor", "--json"],
+    ];
     for arguments in commands {
         let (_, writer) = io::pipe().unwrap();
         let output = command_line().args(arguments).stdout(writer).output().unwrap();
@@ -67,6 +78,48 @@ fn a_closed_pipe_is_no_error() {
     let (_, writer) = io::pipe().unwrap();
     let mut tracer = tracing(&program(|| std::process::exit(9)), &[]);
     assert_eq!(tracer.stderr(writer).status().unwrap().code(), Some(9));
+}
+
+fn streams_that_cannot_be_written_cause_no_panic() {
+    const PANIC: i32 = 101;
+    let rawthread = command_line().get_program().to_owned();
+    let lines = [
+        "explain bare -o -",
+        "doctor",
+        "experiment no-fs",
+        "man",
+        "completions zsh",
+        "--no-such",
+        "show /no/such",
+        "trace --follow -- \"$0\" doctor",
+        "explain bare -o /dev/null/a.html",
+    ];
+    for (line, streams) in lines.iter().flat_map(|it| [(it, ">&- 2>&-"), (it, ">/dev/full 2>&1")]) {
+        let script = format!("exec \"$0\" {line} {streams}");
+        let status = run(tool("sh").args(["-c", &script]).arg(&rawthread)).status;
+        assert!(status.code().is_some_and(|code| code != PANIC), "{script}: {status}");
+    }
+}
+
+fn completions_and_the_man_page_know_every_command() {
+    let words = ["explain", "trace", "show", "experiment", "doctor", "perfetto", "duration"];
+    for arguments in
+        [&["man"][..], &["completions", "bash"], &["completions", "Zsh"], &["completions", "fish"]]
+    {
+        let text = rawthread(arguments).success().stdout;
+        assert_has(&text, &words);
+        assert!(!text.contains("internal"), "{text}");
+    }
+    assert_has(&rawthread(&["man"]).stdout, &[".TH rawthread 1", ".SH \"RAWTHREAD TRACE\""]);
+}
+
+fn a_files_name_gets_a_hint_and_chooses_no_format() {
+    let folder = tempfile::tempdir().unwrap();
+    let page = folder.path().join("x.HTML");
+    let arguments = ["explain", "bare", "-o", page.to_str().unwrap(), "--html"];
+    assert_has(&rawthread(&arguments[..4]).success().stderr, &["hint:", "--html"]);
+    assert!(fs::read_to_string(&page).unwrap().starts_with("What it takes"));
+    assert_eq!(rawthread(&arguments).success().stderr, "");
 }
 
 fn writes_to_a_file() {
@@ -98,6 +151,12 @@ fn bad_arguments_are_named() {
         (&["explain", "green"], "possible values: pthread, std, rawthread, bare"),
         (&["experiment", "no-such"], "possible values: no-vm"),
         (&["--json", "--html"], "cannot be used with"),
+        (&["trace", "--perfetto", "--json", "true"], "cannot be used with"),
+        (&["trace", "-p", "1", "true"], "cannot be used with"),
+        (&["trace", "--duration", "1s", "true"], "cannot be used with"),
+        (&["trace", "-p", "0"], "not in 1.."),
+        (&["trace", "-p", "1", "--duration", "soon"], "such as 500ms"),
+        (&["explain", "--affinity", "3-1"], "such as 0 or 0,2-3"),
         (&["doctor", "--stack-size", "big"], "such as 64k"),
         (&["doctor", "--stack-size", "0"], "cannot be empty"),
     ] {

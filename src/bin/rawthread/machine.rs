@@ -4,14 +4,14 @@ use std::fmt;
 
 use nix::sys::utsname::uname;
 use rawthread::raw::page_size;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::units;
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Machine {
     pub kernel: String,
-    pub architecture: &'static str,
+    pub architecture: String,
     pub libc: String,
     pub page_size: u64,
 }
@@ -20,7 +20,7 @@ impl Machine {
     pub fn this() -> nix::Result<Self> {
         Ok(Self {
             kernel: uname()?.release().to_string_lossy().into_owned(),
-            architecture: std::env::consts::ARCH,
+            architecture: std::env::consts::ARCH.to_owned(),
             libc: libc_name(),
             page_size: page_size() as u64,
         })

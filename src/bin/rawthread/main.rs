@@ -2,7 +2,8 @@
 //!
 //! ```text
 //! source -> event -> model -> report -> render
-//! ptrace    data     steps    data      text, JSON, HTML
+//! ptrace    data     steps    data      text, HTML, JSON, Perfetto
+//!   file -------------------> report
 //! ```
 
 // Each uses only those before it.

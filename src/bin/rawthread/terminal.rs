@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt::Display;
 
 use anstyle::{AnsiColor, Style};
-use textwrap::core::Word;
+use textwrap::core::{Word, display_width};
 use textwrap::{Options, WordSeparator, WordSplitter};
 
 pub const WIDTH: usize = 100;
@@ -56,4 +56,19 @@ pub fn printable(text: &str) -> String {
         _ => character.escape_debug().to_string(),
     };
     text.chars().map(escape).collect()
+}
+
+/// The same for a sentence in which users' text has been escaped already, but which a file may
+/// have changed since.
+pub fn harmless(text: &str) -> String {
+    text.split('\\').map(printable).collect::<Vec<_>>().join("\\")
+}
+
+/// `text`, or as much of its start as fits in `width` columns.
+pub fn shorten(text: &str, width: usize) -> String {
+    if display_width(text) <= width {
+        return text.to_owned();
+    }
+    let start = Word::from(text).break_apart(width - 1).next().unwrap_or_else(|| Word::from(""));
+    format!("{}…", start.word)
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 use std::fs;
-use std::io::Write;
+use std::io::{self, Write};
 use std::ptr::null_mut;
 
 use anyhow::{Context, Result};
@@ -10,8 +10,10 @@ use clap::Args;
 use nix::errno::Errno;
 use rawthread::raw::{self, CloneArgs, CloneFlags, Stack, StackLayout, StackSizes};
 use rawthread::{Builder, Guard, Limit, LimitKind};
+use serde::Serialize;
 
 use crate::machine::Machine;
+use crate::render::json;
 use crate::terminal::{BAD, BOLD, FAINT, GOOD, hanging, paint};
 use crate::units::{parse_stack_size, size};
 
@@ -26,67 +28,134 @@ pub struct Options {
     /// Count threads with stacks of this size, such as 64k or "8 MiB"
     #[arg(long, value_name = "SIZE", value_parser = parse_stack_size, default_value = "2 MiB")]
     stack_size: usize,
+    /// Write JSON
+    #[arg(long)]
+    json: bool,
 }
 
 /// What one thread takes.
+#[derive(Serialize)]
 struct Cost {
     mappings: u64,
     bytes: u64,
     writable_bytes: u64,
 }
 
-pub fn run(&Options { stack_size }: &Options) -> Result<()> {
+/// All that `doctor` says. `docs/command-line.md` documents it as JSON.
+#[derive(Serialize)]
+struct Diagnosis {
+    machine: Machine,
+    clone3: Verdict,
+    guard_regions: Verdict,
+    libc_checks: Verdict,
+    strict_overcommit: bool,
+    stack_size: u64,
+    each_thread: Cost,
+    /// The one that binds first is first.
+    limits: Vec<Room>,
+    threads_left: u64,
+}
+
+#[derive(Serialize)]
+struct Verdict {
+    ok: bool,
+    reason: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Room {
+    name: &'static str,
+    value: u64,
+    used: u64,
+    is_bytes: bool,
+    threads_left: u64,
+}
+
+pub fn run(&Options { stack_size, json }: &Options) -> Result<()> {
     let mut out = anstream::stdout();
-    let Machine { kernel, architecture, libc, page_size } = Machine::this()?;
-    let checks = rawthread::check_libc().map_err(|refusal| refusal.to_string());
+    let (machine, clone3) = (Machine::this()?, Verdict::from(try_clone3()));
     let regions = "Linux 6.13 added MADV_GUARD_INSTALL; guards are made by mprotect";
-    let regions = raw::guard_regions_work().then_some(()).ok_or(regions.to_owned());
-    for (name, fact) in [
-        ("kernel", format!("Linux {kernel} on {architecture}")),
-        ("libc", libc),
-        ("page size", size(page_size)),
-        ("clone3", verdict(&try_clone3(), "available", "unavailable")),
-        ("guard regions", verdict(&regions, "available", "unavailable")),
-        ("glibc checks", verdict(&checks, "pass", "fail")),
-    ] {
-        writeln!(out, "{}", hanging(&paint(BOLD, format_args!("{name:LABEL$}")), LABEL, &fact))?;
-    }
+    let guard_regions = raw::guard_regions_work().then_some(()).ok_or(regions.to_owned()).into();
+    let libc_checks = Verdict::from(rawthread::check_libc().map_err(|refusal| refusal.to_string()));
 
     // Read first, or the stack that is measured would count as in use.
     let limits = Limit::all();
-    let (kind, cost) = match checks {
-        Ok(()) => ("threads", cost_of_thread(stack_size)),
-        Err(_) => ("bare threads", cost_of_bare_thread(stack_size)),
+    let strict_overcommit = limits.iter().any(|limit| limit.kind == LimitKind::Commit);
+    let cost = if libc_checks.ok { cost_of_thread } else { cost_of_bare_thread };
+    let each_thread = cost(stack_size).with_context(|| {
+        format!("not even one thread with a stack of {} fits", size(stack_size as u64))
+    })?;
+    let mut limits: Vec<_> = limits.iter().filter_map(|limit| each_thread.room(limit)).collect();
+    limits.sort_by_key(|limit| limit.threads_left);
+    let diagnosis = Diagnosis {
+        threads_left: limits
+            .first()
+            .context("no limit can be read: is /proc mounted?")?
+            .threads_left,
+        machine,
+        clone3,
+        guard_regions,
+        libc_checks,
+        strict_overcommit,
+        stack_size: stack_size as u64,
+        each_thread,
+        limits,
     };
-    let stack = size(stack_size as u64);
-    let cost = cost.with_context(|| format!("not even one thread with a stack of {stack} fits"))?;
-    let mut limits: Vec<_> =
-        limits.into_iter().filter_map(|limit| Some((cost.fits(&limit)?, limit))).collect();
-    limits.sort_by_key(|(threads, _)| *threads);
-
-    let heading = format!("{:22}{:>16}{:>16}{:>16}", "limit", "set to", "in use", "threads left");
-    writeln!(out, "\n{}", paint(BOLD, heading))?;
-    for (threads, limit) in &limits {
-        let is_bytes =
-            matches!(limit.kind, LimitKind::AddressSpace | LimitKind::Data | LimitKind::Commit);
-        let [value, used] =
-            [limit.value, limit.used].map(|n| if is_bytes { size(n) } else { n.to_string() });
-        writeln!(out, "{:22}{value:>16}{used:>16}{threads:>16}", limit.name())?;
+    if json {
+        json::write(&mut out, &diagnosis)?;
+        return Ok(writeln!(out)?);
     }
-    let (threads, first) = limits.first().context("no limit can be read: is /proc mounted?")?;
-    let answer = format!(
-        "At most {threads} more {kind} with {stack} stacks fit: {} binds first.",
-        first.name()
-    );
-    let each =
-        format!("Each takes {} mappings and {} of address space.", cost.mappings, size(cost.bytes));
-    Ok(writeln!(out, "\n{}\n{}", hanging("", 0, &answer), paint(FAINT, each))?)
+    Ok(diagnosis.write(&mut out)?)
 }
 
-fn verdict(outcome: &Result<(), String>, yes: &str, no: &str) -> String {
-    match outcome {
-        Ok(()) => paint(GOOD, yes),
-        Err(why) => format!("{}: {why}", paint(BAD, no)),
+impl Diagnosis {
+    fn write(&self, out: &mut impl Write) -> io::Result<()> {
+        let Machine { kernel, architecture, libc, page_size } = &self.machine;
+        let checks = if cfg!(target_env = "musl") { "musl checks" } else { "glibc checks" };
+        let overcommit = match self.strict_overcommit {
+            true => "strict (vm.overcommit_memory = 2): each stack counts in full, used or not",
+            false => "allowed: a stack takes memory only as it is used",
+        };
+        for (name, fact) in [
+            ("kernel", format!("Linux {kernel} on {architecture}")),
+            ("libc", libc.clone()),
+            ("page size", size(*page_size)),
+            ("overcommit", overcommit.to_owned()),
+            ("clone3", self.clone3.text("available", "unavailable")),
+            ("guard regions", self.guard_regions.text("available", "unavailable")),
+            (checks, self.libc_checks.text("pass", "fail")),
+        ] {
+            let label = paint(BOLD, format_args!("{name:LABEL$}"));
+            writeln!(out, "{}", hanging(&label, LABEL, &fact))?;
+        }
+
+        let heading =
+            format!("{:22}{:>16}{:>16}{:>16}", "limit", "set to", "in use", "threads left");
+        writeln!(out, "\n{}", paint(BOLD, heading))?;
+        for &Room { name, value, used, is_bytes, threads_left } in &self.limits {
+            let [value, used] =
+                [value, used].map(|n| if is_bytes { size(n) } else { n.to_string() });
+            writeln!(out, "{name:22}{value:>16}{used:>16}{threads_left:>16}")?;
+        }
+        let kind = if self.libc_checks.ok { "threads" } else { "bare threads" };
+        let (left, stack, first) = (self.threads_left, size(self.stack_size), self.limits[0].name);
+        let answer =
+            format!("At most {left} more {kind} with {stack} stacks fit: {first} binds first.");
+        let Cost { mappings, bytes, .. } = self.each_thread;
+        let each = format!("Each takes {mappings} mappings and {} of address space.", size(bytes));
+        writeln!(out, "\n{}\n{}", hanging("", 0, &answer), paint(FAINT, each))
+    }
+}
+
+impl From<Result<(), String>> for Verdict {
+    fn from(outcome: Result<(), String>) -> Self {
+        Self { ok: outcome.is_ok(), reason: outcome.err() }
+    }
+}
+
+impl Verdict {
+    fn text(&self, yes: &str, no: &str) -> String {
+        self.reason.as_ref().map_or(paint(GOOD, yes), |why| format!("{}: {why}", paint(BAD, no)))
     }
 }
 
@@ -130,7 +199,7 @@ impl Cost {
     }
 
     /// How many more threads `limit` has room for, if they count against it.
-    fn fits(&self, limit: &Limit) -> Option<u64> {
+    fn room(&self, limit: &Limit) -> Option<Room> {
         use LimitKind::*;
         let each = match limit.kind {
             UserThreads | CgroupThreads | SystemThreads | Pids => 1,
@@ -139,6 +208,12 @@ impl Cost {
             Data | Commit => self.writable_bytes,
             _ => return None,
         };
-        limit.value.saturating_sub(limit.used).checked_div(each)
+        Some(Room {
+            name: limit.name(),
+            value: limit.value,
+            used: limit.used,
+            is_bytes: matches!(limit.kind, AddressSpace | Data | Commit),
+            threads_left: limit.value.saturating_sub(limit.used).checked_div(each)?,
+        })
     }
 }

@@ -4,14 +4,18 @@ mod doctor;
 mod experiment;
 mod explain;
 mod helper;
+mod manual;
 mod output;
+mod show;
 mod trace;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 
+use self::explain::attributes::Attributes;
 use self::explain::subject::{self, Purpose};
 use crate::report::Kind;
 
@@ -24,6 +28,8 @@ Examples:
   rawthread explain std -v                 one of them, in full
   rawthread --html -o threads.html         the same as a page
   rawthread trace -- java Main             the threads of any program
+  rawthread trace -p 1234 --follow         those of a running one, as they come and go
+  rawthread show report.json --html        a saved report, as a page
   rawthread experiment no-guard            take one thing away, and watch
   rawthread doctor                         what this machine supports")]
 pub struct Arguments {
@@ -40,19 +46,28 @@ pub enum Command {
 Examples:
   rawthread explain pthread                only pthread_create
   rawthread explain bare -v                a thread that no libc knows, in full
-  rawthread explain --stack-size 64k       all three with the same stack")]
+  rawthread explain --stack-size 64k       all three with the same stack
+  rawthread explain pthread --detached     what an attribute changes
+  rawthread explain --affinity 1000        a creation that fails after the clone
+  rawthread explain --stack-size 1000T     one that fails before it")]
     Explain {
         /// Show only this kind of thread
+        #[arg(ignore_case = true)]
         kind: Option<Kind>,
         #[command(flatten)]
         options: explain::Options,
     },
 
-    /// Run a command, and explain every thread that it creates
+    /// Run a command or attach to a process, and report on every thread that it creates
     ///
-    /// The command keeps its standard streams, receives our signals and gives its exit status. The
-    /// report goes to standard error when the command ends, or at Ctrl-C.
+    /// The report says who made each thread, what became of it and how much stack it used, and why
+    /// a creation failed or the program crashed. It goes to standard error when the program ends, or
+    /// at Ctrl-C. A command keeps its standard streams, receives our signals and gives its exit
+    /// status. A process that we attach to runs on when we leave.
     Trace(trace::Options),
+
+    /// Show a report that was saved with --json, in any format
+    Show(show::Options),
 
     /// Take away one thing that a thread needs, and watch what happens
     Experiment(experiment::Options),
@@ -60,9 +75,31 @@ Examples:
     /// Show what this machine supports, and how many threads fit
     Doctor(doctor::Options),
 
+    /// Print the script that completes rawthread's arguments in a shell
+    #[command(after_help = "\
+Examples:
+  rawthread completions bash > ~/.local/share/bash-completion/completions/rawthread
+  rawthread completions fish > ~/.config/fish/completions/rawthread.fish")]
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: Shell,
+    },
+
+    /// Print the man page
+    #[command(after_help = "\
+Examples:
+  rawthread man | man -l -
+  rawthread man > ~/.local/share/man/man1/rawthread.1")]
+    Man,
+
     /// The process that `explain` watches.
     #[command(hide = true, name = "internal-subject")]
-    Subject { kind: Kind, purpose: Purpose, stack_size: Option<usize> },
+    Subject {
+        kind: Kind,
+        purpose: Purpose,
+        #[command(flatten)]
+        attributes: Attributes,
+    },
 
     /// The process in which one trial of an experiment runs.
     #[command(hide = true, name = "internal-trial")]
@@ -86,7 +123,10 @@ impl Command {
             Self::Explain { kind, options } => explain::run(kind, &options),
             Self::Experiment(options) => experiment::run(&options),
             Self::Doctor(options) => doctor::run(&options),
-            Self::Subject { kind, purpose, stack_size } => subject::run(kind, purpose, stack_size),
+            Self::Show(options) => show::run(&options),
+            Self::Completions { shell } => manual::completions(shell, &Arguments::command()),
+            Self::Man => manual::man_page(&Arguments::command()),
+            Self::Subject { kind, purpose, attributes } => subject::run(kind, purpose, &attributes),
             Self::FlagsTrial { flags } => experiment::run_flags_trial(flags),
             Self::Trial { experiment, index } => experiment::run_trial(&experiment, index),
         }?;

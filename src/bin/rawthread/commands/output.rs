@@ -10,21 +10,25 @@ use clap::Args;
 
 use crate::render::{Detail, Format, render};
 use crate::report::Report;
+use crate::terminal::{BOLD, hanging, paint};
 
 #[derive(Args)]
 pub struct ReportOptions {
-    /// Show the steps of every thread, and shorten none
+    /// List every thread with its backtrace and its steps, and shorten none
     #[arg(short, long)]
     verbose: bool,
     /// Write the report to FILE, or to standard output if FILE is -
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
     /// Write JSON
-    #[arg(long, conflicts_with = "html")]
+    #[arg(long, group = "format")]
     json: bool,
     /// Write a self-contained web page
-    #[arg(long)]
+    #[arg(long, group = "format")]
     html: bool,
+    /// Write a timeline in the Trace Event format, for ui.perfetto.dev
+    #[arg(long, group = "format")]
+    perfetto: bool,
 }
 
 impl ReportOptions {
@@ -32,8 +36,21 @@ impl ReportOptions {
         match self {
             Self { json: true, .. } => Format::Json,
             Self { html: true, .. } => Format::Html,
+            Self { perfetto: true, .. } => Format::Perfetto,
             _ => Format::Text,
         }
+    }
+
+    /// A file's name does not choose the format, though it may look as if it did.
+    fn hint(&self) -> Option<String> {
+        let path = self.output.as_ref()?;
+        let flag = match (&*path.extension()?.to_str()?.to_lowercase(), self.format()) {
+            ("html" | "htm", format) if format != Format::Html => "--html",
+            ("json", Format::Text) => "--json",
+            ("perfetto" | "pftrace", Format::Text) => "--perfetto",
+            _ => return None,
+        };
+        Some(format!("the name {path:?} does not choose the format: did you mean to add {flag}?"))
     }
 
     pub fn detail(&self) -> Detail {
@@ -65,6 +82,9 @@ impl Output {
             (None, Stream::Stderr) => (AutoStream::choice(&io::stderr()), Box::new(io::stderr())),
             _ => (AutoStream::choice(&io::stdout()), Box::new(io::stdout())),
         };
+        if let Some(hint) = options.hint() {
+            let _ = writeln!(anstream::stderr(), "{}", hanging(&paint(BOLD, "hint: "), 6, &hint));
+        }
         let format = options.format();
         // Only text has styles to strip.
         let colour = if format == Format::Text { colour } else { ColorChoice::AlwaysAnsi };

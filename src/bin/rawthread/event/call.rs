@@ -29,6 +29,8 @@ pub struct Call {
     pub op: Op,
     /// `None` if it never returned.
     pub outcome: Option<Outcome>,
+    /// How long it took to return.
+    pub took: Option<Duration>,
 }
 
 /// What a call asks for. The calls that make threads are taken apart; the rest stay numbers.
@@ -99,6 +101,14 @@ pub trait Memory {
         let mut words = [[0; 8]; N];
         let whole = address != 0 && self.read(address, words.as_flattened_mut()) == N * 8;
         whole.then(|| words.map(u64::from_ne_bytes))
+    }
+
+    fn word(&self, address: u64) -> Option<u64> {
+        self.bytes(address).map(u64::from_ne_bytes)
+    }
+
+    fn int(&self, address: u64) -> Option<i32> {
+        self.bytes(address).map(i32::from_ne_bytes)
     }
 }
 
@@ -183,6 +193,10 @@ impl Call {
 
     pub fn succeeded(&self) -> bool {
         matches!(self.outcome, Some(Ok(_)))
+    }
+
+    pub fn errno(&self) -> Option<i32> {
+        self.outcome?.err()
     }
 
     pub fn futex(&self) -> Option<Futex> {

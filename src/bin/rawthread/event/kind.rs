@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::call::{Op, Outcome, Tid};
 
-/// One thing that one traced thread did.
+/// One thing that one traced thread did. Unless it is gone, the thread is stopped for now.
 #[derive(Clone, Debug)]
 pub struct Event {
     /// Since the trace began.
@@ -22,33 +22,31 @@ pub enum EventKind {
     /// That call made a thread or a process. This comes before any event of the child.
     Cloned { child: Tid },
     /// It is a new thread, and is about to run.
-    Born(FirstInstruction),
+    Born,
+    /// It was a thread of process `pid` before the trace began. This is its first event.
+    Found { pid: Tid },
     /// Its process runs a new program. The thread `caller` asked for that, and now has this tid.
     Executed { caller: Tid },
     /// It made a call of another architecture, as a 32-bit program does.
     Foreign,
+    /// It is about to receive a signal.
+    Signalled(Delivery),
     /// Its process was stopped, as by Ctrl-Z.
     Suspended,
     /// Its process is not stopped, or no longer.
     Continued,
-    /// This is its name.
-    Named(String),
+    /// It is about to go, and still has its memory.
+    Exiting,
     /// It is gone.
     Ended,
 }
 
-/// A new thread's registers and memory, read before it has run.
-#[derive(Clone, Debug, Default)]
-pub struct FirstInstruction {
-    pub stack_pointer: u64,
-    pub thread_pointer: u64,
-    pub creator_thread_pointer: u64,
-    /// The value of the word that `CLONE_CHILD_CLEARTID` will clear.
-    pub tid_word: Option<u32>,
-    /// Whether the thread pointer points at itself, as x86_64 requires.
-    pub points_at_itself: bool,
-    /// Whether the stack protector's canary is the creator's. aarch64 keeps it in a global.
-    pub has_creators_canary: bool,
-    /// The dynamic thread vector's entries: where each library's thread-locals begin.
-    pub tls_blocks: Vec<u64>,
+/// A signal, and where it comes from.
+#[derive(Clone, Copy, Debug)]
+pub struct Delivery {
+    pub signal: i32,
+    /// Whether another process sent it.
+    pub is_from_outside: bool,
+    /// The address that faulted, if it is a fault and the kernel names one.
+    pub address: Option<u64>,
 }

@@ -1,11 +1,13 @@
-//! What the tracer saw, as plain data: all that the model knows of it.
+//! What the tracer saw, and what it can be asked: all that the model knows of it.
 
 mod call;
 mod flags;
 mod kind;
 mod signals;
+mod tracee;
 
 pub use call::{AltStack, Call, CloneRequest, Futex, Memory, Op, Outcome, Span, Tid};
 pub use flags::{Advice, CloneFlags, FutexCommand, MapFlags, MaskChange, Protection};
-pub use kind::{Event, EventKind, FirstInstruction};
+pub use kind::{Delivery, Event, EventKind};
 pub use signals::{Signals, signal_name};
+pub use tracee::{Backtrace, Code, Inspect, Need, Registers, SignalState, Task, Tracee};

@@ -12,6 +12,9 @@ impl Signals {
     /// The two that glibc keeps to itself: one cancels a thread, one changes its user or group.
     pub const GLIBCS: [i32; 2] = [32, 33];
 
+    /// The two that musl unblocks as it makes its first thread, for the same purposes.
+    pub const MUSLS: [i32; 2] = [33, 34];
+
     pub fn of(signals: &[i32]) -> Self {
         Self(signals.iter().map(|signal| 1 << (signal - 1)).sum())
     }

@@ -4,11 +4,14 @@ use linux_raw_sys::prctl::{PR_GET_TID_ADDRESS, PR_SET_VMA};
 use syscalls::Sysno;
 
 use super::StepKind::{self, *};
+use super::descriptor::Libc;
 use super::handshake::{self, is_hotspot_mask};
 use super::record::Record;
 use super::space::overlap;
 use super::{Lane, MemoryMap, Part};
-use crate::event::{Advice, AltStack, Call, FutexCommand, MapFlags, MaskChange, Op, Signals, Span};
+use crate::event::{
+    Advice, AltStack, Call, FutexCommand, MapFlags, MaskChange, Op, Signals, Span, Tid,
+};
 
 /// Whether a call of this kind is ever part of a step, in any program.
 pub fn may_matter(op: &Op) -> bool {
@@ -26,6 +29,7 @@ pub fn may_matter(op: &Op) -> bool {
                 | sched_setscheduler
                 | setpriority
                 | getrusage
+                | membarrier
                 | exit
         ),
         Op::Sleep(_) | Op::Unknown(_) => false,
@@ -44,7 +48,10 @@ pub fn is_landmark(call: &Call, map: &MemoryMap) -> bool {
 /// The step of each of the creator's calls before the clone.
 pub fn before_clone(record: &Record) -> Vec<Option<StepKind>> {
     let map = &record.map;
-    let is_glibcs = |set: Signals| set == Signals::of(&Signals::GLIBCS);
+    let is_on = |musl| record.libc().is_some_and(|libc| (libc == Libc::Musl) == musl);
+    let is_glibcs = |set: Signals| is_on(false) && set == Signals::of(&Signals::GLIBCS);
+    let is_musls = |set: Signals| is_on(true) && set == Signals::of(&Signals::MUSLS);
+    let is_own_clone = |top| record.map.stack_top == Some(top);
     let last_mask = record.before.iter().rposition(|call| matches!(call.op, Op::Mask(..)));
     // What came before the last mapping of a place was about other memory, since unmapped.
     let since_mapped = |place: Option<&Span>| {
@@ -64,23 +71,34 @@ pub fn before_clone(record: &Record) -> Vec<Option<StepKind>> {
         (Op::Protect(..) | Op::Advise(_, Advice::MADV_GUARD_INSTALL), Some(span))
             if map.touches_stack(&span) =>
         {
-            Some(GuardStack)
+            Some(if map.has_zones { CloseZones } else { GuardStack })
         }
         (_, Some(span)) if index >= block_from && meets(&map.control_mapping, &span) => {
             Some(BuildControlBlock)
         }
         (Op::Advise(span, _), _) if *span == (0..0) => Some(ProbeGuards),
         (Op::Other(Sysno::rt_sigaction, [signal, ..]), _)
-            if Signals::GLIBCS.contains(&(*signal as i32)) =>
+            if is_on(false) && Signals::GLIBCS.contains(&(*signal as i32)) =>
         {
             Some(PrepareLibc)
         }
         (Op::Mask(MaskChange::SIG_UNBLOCK, Some(set)), _) if is_glibcs(*set) => Some(PrepareLibc),
+        (Op::Mask(MaskChange::SIG_UNBLOCK, Some(set)), _) if is_musls(*set) => Some(PrepareMusl),
+        (Op::Other(Sysno::membarrier, [command, ..]), _)
+            if is_on(true)
+                && *command as i32 == libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED =>
+        {
+            Some(PrepareMusl)
+        }
         (Op::Mask(_, Some(set)), _) if set.is_nearly_all() && Some(index) == last_mask => {
             Some(BlockSignals)
         }
         // A `clone3` that a sandbox refused, which the libc repeats as `clone`.
-        (Op::Clone(request), _) if request.stack_top == record.request.stack_top => Some(Clone),
+        (Op::Clone(request), _)
+            if is_own_clone(request.stack_top) && call.errno() == Some(libc::ENOSYS) =>
+        {
+            Some(Clone)
+        }
         _ => None,
     };
     record.before.iter().enumerate().map(step).collect()
@@ -89,15 +107,39 @@ pub fn before_clone(record: &Record) -> Vec<Option<StepKind>> {
 /// The step of each of the creator's calls after the clone.
 pub fn after_clone(record: &Record) -> Vec<Option<StepKind>> {
     let first_mask = record.after.iter().position(|call| matches!(call.op, Op::Mask(..)));
-    let is_child = |tid: u64| tid as i32 == record.tid;
+    let last_mask = record.before.iter().rfind(|call| matches!(call.op, Op::Mask(..)));
+    let had_blocked =
+        matches!(last_mask, Some(Call { op: Op::Mask(_, Some(set)), .. }) if set.is_nearly_all());
+    let set_up_at = record.set_up_at();
     let step = |(index, call): (usize, &Call)| match call.op {
-        Op::Mask(MaskChange::SIG_SETMASK, _) if Some(index) == first_mask => Some(RestoreSignals),
-        Op::Other(Sysno::sched_setaffinity, [tid, ..]) if is_child(tid) => Some(SetAffinity),
-        Op::Other(Sysno::sched_setscheduler, [tid, ..]) if is_child(tid) => Some(SetPolicy),
-        Op::Other(Sysno::setpriority, [_, tid, ..]) if is_child(tid) => Some(SetNice),
-        _ => handshake::step(call, Lane::Creator, &record.map),
+        Op::Mask(MaskChange::SIG_SETMASK, _) if had_blocked && Some(index) == first_mask => {
+            Some(RestoreSignals)
+        }
+        _ => setting(call, record.tid)
+            .filter(|_| set_up_at.is_none_or(|set_up_at| call.at < set_up_at))
+            .or_else(|| handshake::step(call, Lane::Creator, &record.map)),
     };
     record.after.iter().enumerate().map(step).collect()
+}
+
+/// The step that `call` is, if it says how the thread `child` is to be scheduled.
+pub fn setting(call: &Call, child: Tid) -> Option<StepKind> {
+    let (step, tid) = match call.op {
+        Op::Other(Sysno::sched_setaffinity, [tid, ..]) => (SetAffinity, tid),
+        Op::Other(Sysno::sched_setscheduler, [tid, ..]) => (SetPolicy, tid),
+        Op::Other(Sysno::setpriority, [_, tid, ..]) => (SetNice, tid),
+        _ => return None,
+    };
+    (tid as i32 == child).then_some(step)
+}
+
+/// The step of a call that waits for the thread's end, or frees its stack.
+pub fn late(call: &Call, record: &Record) -> StepKind {
+    if let Op::Unmap(_) = call.op { FreeStack } else { join(record) }
+}
+
+fn join(record: &Record) -> StepKind {
+    if record.libc() == Some(Libc::Musl) { JoinOnMusl } else { Join }
 }
 
 /// The step of each of the thread's own calls, which are in order.
@@ -127,7 +169,11 @@ fn at_start(call: &Call, record: &Record, earlier: &[Option<StepKind>]) -> Optio
         Op::Other(Sysno::set_robust_list, _) => RegisterRobustList,
         Op::Other(Sysno::set_tid_address, _) => RegisterTidWord,
         Op::Other(Sysno::gettid, _) => LearnTid,
-        Op::Other(Sysno::sched_getaffinity, [tid, ..]) if tid as i32 == record.tid => FindStack,
+        Op::Other(Sysno::sched_getaffinity, [tid, ..])
+            if tid as i32 == record.tid && record.descriptor.is_some() =>
+        {
+            FindStack
+        }
         Op::Other(Sysno::prctl, [option, ..]) if option as u32 == PR_SET_VMA => SetName,
         Op::Mask(MaskChange::SIG_SETMASK, _) if is_first(UnblockSignals) => UnblockSignals,
         Op::AltStack(AltStack::Ask) => SetSignalStack,
@@ -175,13 +221,17 @@ fn at_exit(call: &Call, map: &MemoryMap) -> Option<StepKind> {
         Op::Protect(span, _) if map.touches_stack(span) => Some(TrimStack),
         Op::Other(Sysno::prctl, [option, ..]) if *option as u32 == PR_SET_VMA => Some(TrimStack),
         Op::Other(Sysno::set_tid_address, [0, ..]) => Some(FreeStack),
+        Op::Other(Sysno::set_robust_list, [0, ..]) => Some(FreeStack),
         Op::Unmap(span) if map.touches_stack(span) => Some(FreeStack),
+        Op::Futex(futex) if Some(futex.word) == map.join_word && !futex.waits() => Some(WakeJoiner),
+        // musl's tid word is the lock of its thread list.
+        Op::Futex(futex) if Some(futex.word) == map.tid_word => Some(Lock),
         _ => None,
     }
 }
 
 /// The step of a call that fits no other, in a program that does nothing but make the thread.
-pub fn by_elimination(call: &Call) -> StepKind {
+pub fn by_elimination(call: &Call, lane: Lane, record: &Record) -> StepKind {
     let is_fault = |signal: u64| [libc::SIGSEGV, libc::SIGBUS].contains(&(signal as i32));
     match call.op {
         Op::Sleep(_) => Run,
@@ -189,6 +239,10 @@ pub fn by_elimination(call: &Call) -> StepKind {
         // The test of `pthread_kill`, and the room for what ended threads hand on.
         Op::Mask(..) | Op::Map { length: 0x10000, .. } | Op::Advise(_, Advice::MADV_NOHUGEPAGE) => {
             CheckLibc
+        }
+        Op::Other(Sysno::sched_yield, _) if lane == Lane::Creator => join(record),
+        Op::Futex(futex) if lane == Lane::Creator && Some(futex.word) == record.map.tid_word => {
+            join(record)
         }
         Op::Futex(futex) if futex.private => Lock,
         Op::Other(Sysno::brk, _) => GrowHeap,

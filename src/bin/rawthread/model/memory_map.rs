@@ -1,7 +1,9 @@
 //! Where a thread's stack, guard, thread-locals and control block lie.
 
+use super::FirstInstruction;
+use super::descriptor::{Descriptor, Libc};
 use super::space::{AddressSpace, PAGE, overlap};
-use crate::event::{CloneFlags, CloneRequest, FirstInstruction, Span};
+use crate::event::{CloneRequest, Span};
 
 /// No libc's thread descriptor is larger. glibc's is a little over 2 KiB.
 const LARGEST_CONTROL_BLOCK: u64 = 8 << 10;
@@ -22,6 +24,16 @@ pub enum Part {
 }
 
 impl Part {
+    pub const ALL: [Self; 7] = [
+        Self::Guard,
+        Self::GuardZones,
+        Self::Stack,
+        Self::Tls,
+        Self::ControlBlock,
+        Self::SignalGuard,
+        Self::SignalStack,
+    ];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Guard => "guard",
@@ -47,31 +59,77 @@ pub struct MemoryMap {
     pub stack_mapping: Option<Span>,
     /// The `mmap` that the thread pointer points into, if that is another.
     pub control_mapping: Option<Span>,
+    /// Known even where the stack's size is not.
+    pub stack_top: Option<u64>,
+    /// Whether the guard is rawthread's red and yellow zones.
+    pub has_zones: bool,
+    /// The word that the kernel clears at the thread's end.
     pub tid_word: Option<u64>,
+    /// The word that a joiner sleeps on: the tid word, except on musl.
+    pub join_word: Option<u64>,
     pub handshake_word: Option<u64>,
+    /// The lock with which a libc holds the thread back while it applies the attributes.
+    pub start_lock: Option<u64>,
     /// The address space that malloc reserved for the thread.
     pub arena: Option<Span>,
 }
 
 impl MemoryMap {
     /// The stack and its guard, at the moment of the clone.
-    pub(super) fn new(request: &CloneRequest, space: &AddressSpace) -> Self {
-        let mut map = Self { tid_word: request.tid_word(), ..Self::default() };
-        map.find_stack(request, space);
+    pub(super) fn new(
+        request: &CloneRequest,
+        descriptor: Option<&Descriptor>,
+        space: &AddressSpace,
+    ) -> Self {
+        let musls = descriptor.filter(|descriptor| descriptor.libc == Libc::Musl);
+        let mut map = Self {
+            stack_top: Some(request.stack_top).filter(|&top| top != 0),
+            tid_word: request.tid_word(),
+            join_word: musls.map(Descriptor::join_word).or(request.tid_word()),
+            ..Self::default()
+        };
+        let block = descriptor.and_then(|descriptor| descriptor.block.as_ref());
+        map.find_stack(request.stack_bottom.or(block.map(|it| it.start)), request.stack_top, space);
+        // We saw no `mmap` of a stack that is static, or older than the trace.
+        if let Some(descriptor) = descriptor.filter(|_| map.stack_mapping.is_none()) {
+            map.take_stack_from(descriptor, request.stack_top);
+        }
         map
     }
 
-    fn find_stack(&mut self, request: &CloneRequest, space: &AddressSpace) {
-        let top = request.stack_top;
+    /// The stack and guard of a thread that is older than the trace. Its libc's thread-locals, in
+    /// `tls_blocks`, and its descriptor begin where the stack ends.
+    pub(super) fn of_running(descriptor: &Descriptor, tls_blocks: &[u64]) -> Self {
+        let mut map = Self { join_word: Some(descriptor.join_word()), ..Self::default() };
+        map.tid_word = map.join_word.filter(|_| descriptor.libc != Libc::Musl);
+        if let Some(block) = &descriptor.block {
+            let above = tls_blocks.iter().copied().chain([descriptor.address()]);
+            let top = above.filter(|address| block.contains(address)).min().unwrap_or(block.end);
+            map.stack_top = Some(top);
+            map.take_stack_from(descriptor, top);
+        }
+        map
+    }
+
+    fn take_stack_from(&mut self, descriptor: &Descriptor, top: u64) {
+        let Some(block) = &descriptor.block else { return };
+        let bottom = block.start + descriptor.guard;
+        self.parts.clear();
+        self.add(Part::Stack, bottom..top);
+        self.add(Part::Guard, block.start..bottom);
+        self.stack_mapping = Some(block.clone());
+    }
+
+    fn find_stack(&mut self, bottom: Option<u64>, top: u64, space: &AddressSpace) {
         let mapping = space.mapping_at(top.wrapping_sub(1));
         let below = mapping.map(|mapping| mapping.span.start..top);
         let guard = below.and_then(|below| space.closed(&below).pop());
         // A stack can be a small piece of a heap, whose start then says nothing about it.
-        let guard = guard.filter(|guard| guard.end >= request.stack_bottom.unwrap_or(0));
-        let own = mapping.filter(|mapping| mapping.is_for_stack || guard.is_some());
+        let guard = guard.filter(|guard| guard.end >= bottom.unwrap_or(0));
+        let own = mapping.filter(|mapping| mapping.is_for_stack() || guard.is_some());
         self.stack_mapping = own.map(|mapping| mapping.span.clone());
 
-        let start = request.stack_bottom.or(own.map(|mapping| mapping.span.start));
+        let start = bottom.or(own.map(|mapping| mapping.span.start));
         if let Some(bottom) = guard.as_ref().map(|guard| guard.end).or(start) {
             self.add(Part::Stack, bottom..top);
         }
@@ -91,14 +149,13 @@ impl MemoryMap {
         space: &AddressSpace,
     ) {
         let (top, pointer) = (request.stack_top, request.tls);
-        let is_own = request.flags.contains(CloneFlags::CLONE_SETTLS);
-        let Some(mapping) = space.mapping_at(pointer).filter(|_| is_own) else { return };
-        let mapping = mapping.span.clone();
-        let room = if self.stack_mapping.as_ref() == Some(&mapping) && top <= pointer {
-            // Our own mappings go on above the block, with the signal stack.
-            let above = space.closed(&(pointer..mapping.end)).into_iter().map(|it| it.start).min();
-            top..above.unwrap_or(mapping.end)
+        let with_stack = self.stack_mapping.as_ref().filter(|it| (top..it.end).contains(&pointer));
+        let room = if let Some(mapping) = with_stack {
+            // rawthread's mappings go on above the block, with the signal stack.
+            let guard = space.closed(&(pointer..mapping.end)).into_iter().next();
+            top..guard.map_or(mapping.end, |guard| guard.start)
         } else {
+            let Some(mapping) = space.mapping_at(pointer).map(|it| it.span.clone()) else { return };
             // One mapping may hold many threads' blocks. Take the pages that this one's are on.
             let blocks = first.tls_blocks.iter().copied();
             let blocks = blocks.filter(|block| mapping.contains(block));
@@ -158,7 +215,11 @@ impl MemoryMap {
         if self.control_mapping.as_ref() == Some(span) {
             return Some("control blocks");
         }
-        let parts = self.parts.iter().map(|(part, place)| (part.name(), place));
+        let name = |part: Part| match part {
+            Part::Guard if self.has_zones => "red and yellow zones",
+            _ => part.name(),
+        };
+        let parts = self.parts.iter().map(|(part, place)| (name(*part), place));
         let all = parts.chain(self.arena.iter().map(|arena| ("arena", arena)));
         let most = all.max_by_key(|(_, place)| overlap(place, span));
         most.filter(|(_, place)| overlap(place, span) > 0).map(|(name, _)| name)
@@ -166,6 +227,15 @@ impl MemoryMap {
 
     pub fn is_handshake_word(&self, address: u64) -> bool {
         self.handshake_word.is_some_and(|word| word.abs_diff(address) <= WORD)
+    }
+
+    pub(super) fn is_guard(&self, address: u64) -> bool {
+        let mut guards = [Part::Guard, Part::GuardZones].into_iter().filter_map(|it| self.find(it));
+        guards.any(|guard| guard.contains(&address))
+    }
+
+    pub(super) fn is_below_stack(&self, address: u64) -> bool {
+        self.find(Part::Stack).is_some_and(|stack| address < stack.start)
     }
 
     /// Whether `span` meets the stack, or what was mapped with it.

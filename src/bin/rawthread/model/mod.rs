@@ -1,4 +1,5 @@
-//! Turns events into threads, each with named steps and a memory map. No system call is made here.
+//! Turns events into threads, each with an origin, named steps, a memory map and a fate. No system
+//! call is made here.
 //!
 //! ```text
 //! events -> Recorder -> Record -> classify -> Thread
@@ -7,8 +8,17 @@
 //! ```
 
 mod classify;
+mod crash;
+mod depth;
+mod descriptor;
+mod failure;
+mod fate;
+mod first_instruction;
 mod handshake;
 mod memory_map;
+mod notice;
+mod origin;
+mod process;
 mod record;
 mod recorder;
 mod space;
@@ -17,9 +27,18 @@ mod step;
 mod tests;
 mod thread;
 mod timeline;
+mod timing;
+mod windows;
 
+pub use crash::Crash;
+pub use failure::Failure;
+pub use fate::Fate;
+pub use first_instruction::FirstInstruction;
 pub use memory_map::{MemoryMap, Part};
+pub use notice::{News, Notice};
+pub use origin::{Maker, Origin};
 pub use record::Keep;
-pub use recorder::{BOUNDARY, Recorder};
+pub use recorder::{Recorder, Recording};
 pub use step::StepKind;
 pub use thread::{Lane, Step, Thread};
+pub use windows::BOUNDARY;

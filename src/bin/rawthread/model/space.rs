@@ -21,7 +21,18 @@ pub struct AddressSpace {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mapping {
     pub span: Span,
-    pub is_for_stack: bool,
+    flags: MapFlags,
+}
+
+impl Mapping {
+    pub fn is_for_stack(&self) -> bool {
+        self.flags.contains(MapFlags::MAP_STACK)
+    }
+
+    /// No libc maps a stack without reserving memory for it.
+    pub fn is_like_rawthreads(&self) -> bool {
+        self.flags.contains(MapFlags::MAP_STACK | MapFlags::MAP_NORESERVE)
+    }
 }
 
 impl AddressSpace {
@@ -34,9 +45,7 @@ impl AddressSpace {
             Op::Map { protection, flags, .. } => {
                 self.unmap(span.clone());
                 if flags.contains(MapFlags::MAP_ANONYMOUS) {
-                    let is_for_stack = flags.contains(MapFlags::MAP_STACK);
-                    self.mappings
-                        .insert(span.clone(), Mapping { span: span.clone(), is_for_stack });
+                    self.mappings.insert(span.clone(), Mapping { span: span.clone(), flags });
                     self.protect(span, protection);
                 }
             }

@@ -8,6 +8,11 @@ macro_rules! steps {
         }
 
         impl StepKind {
+            /// The first step of that name. Those that share one differ only in their sentence.
+            pub fn named(name: &str) -> Option<Self> {
+                [$(Self::$kind),*].into_iter().find(|kind| kind.name() == name)
+            }
+
             pub fn name(self) -> &'static str {
                 match self {
                     $(Self::$kind => $name,)*
@@ -29,6 +34,8 @@ steps! {
         "Once: make sure that glibc's private layout is the one expected."
     PrepareLibc "prepare libc"
         "Once: setuid must reach every thread, so glibc claims a signal."
+    PrepareMusl "prepare libc"
+        "Once: musl lets in its own two signals, and turns its locks on."
     WatchStack "watch stack"
         "Once: a fault handler tells a stack overflow from any other crash."
     ProbeGuards "probe guards"
@@ -37,8 +44,12 @@ steps! {
         "The kernel gives a thread no stack, so its creator maps one."
     ReuseStack "reuse stack"
         "An earlier thread left its stack in a cache, so nothing is mapped."
+    UseGivenStack "use given stack"
+        "The program brought a stack, so libc maps none and guards none."
     GuardStack "guard stack"
         "Pages that fault keep an overflow out of the memory next door."
+    CloseZones "guard stack"
+        "An overflow into the yellow zone can be caught. The red one is fatal."
     BuildControlBlock "build control block"
         "errno, malloc and every thread-local need memory of the thread's own."
     BlockSignals "block signals"
@@ -53,15 +64,21 @@ steps! {
         "The child gets its scheduling policy before it runs its function."
     SetNice "set nice"
         "The child gets its priority before it runs its function."
+    ReleaseChild "release child"
+        "The attributes are dealt with, so libc stops holding the child back."
     AwaitInitialized "await initialized"
         "Handshake: the creator sleeps until the child has set itself up."
     Start "start"
         "Handshake: the creator marks the child RUNNABLE and wakes it."
     Join "join"
         "Only the kernel knows when the stack is free: sleep on the tid word."
+    JoinOnMusl "join"
+        "Sleep until the child says that it is done, and then until it is gone."
     FreeStack "free stack"
         "Nothing stands on the stack any more, and no cache keeps it."
 
+    AwaitAttributes "await attributes"
+        "libc holds the child back while its creator sets its CPUs or policy."
     RegisterRseq "register rseq"
         "The kernel keeps the current CPU's number here, for sched_getcpu."
     RegisterRobustList "register robust list"
@@ -77,7 +94,7 @@ steps! {
     LearnTid "learn tid"
         "The runtime notes the kernel's id for the thread."
     SetSignalStack "set signal stack"
-        "The handler for a stack overflow cannot run on the full stack."
+        "The stack may be full when a signal comes, so handlers get another."
     SetHotSpotSignals "set HotSpot's signals"
         "The JVM turns faults into exceptions and suspends threads by signal."
     AnnounceInitialized "announce initialized"
@@ -95,13 +112,17 @@ steps! {
     DropSignalStack "drop signal stack"
         "The kernel must forget the signal stack before it is freed."
     ShutOutSignals "shut out signals"
-        "Thread-locals are gone, so no handler may run here any more."
+        "The thread is being taken apart, so no handler may run in it."
     TrimStack "trim stack"
         "The stack goes to a cache, which should not hold on to its pages."
+    WakeJoiner "wake joiner"
+        "musl has no tid word for each thread, so the child does this itself."
     Exit "exit"
         "This ends one thread, where exit_group would end them all."
     ClearTidWord "clear tid word"
         "The kernel zeroes the word and wakes whoever sleeps on it."
+    UnlockThreadList "unlock thread list"
+        "musl exits with its list locked. The kernel zeroes that lock for it."
 
     GrowHeap "grow heap"
         "malloc needs more room for the thread's bookkeeping."
@@ -114,16 +135,30 @@ steps! {
 impl StepKind {
     /// Whether the child takes this step after its function has returned.
     pub fn follows_run(self) -> bool {
-        (Self::RemoveGuardZones..=Self::ClearTidWord).contains(&self) || self == Self::FreeStack
+        (Self::RemoveGuardZones..=Self::UnlockThreadList).contains(&self) || self == Self::FreeStack
     }
 
     /// Whether the step shows in the other lane, by starting or waking that thread.
     pub fn crosses_lanes(self) -> bool {
-        matches!(self, Self::Clone | Self::AnnounceInitialized | Self::Start | Self::ClearTidWord)
+        use StepKind::*;
+        matches!(self, Clone | ReleaseChild | WakeJoiner | AnnounceInitialized | Start)
+            || self.ends_child()
+    }
+
+    /// Whether the child is gone after this step.
+    pub fn ends_child(self) -> bool {
+        matches!(self, Self::ClearTidWord | Self::UnlockThreadList)
+    }
+
+    /// Whether this is one of the four steps by which a thread is made now and started later.
+    pub fn is_handshake(self) -> bool {
+        use StepKind::*;
+        matches!(self, AwaitInitialized | AnnounceInitialized | AwaitStart | Start)
     }
 
     /// Whether the thread sleeps in this step, until the other one wakes it.
     pub fn sleeps(self) -> bool {
-        matches!(self, Self::AwaitInitialized | Self::AwaitStart | Self::Join)
+        use StepKind::*;
+        matches!(self, AwaitInitialized | AwaitStart | AwaitAttributes | Join | JoinOnMusl)
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use syscalls::Sysno;
 
 use super::StepKind::{self, *};
-use super::{BOUNDARY, Keep, Lane, Part, Recorder, Thread};
+use super::{BOUNDARY, Fate, Keep, Lane, Maker, Part, Recorder, Thread};
 use crate::event::*;
 
 const MAIN: Tid = 100;
@@ -16,26 +16,84 @@ const BASE: u64 = 0x7f00_0000_0000;
 const END: u64 = BASE + (1 << 20) + 4096;
 const TOP: u64 = END - 4224;
 const THREAD_POINTER: u64 = if cfg!(target_arch = "x86_64") { END - 2368 } else { TOP + 1856 };
-const TID_WORD: u64 = END - 1648;
+const TID_WORD: u64 = if cfg!(target_arch = "x86_64") { END - 1648 } else { TOP + 0xd0 };
+const START_ROUTINE: u64 = 0x40_1000;
 
 const READ_WRITE: Protection = Protection::PROT_READ.union(Protection::PROT_WRITE);
+
+/// A process of which only a descriptor can be read: the words from its tid field on.
+struct Fake([u64; 128]);
+
+impl Fake {
+    fn set(&mut self, offset: usize, value: u64) {
+        self.0[offset / 8] = value;
+    }
+}
+
+impl Inspect for Fake {
+    fn read(&self, _: Task, address: u64, buffer: &mut [u8]) -> usize {
+        let bytes = self.0.map(u64::to_ne_bytes).concat();
+        let from = bytes.get(address.wrapping_sub(TID_WORD) as usize..);
+        let Some(read) = from.and_then(|bytes| bytes.get(..buffer.len())) else { return 0 };
+        buffer.copy_from_slice(read);
+        read.len()
+    }
+    fn registers(&self, _: Task) -> Option<Registers> {
+        Some(Registers::default())
+    }
+    fn name(&self, _: Task) -> Option<String> {
+        None
+    }
+    fn program(&self, _: Task) -> Option<String> {
+        None
+    }
+    fn signals(&self, _: Task) -> Option<SignalState> {
+        None
+    }
+    fn resident(&mut self, _: Task, _: &Span) -> Option<Vec<Span>> {
+        None
+    }
+    fn backtrace(&mut self, _: Task, _: &Registers) -> Backtrace {
+        Backtrace::default()
+    }
+    fn recent_callees(&mut self, _: Task, _: &Registers) -> Vec<Code> {
+        Vec::new()
+    }
+    fn code_at(&mut self, _: Task, address: u64) -> Code {
+        Code { module: None, address }
+    }
+    fn symbol(&self, _: Code) -> Option<&str> {
+        None
+    }
+    fn is_go(&self, _: Code) -> bool {
+        false
+    }
+    fn limit(&mut self, _: Task, _: Need) -> Option<String> {
+        None
+    }
+    fn forget(&mut self, _: Tid) {}
+}
 
 /// Plays events to a recorder, a microsecond apart.
 struct Tape {
     recorder: Recorder,
+    process: Fake,
     now: Duration,
 }
 
 impl Tape {
     fn new(keep: Keep) -> Self {
-        let mut tape = Self { recorder: Recorder::new(keep), now: Duration::ZERO };
+        let mut process = Fake([0; 128]);
+        process.set(0x240, TID_WORD + 0x40);
+        process.set(0x368, START_ROUTINE);
+        let mut tape = Self { recorder: Recorder::new(keep), process, now: Duration::ZERO };
         tape.event(MAIN, EventKind::Executed { caller: MAIN });
         tape
     }
 
     fn event(&mut self, tid: Tid, kind: EventKind) {
         self.now += Duration::from_micros(1);
-        self.recorder.observe(Event { at: self.now, tid, kind });
+        self.recorder.observe(Event { at: self.now, tid, kind }, &mut self.process);
     }
 
     fn answered(&mut self, tid: Tid, op: Op, outcome: Outcome) {
@@ -64,7 +122,7 @@ impl Tape {
     fn clone_with(&mut self, child: Tid, request: CloneRequest) {
         self.event(MAIN, EventKind::Entered(Op::Clone(request)));
         self.event(MAIN, EventKind::Cloned { child });
-        self.event(child, EventKind::Born(FirstInstruction::default()));
+        self.event(child, EventKind::Born);
         self.event(MAIN, EventKind::Returned(Ok(child as u64)));
     }
 
@@ -80,11 +138,12 @@ impl Tape {
     fn exit(&mut self, child: Tid) {
         self.call(child, mask(MaskChange::SIG_BLOCK, u64::MAX));
         self.event(child, EventKind::Entered(other(Sysno::exit)));
+        self.event(child, EventKind::Exiting);
         self.event(child, EventKind::Ended);
     }
 
     fn threads<const N: usize>(self) -> [Thread; N] {
-        self.recorder.finish(|_| None).try_into().unwrap()
+        self.recorder.finish(self.now).threads.collect::<Vec<_>>().try_into().unwrap()
     }
 }
 
@@ -110,6 +169,10 @@ fn mask(change: MaskChange, set: u64) -> Op {
 
 fn futex(word: u64, command: FutexCommand, value: u32) -> Op {
     Op::Futex(Futex { word, command, private: word != TID_WORD, value, has_timeout: false })
+}
+
+fn has(thread: &Thread, kind: StepKind) -> bool {
+    thread.steps.iter().any(|step| step.kind == kind)
 }
 
 fn kinds(thread: &Thread, lane: Lane) -> Vec<StepKind> {
@@ -181,7 +244,8 @@ fn an_earlier_use_of_the_same_addresses_is_no_step() {
     tape.map_guarded_stack();
     tape.start(CHILD);
     let [thread] = tape.threads();
-    let spans: Vec<_> = thread.calls(Lane::Creator).filter_map(Call::span).collect();
+    let calls = thread.steps.iter().flat_map(|step| &step.calls);
+    let spans: Vec<_> = calls.filter_map(Call::span).collect();
     assert_eq!(spans, [BASE..END, BASE + 4096..END]);
 }
 
@@ -221,10 +285,10 @@ fn a_cached_stack_keeps_its_guard_and_gets_its_own_join() {
     tape.start(CHILD + 1);
     tape.call(MAIN, futex(TID_WORD, FutexCommand::FUTEX_WAIT, CHILD as u32 + 1));
     let [first, second] = tape.threads();
-    assert_eq!([MapStack, ReuseStack, Join].map(|step| first.has(step)), [true, false, false]);
-    assert_eq!([MapStack, ReuseStack, Join].map(|step| second.has(step)), [false, true, true]);
+    assert_eq!([MapStack, ReuseStack, Join].map(|step| has(&first, step)), [true, false, false]);
+    assert_eq!([MapStack, ReuseStack, Join].map(|step| has(&second, step)), [false, true, true]);
     assert_eq!(second.map.guard_size(), Some(4096));
-    assert!(first.lifetime.is_some() && second.lifetime.is_none());
+    assert!(first.ended.is_some() && second.ended.is_none());
 }
 
 #[test]
@@ -278,7 +342,7 @@ fn a_programs_own_lock_is_no_handshake() {
     tape.call(CHILD, futex(0x1000, FutexCommand::FUTEX_WAIT_BITSET, 0));
     tape.call(MAIN, futex(0x1000, FutexCommand::FUTEX_WAKE, 1));
     let [thread] = tape.threads();
-    assert!(!thread.has(AwaitStart) && !thread.has(Start));
+    assert!(!has(&thread, AwaitStart) && !has(&thread, Start));
 }
 
 #[test]
@@ -300,7 +364,7 @@ fn unrelated_calls_are_counted_and_not_kept() {
         tape.exit(CHILD);
         let [thread] = tape.threads();
         assert_eq!(thread.steps.iter().map(|step| step.omitted).sum::<u64>(), 4 * rounds);
-        assert!(thread.has(Exit));
+        assert!(has(&thread, Exit));
         entries
     };
     assert_eq!(state_after(100), state_after(2000));
@@ -319,4 +383,57 @@ fn between_boundaries_an_unknown_call_is_shown_as_such() {
     let unknown =
         thread.steps.iter().filter(|step| step.kind == Other).flat_map(|step| &step.calls);
     assert_eq!(unknown.map(|call| call.op.name()).collect::<Vec<_>>(), ["write"]);
+}
+
+/// The descriptor's layouts that the other tests can meet only on a machine with that glibc.
+#[test]
+fn fates_are_read_from_each_glibcs_descriptor() {
+    const DESCRIPTOR: u64 = TID_WORD - if cfg!(target_arch = "x86_64") { 0x2d0 } else { 0xd0 };
+    const JOINED: (usize, u64) = (0, u32::MAX as u64);
+    const FREED: (usize, u64) = (0x38, 1 << 5);
+    // The start routine's offset; the join state at birth, and when detached; the sign of a join.
+    let versions =
+        [(0x368, 0, DESCRIPTOR, JOINED), (0x370, 0, DESCRIPTOR, JOINED), (0x370, 2, 3, FREED)];
+    for (start, joinable, detached, (offset, joined)) in versions {
+        for fate in [Fate::Joined, Fate::Detached, Fate::Leaked] {
+            let mut tape = Tape::new(Keep::Recognised);
+            // A priority and a policy.
+            tape.process.set(0x368, 1 << 32 | 50);
+            tape.process.set(start, START_ROUTINE);
+            tape.process.set(start - 24, joinable);
+            tape.map_guarded_stack();
+            tape.start(CHILD);
+            tape.process.set(start - 24, if fate == Fate::Detached { detached } else { 0 });
+            tape.exit(CHILD);
+            tape.process.set(offset, if fate == Fate::Joined { joined } else { 0 });
+            tape.event(MAIN, EventKind::Entered(other(Sysno::exit_group)));
+            let [thread] = tape.threads();
+            assert_eq!((thread.fate, thread.origin.maker), (Some(fate), Some(Maker::Glibc)));
+            assert_eq!(thread.origin.start_routine.unwrap().address, START_ROUTINE);
+        }
+    }
+}
+
+#[test]
+fn a_thread_without_a_libcs_descriptor_has_no_control_block_and_no_fate() {
+    let mut tape = Tape::new(Keep::Recognised);
+    tape.process = Fake([0; 128]);
+    tape.map_guarded_stack();
+    tape.start(CHILD);
+    tape.exit(CHILD);
+    let [thread] = tape.threads();
+    assert!(!has(&thread, BuildControlBlock) && thread.map.find(Part::ControlBlock).is_none());
+    assert_eq!((thread.fate, thread.origin.maker), (None, None));
+}
+
+#[test]
+fn a_control_block_ends_at_the_signal_stacks_guard() {
+    let mut tape = Tape::new(Keep::Recognised);
+    let (protection, flags) = (READ_WRITE, MapFlags::MAP_ANONYMOUS | MapFlags::MAP_STACK);
+    tape.answered(MAIN, Op::Map { address: 0, length: 2 << 20, protection, flags }, Ok(BASE));
+    tape.call(MAIN, Op::Advise(END..END + 4096, Advice::MADV_GUARD_INSTALL));
+    tape.start(CHILD);
+    let [thread] = tape.threads();
+    assert!(thread.map.find(Part::ControlBlock).unwrap().contains(&THREAD_POINTER));
+    assert_eq!(thread.map.parts().last().unwrap().1.end, END);
 }

@@ -1,24 +1,31 @@
-//! A thread, as its steps and its memory.
+//! A thread, as its origin, its steps, its memory and its fate.
 
 use std::time::Duration;
 
-use super::memory_map::MemoryMap;
-use super::step::StepKind;
-use crate::event::{Call, CloneRequest, FirstInstruction, Tid};
+use serde::{Deserialize, Serialize};
 
-/// A thread that was created while we watched.
+use super::{Fate, FirstInstruction, MemoryMap, Origin, StepKind};
+use crate::event::{Call, CloneRequest, Tid};
+
+/// A thread that was created while we watched, or that we found when we attached.
 #[derive(Debug)]
 pub struct Thread {
     pub tid: Tid,
     pub pid: Tid,
-    pub creator: Tid,
+    /// `None`, like the request, for a thread that we found.
+    pub creator: Option<Tid>,
+    pub request: Option<CloneRequest>,
     pub name: Option<String>,
-    pub request: CloneRequest,
+    pub origin: Origin,
     pub first_instruction: Option<FirstInstruction>,
     pub map: MemoryMap,
     pub is_hotspot: bool,
+    /// When it was cloned, or found.
+    pub began: Duration,
     /// `None` if it outlived the trace.
-    pub lifetime: Option<Duration>,
+    pub ended: Option<Duration>,
+    pub fate: Option<Fate>,
+    pub stack_used: Option<u64>,
     /// In the order they began.
     pub steps: Vec<Step>,
 }
@@ -31,25 +38,16 @@ pub struct Step {
     pub calls: Vec<Call>,
     /// Calls that were counted, not kept.
     pub omitted: u64,
+    pub began: Option<Duration>,
+    pub took: Option<Duration>,
 }
 
 /// Who takes a step. Whoever joins a thread or frees its stack counts as its creator.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Lane {
     Creator,
     Child,
-}
-
-impl Thread {
-    pub fn has(&self, kind: StepKind) -> bool {
-        self.steps.iter().any(|step| step.kind == kind)
-    }
-
-    /// The calls that `lane` made for the sake of the thread, which its own work is not.
-    pub fn calls(&self, lane: Lane) -> impl Iterator<Item = &Call> {
-        let overhead = move |step: &&Step| step.lane == lane && step.kind != StepKind::Run;
-        self.steps.iter().filter(overhead).flat_map(|step| &step.calls)
-    }
 }
 
 impl Lane {

@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use syscalls::Sysno;
 
-use super::handshake::{find_gate, is_hotspot_mask};
+use super::descriptor::Libc;
+use super::handshake::{find_gate, find_start_lock, is_hotspot_mask};
 use super::record::Record;
-use super::{Keep, Lane, Part, Step, StepKind, Thread, classify};
-use crate::event::{Advice, AltStack, Call, CloneFlags, Op};
+use super::timing::time_steps;
+use super::{Fate, Keep, Lane, Maker, Part, Step, StepKind, Thread, classify};
+use crate::event::{Advice, AltStack, Call, Op};
 
 /// A call, or a step without one, at its time.
 struct Moment {
@@ -18,25 +20,26 @@ struct Moment {
     call: Option<Call>,
 }
 
-pub fn build(mut record: Record, keep: Keep) -> Thread {
+/// The trace has lasted `length`.
+pub fn build(mut record: Record, keep: Keep, length: Duration) -> Thread {
     let mut own: Vec<_> = record.first.iter().chain(&record.last).cloned().collect();
     own.sort_by_key(|call| call.at);
     let is_hotspot = own.iter().any(is_hotspot_mask);
     complete_map(&mut record, &own, is_hotspot);
 
-    let late =
-        |call: &Call| if call.futex().is_some() { StepKind::Join } else { StepKind::FreeStack };
+    let late = record.late.iter().map(|call| Some(classify::late(call, &record)));
     let windows = [
-        (Lane::Creator, classify::before_clone(&record), &record.before),
-        (Lane::Creator, vec![Some(StepKind::Clone)], &vec![record.clone.clone()]),
+        (Lane::Creator, classify::before_clone(&record), &record.before[..]),
+        (Lane::Creator, vec![Some(StepKind::Clone)], record.clone.as_slice()),
         (Lane::Creator, classify::after_clone(&record), &record.after),
-        (Lane::Creator, record.late.iter().map(late).map(Some).collect(), &record.late),
+        (Lane::Creator, late.collect(), &record.late),
         (Lane::Child, classify::in_child(&record, &own, is_hotspot), &own),
     ];
     let mut moments = Vec::new();
     for (lane, kinds, calls) in windows {
         for (kind, call) in kinds.into_iter().zip(calls) {
-            let fallback = || (keep == Keep::Everything).then(|| classify::by_elimination(call));
+            let keeps_all = keep == Keep::Everything;
+            let fallback = || keeps_all.then(|| classify::by_elimination(call, lane, &record));
             if let Some(kind) = kind.or_else(fallback) {
                 moments.push(Moment { at: call.at, lane, kind, call: Some(call.clone()) });
             }
@@ -45,26 +48,38 @@ pub fn build(mut record: Record, keep: Keep) -> Thread {
     moments.sort_by_key(|moment| moment.at);
     let explained = moments.iter().filter(|moment| moment.lane == Lane::Child).count();
     add_silent_steps(&mut moments, &record);
+    let mut steps = group(moments, record.call_count - explained as u64);
+    time_steps(&mut steps, &record, record.ended.unwrap_or(length));
 
     Thread {
         tid: record.tid,
         pid: record.pid,
-        creator: record.clone.tid,
+        creator: record.clone.as_ref().map(|clone| clone.tid),
+        request: record.request().cloned(),
         name: record.name.or_else(|| own.into_iter().rev().find_map(name_given)),
-        request: record.request,
+        origin: record.origin,
         first_instruction: record.first_instruction,
         map: record.map,
         is_hotspot,
-        lifetime: record.ended.map(|ended| ended - record.clone.at),
-        steps: group(moments, record.call_count - explained as u64),
+        began: record.began,
+        ended: record.ended,
+        fate: match record.has_exited {
+            true => Fate::in_the_end(record.fate, &record.late),
+            false => Some(Fate::Running),
+        },
+        stack_used: record.depth.used,
+        steps,
     }
 }
 
 /// Adds what the thread set up for itself.
 fn complete_map(record: &mut Record, own: &[Call], is_hotspot: bool) {
     record.map.handshake_word = find_gate(record);
+    record.map.start_lock = find_start_lock(record);
+    let has_glibcs_malloc = record.libc().is_some_and(|libc| libc != Libc::Musl);
     let map = &mut record.map;
-    map.arena = own.iter().find(|call| classify::reserves_arena(call)).and_then(Call::span);
+    let arena = own.iter().find(|call| has_glibcs_malloc && classify::reserves_arena(call));
+    map.arena = arena.and_then(Call::span);
 
     let closed_by = |call: &Call| match &call.op {
         Op::Protect(span, protection) if protection.is_empty() => Some(span.clone()),
@@ -103,18 +118,34 @@ fn add_silent_steps(moments: &mut Vec<Moment>, record: &Record) {
         }
     };
     let cloning = |all: &[Moment]| all.iter().position(|m| matches!(m.kind, BlockSignals | Clone));
-    if record.reuses_stack {
+    if record.has_supplied_stack() {
+        insert(UseGivenStack, Lane::Creator, &cloning);
+    } else if record.reuses_stack && record.map.stack_mapping.is_some() {
         insert(ReuseStack, Lane::Creator, &cloning);
     }
-    if record.request.flags.contains(CloneFlags::CLONE_SETTLS) && record.request.tls != 0 {
+    if record.has_control_block() {
         insert(BuildControlBlock, Lane::Creator, &cloning);
     }
-    insert(Run, Lane::Child, &|all| {
-        let ending = all.iter().position(|m| m.lane == Lane::Child && m.kind.follows_run());
-        let prepares = |m: &Moment| m.lane == Lane::Child || m.kind.crosses_lanes();
-        Some(all[..ending.unwrap_or(all.len())].iter().rposition(prepares)? + 1)
-    });
-    if record.map.tid_word.is_some() {
+    // rawthread lets signals in just before it calls the function, which it may never do.
+    let is_held = record.origin.maker == Some(Maker::Rawthread) && record.has_control_block();
+    let has_begun = !is_held || record.clone.is_none() || record.unblocked_at().is_some();
+    if has_begun && !record.is_stillborn {
+        insert(Run, Lane::Child, &|all| {
+            let ending = all.iter().position(|m| m.lane == Lane::Child && m.kind.follows_run());
+            let prepares = |m: &Moment| m.lane == Lane::Child || m.kind.crosses_lanes();
+            Some(
+                all[..ending.unwrap_or(all.len())]
+                    .iter()
+                    .rposition(prepares)
+                    .map_or(0, |at| at + 1),
+            )
+        });
+    }
+    if record.libc() == Some(Libc::Musl) && !record.is_stillborn {
+        insert(UnlockThreadList, Lane::Child, &|all| {
+            Some(all.iter().position(|m| m.kind == Exit)? + 1)
+        });
+    } else if record.map.tid_word.is_some() {
         insert(ClearTidWord, Lane::Child, &|all| {
             // A thread that frees its own stack first tells the kernel to leave the word alone.
             let is_own_free = |m: &Moment| m.lane == Lane::Child && m.kind == FreeStack;
@@ -133,7 +164,14 @@ fn group(moments: Vec<Moment>, mut omitted: u64) -> Vec<Step> {
             Some(step) if step.kind == kind => step.calls.extend(call),
             _ => {
                 let omitted = if kind == StepKind::Run { mem::take(&mut omitted) } else { 0 };
-                steps.push(Step { kind, lane, calls: call.into_iter().collect(), omitted });
+                steps.push(Step {
+                    kind,
+                    lane,
+                    calls: call.into_iter().collect(),
+                    omitted,
+                    began: None,
+                    took: None,
+                });
             }
         }
     }

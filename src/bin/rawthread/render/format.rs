@@ -5,6 +5,7 @@ pub enum Format {
     Text,
     Json,
     Html,
+    Perfetto,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

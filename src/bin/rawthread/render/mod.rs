@@ -1,14 +1,22 @@
-//! Writes a report as text, JSON or a page.
+//! Writes a report as text, JSON, a page or a timeline.
 //!
-//! `call`, `memory` and `tables` decide what is said; `text`, `json` and `html` only lay it out.
+//! `comparison`, `findings`, `frames`, `groups`, `memory` and `threads` decide what is said; `text`,
+//! `html`, `json` and `perfetto` only lay it out. A report may come from a file, so every string in
+//! it is escaped on the way, and no number in it is trusted.
 
-mod call;
+mod comparison;
+mod findings;
 mod format;
+mod frames;
+mod groups;
 mod html;
-mod json;
+pub mod json;
+pub mod live;
 mod memory;
-mod tables;
+mod perfetto;
+mod table;
 mod text;
+mod threads;
 
 use std::io::{Result, Write};
 
@@ -19,7 +27,8 @@ use crate::report::Report;
 pub fn render(out: &mut dyn Write, report: &Report, format: Format, detail: Detail) -> Result<()> {
     match format {
         Format::Text => text::write(out, report, detail),
-        Format::Json => json::write(out, report),
+        Format::Json => json::write(out, report).and_then(|()| writeln!(out)),
         Format::Html => html::write(out, report, detail),
+        Format::Perfetto => perfetto::write(out, report),
     }
 }

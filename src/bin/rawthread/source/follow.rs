@@ -6,120 +6,173 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use nix::errno::Errno;
-use nix::sys::ptrace;
+use nix::sys::ptrace::{self, Options};
 use nix::unistd::Pid;
 use syscalls::Sysno;
 
-use super::inspect::{Creator, Stopped, thread_name};
+use super::leave::{PATIENCE, leave};
+use super::pace::{Pace, Pacer};
+use super::proc::Fields;
 use super::queue::Stops;
-use super::stop::{Stop, Syscall, other_thread};
-use crate::event::{CloneRequest, Event, EventKind, Op};
+use super::stop::{Stop, Syscall, delivery, other_thread};
+use super::stopped::Stopped;
+use crate::event::{Event, EventKind, Op};
 
-/// Follows `root`, which is attached, and all it starts, until it ends.
-pub fn follow(root: Pid, sink: impl FnMut(Event)) -> Result<ExitStatus> {
-    let mut tracer = Tracer {
-        start: Instant::now(),
-        sink,
-        running: HashSet::from([root]),
-        cloning: HashMap::new(),
-        threads: HashSet::new(),
-        held: HashMap::new(),
-        unborn: HashMap::new(),
-    };
-    let mut stops = Stops::default();
-    loop {
-        let (tid, stop) = stops.next().context("cannot wait for the traced program")?;
-        match tracer.handle(tid, stop) {
-            // A stopped thread can be killed at any time. The next wait reports that.
-            Ok(()) | Err(Errno::ESRCH) => tracer.release_orphans(),
-            Err(errno) => return Err(errno).context("cannot trace (this needs Linux 5.3)"),
-        }
-        if let Stop::Gone(status) = stop
-            && tid == root
-        {
-            return Ok(status);
-        }
-    }
+/// Becomes the tracer of `tid` and of all that it starts. It does not stop the thread.
+pub fn seize(tid: Pid) -> nix::Result<()> {
+    let options = Options::PTRACE_O_TRACESYSGOOD
+        | Options::PTRACE_O_TRACECLONE
+        | Options::PTRACE_O_TRACEFORK
+        | Options::PTRACE_O_TRACEVFORK
+        | Options::PTRACE_O_TRACEEXEC
+        | Options::PTRACE_O_TRACEEXIT;
+    ptrace::seize(tid, options)
 }
 
 /// A clone stops both creator and child, in either order. A child that is first is held, so that its
 /// events follow its creator's.
-struct Tracer<Sink> {
+pub struct Tracer<Sink> {
+    root: Pid,
     start: Instant,
     sink: Sink,
+    pacer: Pacer,
     running: HashSet<Pid>,
     /// Those of them that are not the main thread of their process.
     threads: HashSet<Pid>,
-    /// Threads inside a clone call.
-    cloning: HashMap<Pid, CloneRequest>,
+    /// Threads inside a system call.
+    in_call: HashSet<Pid>,
+    /// Threads inside a clone call, and whether it makes a thread.
+    cloning: HashMap<Pid, bool>,
     /// Children that stopped before their creator did.
     held: HashMap<Pid, Stop>,
-    /// Threads that have yet to reach their first stop.
-    unborn: HashMap<Pid, Creator>,
+    /// New threads that have yet to reach their first stop.
+    unborn: HashSet<Pid>,
+    /// Threads older than the trace that have yet to reach theirs.
+    unmet: HashSet<Pid>,
 }
 
 impl<Sink: FnMut(Event)> Tracer<Sink> {
+    /// For `root`, which is seized and has yet to execute its command.
+    pub fn launched(root: Pid, pace: Pace, sink: Sink) -> Self {
+        Self {
+            root,
+            start: Instant::now(),
+            sink,
+            pacer: Pacer::new(pace),
+            running: HashSet::from([root]),
+            threads: HashSet::new(),
+            in_call: HashSet::new(),
+            cloning: HashMap::new(),
+            held: HashMap::new(),
+            unborn: HashSet::new(),
+            unmet: HashSet::new(),
+        }
+    }
+
+    /// For the process `root`, whose threads `seized` have been told to stop.
+    pub fn attached(root: Pid, seized: HashSet<Pid>, sink: Sink) -> Self {
+        Self { running: seized.clone(), unmet: seized, ..Self::launched(root, Pace::Free, sink) }
+    }
+
+    /// Hands events to the sink until the root process ends, and returns its status; or until
+    /// `should_leave`, which is asked after each event and each signal handler.
+    pub fn follow(mut self, should_leave: impl Fn() -> bool) -> Result<Option<ExitStatus>> {
+        let mut stops = Stops::default();
+        while !should_leave() || !self.unmet.is_empty() && self.start.elapsed() < PATIENCE {
+            let (tid, stop) = match stops.next() {
+                Err(Errno::EINTR) => continue,
+                // The main thread had ended before we came, and now the others have.
+                Err(Errno::ECHILD) => break,
+                next => next.context("cannot wait for the traced program")?,
+            };
+            match self.handle(tid, stop) {
+                // A stopped thread can be killed at any time. The next wait reports that.
+                Ok(()) | Err(Errno::ESRCH) => self.release_orphans(),
+                Err(errno) => return Err(errno).context("cannot trace (this needs Linux 5.3)"),
+            }
+            if let Stop::Gone(status) = stop
+                && tid == self.root
+            {
+                return Ok(Some(status));
+            }
+        }
+        leave(&self.running - &self.in_call, stops);
+        Ok(None)
+    }
+
     fn handle(&mut self, tid: Pid, stop: Stop) -> nix::Result<()> {
+        let is_first_stop = self.unmet.remove(&tid);
+        if is_first_stop {
+            self.meet(tid, stop)?;
+        }
         let kind = match stop {
             Stop::Gone(_) => {
                 self.forget(tid);
-                Some(EventKind::Ended)
+                EventKind::Ended
             }
-            Stop::Exiting => thread_name(tid.as_raw()).map(EventKind::Named),
+            Stop::Exiting => EventKind::Exiting,
+            Stop::Executed => {
+                let caller = other_thread(tid)?.as_raw();
+                self.forget(Pid::from_raw(caller));
+                self.cloning.remove(&tid);
+                self.running.insert(tid);
+                EventKind::Executed { caller }
+            }
             _ if !self.running.contains(&tid) => {
                 self.held.insert(tid, stop);
                 return Ok(());
             }
-            Stop::Cloned => return self.cloned(tid),
+            Stop::Cloned => return self.cloned(tid, is_first_stop),
             Stop::Syscall => match self.syscall(tid)? {
                 exit @ EventKind::Entered(Op::Other(Sysno::exit, _))
                     if self.threads.contains(&tid) =>
                 {
                     return self.see_off(tid, exit);
                 }
-                kind => Some(kind),
+                kind => kind,
             },
-            Stop::Executed => {
-                let caller = other_thread(tid)?.as_raw();
-                self.forget(Pid::from_raw(caller));
-                self.cloning.remove(&tid);
-                self.running.insert(tid);
-                Some(EventKind::Executed { caller })
-            }
-            Stop::Suspended | Stop::Paused => {
-                let found =
-                    self.unborn.remove(&tid).and_then(|by| Stopped(tid).first_instruction(&by));
-                Some(match found {
-                    Some(first) => EventKind::Born(first),
-                    None if stop == Stop::Suspended => EventKind::Suspended,
-                    None => EventKind::Continued,
-                })
-            }
-            Stop::Signal(_) => None,
+            Stop::Suspended | Stop::Paused if self.unborn.remove(&tid) => EventKind::Born,
+            Stop::Suspended => EventKind::Suspended,
+            Stop::Paused => EventKind::Continued,
+            Stop::Signal(_) => EventKind::Signalled(delivery(tid)?),
         };
-        self.resume(tid, stop, kind);
+        self.tell_and_resume(tid, stop, kind);
         Ok(())
     }
 
-    /// The thread runs on while the model does its work.
-    fn resume(&mut self, tid: Pid, stop: Stop, kind: Option<EventKind>) {
-        let at = self.start.elapsed();
-        stop.resume(tid);
-        if let Some(kind) = kind {
-            (self.sink)(Event { at, tid: tid.as_raw(), kind });
+    fn tell(&mut self, tid: Pid, kind: EventKind) {
+        (self.sink)(Event { at: self.start.elapsed(), tid: tid.as_raw(), kind });
+    }
+
+    fn tell_and_resume(&mut self, tid: Pid, stop: Stop, kind: EventKind) {
+        self.tell(tid, kind.clone());
+        self.pacer.resume(tid, stop, &kind);
+    }
+
+    /// The first stop of a thread that is older than the trace.
+    fn meet(&mut self, tid: Pid, stop: Stop) -> nix::Result<()> {
+        let Some(pid) = Fields::status(tid.as_raw()).and_then(|it| it.tid("Tgid")) else {
+            return Ok(());
+        };
+        if pid != tid.as_raw() {
+            self.threads.insert(tid);
         }
+        self.tell(tid, EventKind::Found { pid });
+        if stop == Stop::Paused { Stopped(tid).restart_interrupted_call() } else { Ok(()) }
     }
 
     fn syscall(&mut self, tid: Pid) -> nix::Result<EventKind> {
         Ok(match Syscall::of(tid)? {
             Syscall::Entry { number, args } => {
+                self.in_call.insert(tid);
                 let op = Op::read(number, args, &Stopped(tid));
                 if let Op::Clone(request) = &op {
-                    self.cloning.insert(tid, request.clone());
+                    self.cloning.insert(tid, request.makes_thread());
                 }
                 EventKind::Entered(op)
             }
             Syscall::Exit(outcome) => {
+                self.in_call.remove(&tid);
                 self.cloning.remove(&tid);
                 EventKind::Returned(outcome)
             }
@@ -127,33 +180,37 @@ impl<Sink: FnMut(Event)> Tracer<Sink> {
         })
     }
 
-    fn cloned(&mut self, creator: Pid) -> nix::Result<()> {
+    fn cloned(&mut self, creator: Pid, is_first_stop: bool) -> nix::Result<()> {
         let child = other_thread(creator)?;
-        if let Some(request) = self.cloning.remove(&creator).filter(CloneRequest::makes_thread) {
-            self.unborn.extend(Stopped(creator).as_creator(&request).map(|by| (child, by)));
-            self.threads.insert(child);
+        match self.cloning.remove(&creator) {
+            Some(true) => {
+                self.unborn.insert(child);
+                self.threads.insert(child);
+            }
+            // The call began before we attached.
+            None if is_first_stop => self.unmet.extend([child]),
+            _ => {}
         }
         self.running.insert(child);
-        self.resume(creator, Stop::Cloned, Some(EventKind::Cloned { child: child.as_raw() }));
+        self.tell_and_resume(creator, Stop::Cloned, EventKind::Cloned { child: child.as_raw() });
         self.held.remove(&child).map_or(Ok(()), |stop| self.handle(child, stop))
     }
 
     /// A thread that calls `exit` has nothing more to show. Letting go of it now saves two waits.
     fn see_off(&mut self, tid: Pid, exit: EventKind) -> nix::Result<()> {
-        let (at, name) = (self.start.elapsed(), thread_name(tid.as_raw()));
+        self.tell(tid, exit);
+        self.tell(tid, EventKind::Exiting);
         ptrace::detach(tid, None)?;
         self.forget(tid);
-        for kind in
-            [Some(exit), name.map(EventKind::Named), Some(EventKind::Ended)].into_iter().flatten()
-        {
-            (self.sink)(Event { at, tid: tid.as_raw(), kind });
-        }
+        self.tell(tid, EventKind::Ended);
+        self.pacer.pass_turn(tid);
         Ok(())
     }
 
-    /// A creator that is killed inside its call never announces its child.
+    /// A creator that is killed inside its call never announces its child. Nor, yet, has one whose
+    /// call began before we attached.
     fn release_orphans(&mut self) {
-        if self.cloning.is_empty() && !self.held.is_empty() {
+        if !self.held.is_empty() && self.cloning.is_empty() && self.unmet.is_empty() {
             for (child, stop) in self.held.drain() {
                 self.running.insert(child);
                 stop.resume(child);
@@ -164,8 +221,10 @@ impl<Sink: FnMut(Event)> Tracer<Sink> {
     fn forget(&mut self, tid: Pid) {
         self.running.remove(&tid);
         self.threads.remove(&tid);
+        self.in_call.remove(&tid);
         self.cloning.remove(&tid);
         self.held.remove(&tid);
         self.unborn.remove(&tid);
+        self.unmet.remove(&tid);
     }
 }

@@ -8,10 +8,10 @@ use std::{error, fmt};
 
 use anyhow::{Context, Result};
 use nix::errno::Errno;
-use nix::sys::ptrace::{self, Options};
 use nix::unistd::{ForkResult, Pid, fork};
 
-use super::follow::follow;
+use super::follow::{Tracer, seize};
+use super::pace::Pace;
 use crate::event::Event;
 
 /// A process that waits to be traced before it executes its command. Dropped, it exits.
@@ -63,19 +63,14 @@ impl Launched {
     ///
     /// Descendants that outlive it stay attached to the calling thread until that thread ends. The
     /// kernel then lets them run on, as it does if this process is killed.
-    pub fn trace(mut self, sink: impl FnMut(Event)) -> Result<ExitStatus> {
-        let options = Options::PTRACE_O_TRACESYSGOOD
-            | Options::PTRACE_O_TRACECLONE
-            | Options::PTRACE_O_TRACEFORK
-            | Options::PTRACE_O_TRACEVFORK
-            | Options::PTRACE_O_TRACEEXEC
-            | Options::PTRACE_O_TRACEEXIT;
-        ptrace::seize(self.pid, options).context(
+    pub fn trace(mut self, pace: Pace, sink: impl FnMut(Event)) -> Result<ExitStatus> {
+        seize(self.pid).context(
             "ptrace was denied. A debugger or strace may be attached already; or a container's \
              seccomp profile, or a kernel.yama.ptrace_scope above 1, forbids it",
         )?;
         self.go.write_all(&[0])?;
-        let status = follow(self.pid, sink)?;
+        let status = Tracer::launched(self.pid, pace, sink).follow(|| false)?;
+        let status = status.context("the traced program was lost")?;
 
         let mut errno = [0; 4];
         if self.failure.read_exact(&mut errno).is_ok() {

@@ -1,13 +1,26 @@
-//! Runs a command under ptrace and turns what it does into [`Event`](crate::event::Event)s.
+//! Where a report's facts come from: a command that we launch, a process that we attach to, or a
+//! file. The first two run under ptrace, which turns what they do into
+//! [`Event`](crate::event::Event)s.
 //!
 //! Every system call stops its thread twice. A seccomp filter could skip most of them, but it
 //! cannot be taken off again: a program that outlived the tracer would see those calls fail.
 
+mod attach;
+mod code;
+mod file;
 mod follow;
-mod inspect;
+mod inspector;
 mod launch;
+mod leave;
+mod limits;
+mod pace;
+mod proc;
 mod queue;
 mod stop;
+mod stopped;
 
-pub use inspect::thread_name;
+pub use attach::Target;
+pub use file::read_report;
+pub use inspector::Inspector;
 pub use launch::{CannotRun, Launched};
+pub use pace::Pace;

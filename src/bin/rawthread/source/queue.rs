@@ -19,7 +19,7 @@ pub struct Stops {
 
 impl Stops {
     /// The kernel reports the same threads first every time, so a busy one could starve the rest.
-    /// Now and then, every thread that has stopped gets a turn.
+    /// Now and then, every thread that has stopped gets a turn. A signal handler ends the wait.
     pub fn next(&mut self) -> nix::Result<(Pid, Stop)> {
         const FAIR_EVERY: u64 = 32;
         loop {
@@ -33,6 +33,11 @@ impl Stops {
                 self.waiting.extend(iter::from_fn(|| wait(libc::WNOHANG).ok()?));
             }
         }
+    }
+
+    /// Whether the kernel has reported stops that have not been handed out yet.
+    pub fn has_waiting(&self) -> bool {
+        !self.waiting.is_empty()
     }
 
     /// The next stop is mostly microseconds away, and being woken for it takes longer. On a busy

@@ -4,6 +4,7 @@
 //! every thread on `setuid`.
 
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::ExitStatus;
 use std::{mem, ptr};
 
@@ -12,7 +13,7 @@ use nix::errno::Errno;
 use nix::sys::ptrace;
 use nix::unistd::Pid;
 
-use crate::event::Outcome;
+use crate::event::{Delivery, Outcome};
 
 /// Why a thread needs attention.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,10 +65,20 @@ impl Stop {
             Self::Signal(signal) => (linux::PTRACE_SYSCALL, signal as usize),
             _ => (linux::PTRACE_SYSCALL, 0),
         };
-        // SAFETY: neither request touches memory. They fail only if the thread has been killed,
-        // which the next wait reports.
-        unsafe { libc::ptrace(request as _, tid.as_raw(), ptr::null_mut::<u8>(), signal) };
+        let_run(request, tid, signal);
     }
+
+    /// The same, for good.
+    pub fn detach(self, tid: Pid) {
+        let signal = if let Self::Signal(signal) = self { signal as usize } else { 0 };
+        let_run(linux::PTRACE_DETACH, tid, signal);
+    }
+}
+
+fn let_run(request: u32, tid: Pid, signal: usize) {
+    // SAFETY: no request that lets a thread run touches memory. They fail only if the thread has been
+    // killed, which the next wait reports.
+    unsafe { libc::ptrace(request as _, tid.as_raw(), ptr::null_mut::<u8>(), signal) };
 }
 
 /// The thread that `tid`'s stop is about: a clone's child, or an exec's caller.
@@ -79,6 +90,22 @@ pub fn other_thread(tid: Pid) -> nix::Result<Pid> {
         return Err(Errno::ESRCH);
     }
     Ok(Pid::from_raw(message as i32))
+}
+
+/// The signal that `tid` is about to receive.
+pub fn delivery(tid: Pid) -> nix::Result<Delivery> {
+    use libc::{SI_KERNEL, SI_QUEUE, SI_USER, SIGBUS, SIGFPE, SIGILL, SIGSEGV};
+    let info = ptrace::getsiginfo(tid)?;
+    let (signal, code) = (info.si_signo, info.si_code);
+    // SAFETY: every member of the union holds only integers. `code` says which has a meaning.
+    let (sender, address) = unsafe { (info.si_pid(), info.si_addr() as u64) };
+    let is_fault = [SIGSEGV, SIGBUS, SIGILL, SIGFPE].contains(&signal) && code > 0;
+    let is_own = || Path::new(&format!("/proc/{sender}/task/{tid}")).exists();
+    Ok(Delivery {
+        signal,
+        is_from_outside: matches!(code, SI_USER | SI_QUEUE) && !is_own(),
+        address: (is_fault && code != SI_KERNEL).then_some(address),
+    })
 }
 
 impl Syscall {

@@ -1,78 +1,127 @@
 //! `rawthread explain`: traces one thread of each kind, each in a fresh process.
 
+pub mod attributes;
+mod maker;
 pub mod subject;
 
-use std::process::Command;
+use std::process::{Command, ExitStatus, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueEnum};
 
-use self::subject::Purpose;
+use self::attributes::Attributes;
+use self::subject::{Measured, Purpose};
 use super::helper;
 use super::output::{Output, ReportOptions, Stream};
+use crate::event::Backtrace;
 use crate::machine::Machine;
-use crate::model::{Keep, Recorder, Thread};
-use crate::report::{Explanation, Kind, Report, Shown, Spawn, ending};
-use crate::source::Launched;
-use crate::units::parse_stack_size;
+use crate::model::{self, Keep, Recorder, Recording};
+use crate::report::{Builder, Explanation, Failure, Kind, Refusal, Report, Spawn, Thread, ending};
+use crate::source::{Inspector, Launched, Pace};
 
 #[derive(Args)]
 pub struct Options {
-    /// Ask for stacks of this size, such as 64k or "8 MiB"
-    #[arg(long, value_name = "SIZE", value_parser = parse_stack_size)]
-    pub stack_size: Option<usize>,
     #[command(flatten)]
     pub report: ReportOptions,
+    #[command(flatten)]
+    pub attributes: Attributes,
 }
 
-pub fn run(only: Option<Kind>, options: &Options) -> Result<()> {
-    let output = Output::open(&options.report, Stream::Stdout)?;
-    let kinds = only.map_or(vec![Kind::Pthread, Kind::Std, Kind::Rawthread], |kind| vec![kind]);
-    let (mut shown, mut refused) = (Vec::new(), Vec::new());
-    for kind in kinds {
-        match time(subject(kind, Purpose::Time, options.stack_size)?) {
-            Ok([first_time, warm_time]) => {
-                let [first, warm] = trace(subject(kind, Purpose::Trace, options.stack_size)?)?;
-                let first = Spawn { thread: first, untraced: first_time };
-                shown.push(Shown {
-                    kind,
-                    first,
-                    warm: Spawn { thread: warm, untraced: warm_time },
-                });
+/// What the kinds' runs have in common.
+struct Bench<'a> {
+    attributes: &'a Attributes,
+    inspector: Inspector,
+    builder: Builder,
+}
+
+pub fn run(only: Option<Kind>, Options { report, attributes }: &Options) -> Result<()> {
+    let output = Output::open(report, Stream::Stdout)?;
+    let mut bench =
+        Bench { attributes, inspector: Inspector::default(), builder: Builder::default() };
+    let (mut threads, mut failures, mut refused) = (Vec::new(), Vec::new(), Vec::new());
+    for kind in only.map_or(vec![Kind::Pthread, Kind::Std, Kind::Rawthread], |kind| vec![kind]) {
+        match bench.measure(kind) {
+            Ok(measured) => threads.extend(bench.threads(kind, &measured)?),
+            Err(reason) => {
+                failures.extend(bench.failure(kind)?);
+                refused.push(Refusal { kind, reason: format!("{reason:#}") });
             }
-            Err(reason) => refused.push((kind, format!("{reason:#}"))),
         }
     }
-    if let ([], [(kind, reason), ..]) = (&shown[..], &refused[..]) {
+    if let ([], [], [Refusal { kind, reason }, ..]) = (&threads[..], &failures[..], &refused[..]) {
         bail!("cannot make a thread with {}: {reason}", kind.title());
     }
-    output.write(&Report::Explanation(Explanation { machine: Machine::this()?, shown, refused }))
+    let machine = Machine::this()?;
+    output.write(&Report::Explanation(Explanation { machine, refused, failures, threads }))
 }
 
-fn subject(kind: Kind, purpose: Purpose, stack_size: Option<usize>) -> Result<Command> {
-    let mut command = helper::command("internal-subject")?;
-    let words = [kind.to_possible_value(), purpose.to_possible_value()];
-    command.args(words.iter().flatten().map(|word| word.get_name()));
-    command.args(stack_size.map(|size| size.to_string()));
-    Ok(command)
+impl Bench<'_> {
+    fn subject(&self, kind: Kind, purpose: Purpose) -> Result<Command> {
+        let mut command = helper::command("internal-subject")?;
+        let words = [kind.to_possible_value(), purpose.to_possible_value()];
+        command.args(words.iter().flatten().map(|word| word.get_name()));
+        command.args(self.attributes.arguments());
+        Ok(command)
+    }
+
+    /// What an untraced run finds, or its reason for making no thread.
+    fn measure(&self, kind: Kind) -> Result<Measured> {
+        let output = self.subject(kind, Purpose::Time)?.output().context(helper::FAILED)?;
+        ensure!(
+            output.status.success() || output.stderr.is_empty(),
+            helper::one_line(&output.stderr)
+        );
+        ensure!(output.status.success(), "the process {}", ending(output.status));
+        Ok(serde_json::from_slice(&output.stdout)?)
+    }
+
+    fn threads(&mut self, kind: Kind, measured: &Measured) -> Result<[Thread; 2]> {
+        let (status, recording) = self.trace(kind, Stdio::inherit())?;
+        ensure!(status.success(), "the traced process {}", ending(status));
+        let threads: Vec<_> = recording.threads.map(|thread| self.tell(thread)).collect();
+        let Ok([mut first, mut warm]) = <[Thread; 2]>::try_from(threads) else {
+            bail!("the traced process did not make exactly two threads");
+        };
+        (first.spawn, first.untraced_ns) = (Some(Spawn::First), Some(measured.first_ns));
+        (warm.spawn, warm.untraced_ns) = (Some(Spawn::Warm), Some(measured.warm_ns));
+        warm.untraced_handshake_ns = measured.handshake_ns;
+        Ok([first, warm].map(|mut thread| {
+            measured.red_zone.into_iter().for_each(|red| thread.divide_guard(red));
+            Thread { kind: Some(kind), ..thread }
+        }))
+    }
+
+    /// How the creation fails, if it is the kernel that refuses it.
+    fn failure(&mut self, kind: Kind) -> Result<Option<Failure>> {
+        let (_, mut recording) = self.trace(kind, Stdio::null())?;
+        Ok(recording.failures.pop().map(|(mut failure, mut child)| {
+            failure.created_at = Backtrace::default();
+            child.iter_mut().for_each(forget_our_code);
+            let told = self.builder.failure(&failure, child.as_ref(), &mut self.inspector);
+            Failure { kind: Some(kind), ..told }
+        }))
+    }
+
+    fn trace(&mut self, kind: Kind, errors: Stdio) -> Result<(ExitStatus, Recording)> {
+        let mut subject = self.subject(kind, Purpose::Trace)?;
+        subject.stderr(errors);
+        let has_handshake = matches!(kind, Kind::Rawthread | Kind::Bare);
+        let pace = if has_handshake { Pace::InTurns } else { Pace::Free };
+        let mut recorder = Recorder::new(Keep::Everything);
+        // SAFETY: `explain` itself makes no thread.
+        let launched = unsafe { Launched::new(subject) }?;
+        let status = launched.trace(pace, |event| recorder.observe(event, &mut self.inspector))?;
+        Ok((status, recorder.finish(Duration::ZERO)))
+    }
+
+    fn tell(&mut self, mut thread: model::Thread) -> Thread {
+        forget_our_code(&mut thread);
+        self.builder.thread(&thread, &mut self.inspector)
+    }
 }
 
-/// The times of the first and of a warm spawn, or the subject's reason for having none.
-fn time(mut subject: Command) -> Result<[Duration; 2]> {
-    let output = subject.output().context(helper::FAILED)?;
-    ensure!(output.status.success() || output.stderr.is_empty(), helper::one_line(&output.stderr));
-    ensure!(output.status.success(), "the process {}", ending(output.status));
-    let (first, warm) =
-        str::from_utf8(&output.stdout)?.trim().split_once(' ').context("no times")?;
-    Ok([first.parse()?, warm.parse()?].map(Duration::from_nanos))
-}
-
-fn trace(subject: Command) -> Result<[Thread; 2]> {
-    let mut recorder = Recorder::new(Keep::Everything);
-    // SAFETY: `explain` itself makes no thread.
-    let status = unsafe { Launched::new(subject) }?.trace(|event| recorder.observe(event))?;
-    ensure!(status.success(), "the traced process {}", ending(status));
-    let threads = recorder.finish(|_| None);
-    threads.try_into().ok().context("the traced process did not make exactly two threads")
+/// Nobody asks where in this program a thread was made, and finding the names takes time.
+fn forget_our_code(thread: &mut model::Thread) {
+    (thread.origin.start_routine, thread.origin.created_at) = (None, Backtrace::default());
 }

@@ -63,11 +63,16 @@ impl Job {
 
     /// Lets Ctrl-Z act on us again, but not one that the command chose to ignore.
     pub fn end(&self) -> nix::Result<()> {
-        let signals = SigSet::from_iter(SUSPENDING);
-        let pending = SignalFd::with_flags(&signals, SfdFlags::SFD_NONBLOCK)?;
-        while pending.read_signal()?.is_some() {}
-        signals.thread_unblock()
+        discard_and_unblock(&SUSPENDING)
     }
+}
+
+/// Lets `signals` act on this thread from now on, and forgets those that have come so far.
+pub fn discard_and_unblock(signals: &[Signal]) -> nix::Result<()> {
+    let signals = SigSet::from_iter(signals.iter().copied());
+    let pending = SignalFd::with_flags(&signals, SfdFlags::SFD_NONBLOCK)?;
+    while pending.read_signal()?.is_some() {}
+    signals.thread_unblock()
 }
 
 /// Passes on a signal that our whole process group got, if `command` has left that group.

@@ -1,155 +1,53 @@
-//! `rawthread trace`: follows any command, and stays out of its way.
+//! `rawthread trace`: follows the threads of any program.
 
+mod attached;
 mod job;
+mod launched;
+mod session;
 
 use std::ffi::OsString;
-use std::os::unix::process::ExitStatusExt;
-use std::process::{Command, ExitCode, ExitStatus};
-use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Arc, Mutex};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::process::ExitCode;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
-use clap::Args;
-use nix::sys::resource::{Resource, setrlimit};
-use nix::sys::signal::Signal::{self, SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
-use nix::sys::signal::{SigSet, kill};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::Pid;
+use anyhow::Result;
+use clap::{Args, ValueHint, value_parser};
 
-use self::job::{Job, repeat_for_absentee};
 use super::output::{Output, ReportOptions, Stream};
-use crate::model::{Keep, Recorder};
-use crate::report::{Report, Trace};
-use crate::source::{Launched, thread_name};
-
-/// The signals that are meant for the command when they are sent to us.
-const FORWARDED: [Signal; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM];
-
-/// How long a command has to end after Ctrl-C, before the report is written without its ending.
-const GRACE: Duration = Duration::from_millis(500);
+use crate::event::Tid;
+use crate::source::Target;
+use crate::units::parse_duration;
 
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
   rawthread trace -- java Main
   rawthread trace --html -o node.html -- node server.js
-  rawthread trace --json -o - -- python3 quiet.py | jq '.threads[].name'")]
+  rawthread trace --json -o - -- python3 quiet.py | jq '.threads[].fate'
+  rawthread trace -p 1234 --follow
+  rawthread trace -p 1234 --duration 10s --perfetto -o timeline.json")]
 pub struct Options {
+    /// Attach to this running process, until Ctrl-C
+    #[arg(short, long, conflicts_with = "command", value_parser = value_parser!(Tid).range(1..))]
+    pid: Option<Tid>,
+    /// With -p: leave after this long, such as 500ms or 2s
+    #[arg(long, value_name = "TIME", conflicts_with = "command", value_parser = parse_duration)]
+    duration: Option<Duration>,
+    /// Print each start, end and failure to standard error as it happens
+    #[arg(short, long)]
+    follow: bool,
     #[command(flatten)]
     report: ReportOptions,
     /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true)]
+    #[arg(required_unless_present = "pid", trailing_var_arg = true)]
+    #[arg(value_hint = ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
 }
 
-enum News {
-    Suspended,
-    Interrupted,
-    Ended(Result<ExitStatus>),
-}
-
-pub fn run(Options { report: options, command: words }: &Options) -> Result<ExitCode> {
-    let output = Output::open(options, Stream::Stderr)?;
-    let mut command = Command::new(&words[0]);
-    command.args(&words[1..]);
-    // SAFETY: the first thread is made below.
-    let launched = unsafe { Launched::new(command) }?;
-
-    let (tell, news) = mpsc::channel();
-    let pid = launched.pid();
-    let job = Arc::new(Job::new(pid)?);
-    forward_signals(pid, tell.clone())?;
-    let shared = Arc::new(Mutex::new(Some(Recorder::new(Keep::Recognised))));
-    let (recorder, traced) = (Arc::clone(&shared), Arc::clone(&job));
-    // On a thread of its own, whose end lets go of any descendant that outlives the command.
-    thread::Builder::new().spawn(move || {
-        let status = launched.trace(|event| {
-            if traced.begins_a_stop(&event) {
-                let _ = tell.send(News::Suspended);
-            }
-            if let Some(recorder) = recorder.lock().unwrap().as_mut() {
-                recorder.observe(event);
-            }
-        });
-        let _ = tell.send(News::Ended(status));
-    })?;
-
-    let status = wait_for_end(&news, &job, GRACE)?;
-    if status.is_some() {
-        // With no command left to take them, they act on us again.
-        SigSet::from_iter(FORWARDED).thread_unblock()?;
-        job.end()?;
+pub fn run(options: &Options) -> Result<ExitCode> {
+    let target = options.pid.map(Target::find).transpose()?;
+    let output = Output::open(&options.report, Stream::Stderr)?;
+    match target {
+        Some(target) => attached::run(target, options.duration, options.follow, output),
+        None => launched::run(&options.command, options.follow, output),
     }
-    let recorder = shared.lock().unwrap().take().expect("it is taken only here");
-    let written = output.write(&report(words, status, recorder));
-    let status = match status {
-        Some(status) => status,
-        None => wait_for_end(&news, &job, Duration::MAX)?.context("the tracer is gone")?,
-    };
-    written?;
-    Ok(end_like(status))
-}
-
-fn report(words: &[OsString], status: Option<ExitStatus>, recorder: Recorder) -> Report {
-    let foreign = "A 32-bit program ran. Its calls are not decoded, so its threads are missing.";
-    Report::Trace(Trace {
-        command: words.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
-        status,
-        warnings: recorder.saw_foreign_calls().then_some(foreign).into_iter().collect(),
-        threads: recorder.finish(thread_name),
-    })
-}
-
-fn forward_signals(command: Pid, tell: Sender<News>) -> Result<()> {
-    let signals = SigSet::from_iter(FORWARDED);
-    signals.thread_block()?;
-    let source = SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC)?;
-    thread::Builder::new().spawn(move || {
-        while let Ok(Some(info)) = source.read_signal() {
-            let Ok(signal) = Signal::try_from(info.ssi_signo as i32) else { continue };
-            if info.ssi_code == libc::SI_KERNEL && matches!(signal, SIGINT | SIGQUIT) {
-                // It was typed, so the terminal has sent it to our whole group.
-                repeat_for_absentee(command, signal);
-            } else if info.ssi_pid as i32 != command.as_raw() {
-                // The command's own signal, to its group or its parent, is not sent back to it.
-                let _ = kill(command, signal);
-            }
-            if signal == SIGINT {
-                let _ = tell.send(News::Interrupted);
-            }
-        }
-    })?;
-    Ok(())
-}
-
-/// The command's status, or `None` if it outlives a Ctrl-C by `grace`.
-fn wait_for_end(news: &Receiver<News>, job: &Job, grace: Duration) -> Result<Option<ExitStatus>> {
-    let mut interrupted: Option<Instant> = None;
-    loop {
-        let left = interrupted.map_or(Duration::MAX, |at| grace.saturating_sub(at.elapsed()));
-        match news.recv_timeout(left) {
-            Ok(News::Ended(status)) => return status.map(Some),
-            Ok(News::Interrupted) => interrupted = interrupted.or(Some(Instant::now())),
-            Ok(News::Suspended) => job.stop_too()?,
-            Err(_) => return Ok(None),
-        }
-    }
-}
-
-/// Ends as the command did. A shell stops a loop only if its child died of the Ctrl-C.
-fn end_like(status: ExitStatus) -> ExitCode {
-    let Some(signal) = status.signal() else {
-        return ExitCode::from(status.code().unwrap_or_default() as u8);
-    };
-    // Our core would overwrite the command's.
-    let _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);
-    let _ = SigSet::empty().thread_set_mask();
-    // SAFETY: the default action runs none of our code. nix cannot name a real-time signal.
-    unsafe {
-        libc::signal(signal, libc::SIG_DFL);
-        libc::raise(signal);
-    }
-    ExitCode::from(128 + signal as u8)
 }

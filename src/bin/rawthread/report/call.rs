@@ -4,15 +4,18 @@ use linux_raw_sys::prctl::{PR_GET_TID_ADDRESS, PR_SET_VMA};
 use nix::errno::Errno;
 use syscalls::Sysno;
 
-use crate::event::{AltStack, Call, CloneFlags, CloneRequest, Futex, Op, Span, signal_name};
-use crate::model::Thread;
+use crate::event::{
+    AltStack, Call, CloneFlags, CloneRequest, Futex, Op, Signals, Span, signal_name,
+};
+use crate::model::{Maker, MemoryMap, Thread};
 use crate::terminal::printable;
 use crate::units::{size, time};
 
 /// A call of `thread` or for it, such as `mprotect(guard, 4 KiB, PROT_NONE)`. A result that
 /// says nothing new, such as 0, is left out.
-pub fn describe(call: &Call, thread: &Thread) -> String {
-    let names = Names(thread);
+pub fn describe(call: &Call, thread: Option<&Thread>) -> String {
+    let nowhere = MemoryMap::default();
+    let names = Names { thread, map: thread.map_or(&nowhere, |thread| &thread.map) };
     let result = match (call.outcome, call.span()) {
         (None | Some(Ok(0)), _) => String::new(),
         (Some(Ok(_)), Some(span)) if matches!(call.op, Op::Map { address, .. } if address == span.start) => {
@@ -28,7 +31,10 @@ pub fn describe(call: &Call, thread: &Thread) -> String {
     format!("{}({}){result}", call.op.name(), names.arguments(&call.op))
 }
 
-struct Names<'a>(&'a Thread);
+struct Names<'a> {
+    thread: Option<&'a Thread>,
+    map: &'a MemoryMap,
+}
 
 impl Names<'_> {
     fn arguments(&self, op: &Op) -> String {
@@ -45,7 +51,7 @@ impl Names<'_> {
             Op::Unmap(span) | Op::AltStack(AltStack::Set(span)) => self.sized(span),
             Op::Clone(request) => self.clone_arguments(request),
             Op::Futex(futex) => self.futex_arguments(*futex),
-            Op::Mask(change, Some(signals)) => format!("{change}, {signals}"),
+            Op::Mask(change, Some(signals)) => format!("{change}, {}", self.signals(*signals)),
             Op::Mask(_, None) | Op::AltStack(AltStack::Ask) => "query".to_owned(),
             Op::AltStack(AltStack::Disable) => "SS_DISABLE".to_owned(),
             Op::SetName(name) => format!("PR_SET_NAME, \"{}\"", printable(name)),
@@ -53,6 +59,15 @@ impl Names<'_> {
             Op::Other(call, args) => self.other_arguments(*call, *args),
             Op::Unknown(number) => format!("number {number}"),
         }
+    }
+
+    /// musl, too, keeps signals to itself, but not for the same purposes as glibc.
+    fn signals(&self, set: Signals) -> String {
+        let text = set.to_string();
+        if self.thread.is_none_or(|thread| thread.origin.maker != Some(Maker::Musl)) {
+            return text;
+        }
+        text.replace("CANCEL", "TIMER").replace("SETXID", "CANCEL").replace("34", "SYNCCALL")
     }
 
     fn clone_arguments(&self, request: &CloneRequest) -> String {
@@ -103,6 +118,11 @@ impl Names<'_> {
             }
             Sysno::sched_setscheduler => format!("{}, policy {second}", self.thread(first)),
             Sysno::setpriority => format!("{}, {}", self.thread(second), third as i32),
+            Sysno::membarrier
+                if first as i32 == libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED =>
+            {
+                "REGISTER_PRIVATE_EXPEDITED".to_owned()
+            }
             Sysno::get_robust_list => self.thread(first),
             Sysno::exit => (first as i32).to_string(),
             Sysno::gettid | Sysno::getpid | Sysno::sched_yield => String::new(),
@@ -113,7 +133,7 @@ impl Names<'_> {
     fn thread(&self, tid: u64) -> String {
         match tid as i32 {
             0 => "self".to_owned(),
-            tid if tid == self.0.tid => "child".to_owned(),
+            tid if self.thread.is_some_and(|child| child.tid == tid) => "child".to_owned(),
             tid => tid.to_string(),
         }
     }
@@ -123,16 +143,22 @@ impl Names<'_> {
     }
 
     fn span(&self, span: &Span) -> String {
-        self.0.map.name_of(span).map_or_else(|| hex(span.start), str::to_owned)
+        self.map.name_of(span).map_or_else(|| hex(span.start), str::to_owned)
     }
 
     fn at(&self, address: u64) -> String {
-        let Thread { map, request, .. } = self.0;
+        let (map, request) = (self.map, self.thread.and_then(|thread| thread.request.as_ref()));
+        let is_musls = self.thread.is_some_and(|thread| thread.origin.maker == Some(Maker::Musl));
         match address {
             0 => hex(0),
+            _ if is_musls && map.tid_word == Some(address) => "thread list lock".to_owned(),
+            _ if is_musls && map.join_word == Some(address) => "detach state".to_owned(),
             _ if map.tid_word == Some(address) => "tid word".to_owned(),
+            _ if map.start_lock == Some(address) => "start lock".to_owned(),
             _ if map.is_handshake_word(address) => "handshake word".to_owned(),
-            _ if address == request.tls => "thread pointer".to_owned(),
+            _ if request.is_some_and(|request| request.tls == address) => {
+                "thread pointer".to_owned()
+            }
             _ => match map.name_of(&(address..address.saturating_add(1))) {
                 Some(part) => format!("in {part}"),
                 None => hex(address),

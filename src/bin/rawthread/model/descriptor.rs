@@ -1,0 +1,202 @@
+//! Reads a libc's `struct pthread` in another process.
+//!
+//! It holds what no system call shows: the start routine, and whether the thread was joined or
+//! detached. A static, stripped program has no symbol to find it by, but `clone` is given the address
+//! of its tid field. The fields that we need lie at the same distance from that on both processors,
+//! and a pointer that the descriptor has to itself proves what it is.
+
+use crate::event::{CloneRequest, Memory, Span, Tid};
+
+/// glibc's fields, from the tid field.
+mod glibc {
+    /// How far the descriptor begins before it.
+    pub const START: u64 = if cfg!(target_arch = "x86_64") { 0x2d0 } else { 0xd0 };
+    pub const CANCEL_HANDLING: u64 = 0x38;
+    /// A bit of that: the stack was given back.
+    pub const TERMINATED: i32 = 1 << 5;
+    pub const FIRST_KEYS: u64 = 0x40;
+    /// It begins with a pointer to the first keys.
+    pub const KEY_TABLE: u64 = 0x240;
+    /// `user_stack`, a boolean in the third byte; from 2.42 `stack_mode`, in the upper half.
+    pub const STACK_MODE: u64 = 0x340;
+    pub const USER_STACK_MODE: u64 = 2;
+    /// Or a word later, before 2.32 and from 2.42.
+    pub const START_ROUTINE: u64 = 0x368;
+    /// How far `joinid`, from 2.43 `joinstate`, lies before the start routine.
+    pub const JOIN_STATE_BEFORE: u64 = 24;
+    pub const DETACHED: i32 = 3;
+    /// `stackblock`, its size and its guard's are somewhere from here.
+    pub const STACK_BLOCK_FROM: u64 = 0x380;
+    pub const WORDS: usize = 128;
+}
+
+/// musl's fields, from the tid field.
+mod musl {
+    pub const START: u64 = if cfg!(target_arch = "x86_64") { 48 } else { 32 };
+    pub const DETACH_STATE: u64 = 8;
+    pub const DETACHED: i32 = 3;
+    /// `map_base`, `map_size`, `stack`, `stack_size` and `guard_size`.
+    pub const STACK: u64 = 24;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Libc {
+    /// Up to 2.42: a join sets the tid field to -1, and a detach points `joinid` at the descriptor.
+    Glibc,
+    /// From 2.43: one word says whether the thread is joinable, detached or gone.
+    GlibcWithJoinState,
+    Musl,
+}
+
+#[derive(Clone, Debug)]
+pub struct Descriptor {
+    pub libc: Libc,
+    pub tid_field: u64,
+    /// The field that says whether the thread is detached.
+    state: u64,
+    /// `None` if libc's `pthread_create` did not make the thread, or no longer says.
+    pub start_routine: Option<u64>,
+    /// The stack, with its guard and what libc keeps at its top.
+    pub block: Option<Span>,
+    pub guard: u64,
+    /// Whether the program brought the stack.
+    pub is_supplied: bool,
+}
+
+/// What a descriptor says of a thread that has ended and was not detached then.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Afterlife {
+    /// libc keeps the stack for a join.
+    Kept,
+    Joined,
+    Detached,
+    /// The descriptor is another thread's now, or no descriptor at all.
+    Reused,
+    /// A join would have left no sign.
+    Unknown,
+}
+
+impl Descriptor {
+    /// That of the thread that `request` is about to make.
+    pub fn of_new(request: &CloneRequest, memory: &impl Memory) -> Option<Self> {
+        let mut found = Self::read(request.parent_tid, request.stack_top.wrapping_sub(1), memory)?;
+        if found.libc == Libc::Musl {
+            // Its `clone` leaves a pointer to the start routine's place on the child's stack.
+            let slot = request.stack_top + if cfg!(target_arch = "x86_64") { 0 } else { 8 };
+            let place = memory.word(slot).filter(|place| place.wrapping_sub(slot) <= 32);
+            found.start_routine = place.and_then(|place| memory.word(place));
+        }
+        Some(found)
+    }
+
+    /// That of a thread that runs already. It lies next to the thread pointer, and holds the tid.
+    pub fn of_running(tid: Tid, pointer: u64, stack: u64, memory: &impl Memory) -> Option<Self> {
+        let mut near = match cfg!(target_arch = "x86_64") {
+            true => pointer..pointer.saturating_add(glibc::START + 8),
+            false => pointer.saturating_sub(4096)..pointer,
+        }
+        .step_by(8);
+        near.find_map(|at| (memory.int(at)? == tid).then(|| Self::read(at, stack, memory))?)
+    }
+
+    /// `on_stack` is an address on the thread's stack.
+    fn read(tid_field: u64, on_stack: u64, memory: &impl Memory) -> Option<Self> {
+        Self::glibcs(tid_field, on_stack, memory)
+            .or_else(|| Self::musls(tid_field, on_stack, memory))
+    }
+
+    fn glibcs(tid_field: u64, on_stack: u64, memory: &impl Memory) -> Option<Self> {
+        use glibc::*;
+        let words = memory.words::<WORDS>(tid_field)?;
+        let word = |offset: u64| words[offset as usize / 8];
+        if word(KEY_TABLE) != tid_field + FIRST_KEYS {
+            return None;
+        }
+        // Before the start routine come a priority and a policy, which are two small numbers.
+        let is_pointer = |word: u64| word & !0x7_0000_00ff != 0;
+        let start = START_ROUTINE + if is_pointer(word(START_ROUTINE)) { 0 } else { 8 };
+        let state = start - JOIN_STATE_BEFORE;
+        let has_join_state = (1..=DETACHED).contains(&(word(state) as i32));
+        let stack = words[STACK_BLOCK_FROM as usize / 8..].windows(3).find_map(|fields| {
+            let (block, guard) = (fields[0]..fields[0].checked_add(fields[1])?, fields[2]);
+            let is_ours = block.contains(&on_stack) || block.contains(&tid_field);
+            (is_ours && block.start != 0 && guard < fields[1]).then_some((block, guard))
+        });
+        let (block, guard) = stack.unzip();
+        let mode = word(STACK_MODE);
+        Some(Self {
+            libc: if has_join_state { Libc::GlibcWithJoinState } else { Libc::Glibc },
+            tid_field,
+            state: tid_field + state,
+            start_routine: Some(word(start)).filter(|&start| start != 0),
+            block,
+            guard: guard.unwrap_or(0),
+            is_supplied: (mode >> 16) as u8 == 1 || mode >> 32 == USER_STACK_MODE,
+        })
+    }
+
+    fn musls(tid_field: u64, on_stack: u64, memory: &impl Memory) -> Option<Self> {
+        let start = tid_field.checked_sub(musl::START)?;
+        memory.word(start).filter(|&itself| itself == start)?;
+        let [base, size, top, stack_size, guard] = memory.words(tid_field + musl::STACK)?;
+        let stack = Some(top.checked_sub(stack_size)?..top).filter(|it| it.contains(&on_stack))?;
+        let mapping = Some(base..base.checked_add(size)?).filter(|it| it.contains(&on_stack));
+        Some(Self {
+            libc: Libc::Musl,
+            tid_field,
+            state: tid_field + musl::DETACH_STATE,
+            start_routine: None,
+            guard: if mapping.is_some() { guard } else { 0 },
+            is_supplied: mapping.is_none(),
+            block: mapping.or(Some(stack)),
+        })
+    }
+
+    /// Where it begins: the thread's `pthread_t`.
+    pub fn address(&self) -> u64 {
+        self.tid_field - if self.libc == Libc::Musl { musl::START } else { glibc::START }
+    }
+
+    /// The word that a joiner sleeps on.
+    pub fn join_word(&self) -> u64 {
+        if self.libc == Libc::Glibc { self.tid_field } else { self.state }
+    }
+
+    pub fn is_detached(&self, memory: &impl Memory) -> bool {
+        match self.libc {
+            Libc::Glibc => memory.word(self.state) == Some(self.address()),
+            Libc::GlibcWithJoinState => memory.int(self.state) == Some(glibc::DETACHED),
+            Libc::Musl => memory.int(self.state) == Some(musl::DETACHED),
+        }
+    }
+
+    /// For a thread that ended with the id `tid`. `None` if the memory cannot be read.
+    pub fn afterlife(&self, tid: Tid, memory: &impl Memory) -> Option<Afterlife> {
+        let now = memory.int(self.tid_field)?;
+        let is_same = [0, -1, tid].contains(&now);
+        if self.libc == Libc::Musl {
+            // A join unmaps what musl mapped, and does nothing else.
+            let is_mapped = memory.word(self.tid_field + musl::STACK)? != 0;
+            return Some(match () {
+                _ if !is_same => Afterlife::Reused,
+                _ if is_mapped => Afterlife::Kept,
+                _ => Afterlife::Unknown,
+            });
+        }
+        let keys = memory.word(self.tid_field + glibc::KEY_TABLE)?;
+        let is_freed =
+            memory.int(self.tid_field + glibc::CANCEL_HANDLING)? & glibc::TERMINATED != 0;
+        Some(match () {
+            _ if !is_same || keys != self.tid_field + glibc::FIRST_KEYS => Afterlife::Reused,
+            _ if now == -1 => Afterlife::Joined,
+            _ if self.is_detached(memory) => Afterlife::Detached,
+            _ if is_freed => Afterlife::Joined,
+            _ => Afterlife::Kept,
+        })
+    }
+
+    /// Whether a join has marked it, as glibc's did up to 2.42.
+    pub fn is_marked_joined(&self, memory: &impl Memory) -> bool {
+        memory.int(self.tid_field) == Some(-1)
+    }
+}

@@ -1,0 +1,34 @@
+//! What is worth telling as it happens.
+
+use std::time::Duration;
+
+use super::{Crash, Failure, Origin};
+use crate::event::Tid;
+
+#[derive(Debug)]
+pub struct Notice {
+    pub at: Duration,
+    pub tid: Tid,
+    pub news: News,
+}
+
+#[derive(Debug)]
+pub enum News {
+    /// The thread is older than the trace.
+    Found {
+        name: Option<String>,
+        origin: Origin,
+    },
+    Started {
+        creator: Tid,
+        origin: Origin,
+    },
+    Ended {
+        name: Option<String>,
+        lifetime: Duration,
+        stack_used: Option<u64>,
+        by_itself: bool,
+    },
+    Failed(Failure),
+    Crashed(Crash),
+}

@@ -1,0 +1,145 @@
+//! The report as one page, which has no script and fetches nothing.
+
+mod diagram;
+mod elements;
+mod timeline;
+
+use std::collections::HashSet;
+use std::io::{Result, Write};
+use std::ptr;
+
+use html_escape::encode_text as text;
+
+use self::diagram::diagram;
+use self::elements::{code, facts, faint, finding, section, table, warning};
+use super::groups::{self, Group};
+use super::table::Table;
+use super::{Detail, comparison, findings, threads};
+use crate::report::{Explanation, Report, Thread, Trace};
+use crate::terminal::{harmless, printable};
+
+/// A trace with more threads than this shows only one of each kind, unless all are asked for.
+const MOST_THREADS: usize = 100;
+
+pub fn write(out: &mut dyn Write, report: &Report, detail: Detail) -> Result<()> {
+    writeln!(
+        out,
+        r#"<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<style>
+{}</style>"#,
+        include_str!("page.css")
+    )?;
+    match report {
+        Report::Explanation(explanation) => write_explanation(out, explanation, detail),
+        Report::Trace(trace) => write_trace(out, trace, detail),
+    }
+}
+
+fn write_explanation(out: &mut dyn Write, explanation: &Explanation, detail: Detail) -> Result<()> {
+    header(out, "What it takes to make one thread", &printable(&explanation.machine.to_string()))?;
+    let all = comparison::shown(explanation);
+    for shown in &all {
+        let title = shown.kind.title();
+        section(out, (title, shown.kind.about()), true, |out| {
+            if shown.shows_handshake() {
+                faint(out, comparison::HANDSHAKE)?;
+            }
+            diagram(out, shown.first)
+        })?;
+        if let Some(warm) = shown.warm {
+            let heading = (&*format!("{title}, warm"), comparison::WARM);
+            section(out, heading, detail == Detail::Full, |out| diagram(out, warm))?;
+        }
+    }
+    for failure in &explanation.failures {
+        let title = failure.kind.map_or("thread", |kind| kind.title());
+        section(out, (title, "a creation that fails"), true, |out| {
+            finding(out, &findings::failure(failure, 1, detail))?;
+            failure.thread.iter().try_for_each(|thread| diagram(out, thread))
+        })?;
+    }
+    let has_failed = |kind| explanation.failures.iter().any(|failure| failure.kind == Some(kind));
+    for refusal in explanation.refused.iter().filter(|refusal| !has_failed(refusal.kind)) {
+        let (title, reason) = (refusal.kind.title(), printable(&refusal.reason));
+        warning(out, &format!("{title} cannot be shown here: {reason}"))?;
+    }
+    if all.is_empty() {
+        return Ok(());
+    }
+    writeln!(out, "<h2>Compared</h2>")?;
+    table(out, "comparison", &comparison::table(&all))?;
+    faint(out, &comparison::method(&all))
+}
+
+fn write_trace(out: &mut dyn Write, trace: &Trace, detail: Detail) -> Result<()> {
+    header(out, &findings::headline(trace), &printable(&trace.command.join(" ")))?;
+    if let Some(fates) = findings::fates(trace) {
+        writeln!(out, "<p><b>{}</b></p>", text(&fates))?;
+    }
+    trace.warnings.iter().try_for_each(|message| warning(out, &harmless(message)))?;
+    findings::findings(trace, detail).iter().try_for_each(|found| finding(out, found))?;
+
+    let lists_each = detail == Detail::Full || trace.threads.len() <= MOST_THREADS;
+    if !trace.threads.is_empty() {
+        let groups = groups::groups(&trace.threads);
+        summary(out, &groups)?;
+        timeline::write(out, trace, &groups)?;
+        findings::times(&trace.threads).iter().try_for_each(|times| faint(out, times))?;
+        if lists_each {
+            each_thread(out, trace, &groups)?;
+        }
+    }
+
+    let representatives = threads::representatives(&trace.threads);
+    representatives.iter().try_for_each(|&(thread, alike)| traced(out, thread, alike, true))?;
+    let stillborn = trace.failures.iter().filter_map(|failure| failure.thread.as_deref());
+    for thread in stillborn.take(if detail == Detail::Full { usize::MAX } else { 1 }) {
+        let heading = (&*threads::title(thread, 1).0, "a creation that failed after the clone");
+        section(out, heading, true, |out| diagram(out, thread))?;
+    }
+    if !lists_each {
+        return faint(out, "-v lists every thread, with its backtrace and its steps.");
+    }
+    let shown: HashSet<_> = representatives.iter().map(|&(it, _)| ptr::from_ref(it)).collect();
+    let mut others = trace.threads.iter().filter(|&it| !shown.contains(&ptr::from_ref(it)));
+    others.try_for_each(|thread| traced(out, thread, 1, false))
+}
+
+fn header(out: &mut dyn Write, title: &str, subtitle: &str) -> Result<()> {
+    let (title, subtitle) = (text(title), text(subtitle));
+    writeln!(out, "<title>{title}</title>")?;
+    writeln!(out, r#"<header><h1>{title}</h1><p class="faint">{subtitle}</p></header>"#)
+}
+
+fn summary(out: &mut dyn Write, groups: &[Group]) -> Result<()> {
+    let heading =
+        [""].into_iter().chain(groups::HEADING).chain(["program: start routine", "created"]);
+    let mut rows = vec![heading.map(str::to_owned).collect()];
+    rows.extend(groups.iter().zip(1..).map(|(group, number)| {
+        let words = [group.title(true), group.place.clone()];
+        [format!("#{number}")].into_iter().chain(group.figures()).chain(words).collect()
+    }));
+    writeln!(out, "<h2>By program and place of creation</h2>")?;
+    table(out, "groups", &Table { rows, words: &[5, 6] })
+}
+
+fn each_thread(out: &mut dyn Write, trace: &Trace, groups: &[Group]) -> Result<()> {
+    let (rows, flag_sets) = threads::table(&trace.threads, groups);
+    writeln!(out, "<h2>Threads</h2>")?;
+    table(out, "threads", &rows)?;
+    flag_sets.iter().zip(1..).try_for_each(|(flags, number)| {
+        writeln!(out, r#"<p class="faint">[{number}] {}</p>"#, code(flags))
+    })
+}
+
+fn traced(out: &mut dyn Write, thread: &Thread, alike: usize, open: bool) -> Result<()> {
+    let (title, about) = threads::title(thread, alike);
+    section(out, (&title, &about), open, |out| {
+        facts(out, &threads::facts(thread, true))?;
+        diagram(out, thread)
+    })
+}

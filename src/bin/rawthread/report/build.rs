@@ -1,0 +1,190 @@
+//! Puts what the model found into words and numbers that mean the same on any machine.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::errno::Errno;
+
+use super::call::describe;
+use super::notes::{RED_ZONE, YELLOW_ZONE, notes};
+use super::{Call, Crash, Failure, Frame, Frames, Part, Step, Text, Thread};
+use crate::event::{self, AltStack, Backtrace, Code, Op};
+use crate::model;
+
+/// Finds the names of code.
+pub trait Symbolise {
+    /// Innermost first: more than one where functions were inlined.
+    fn frames(&mut self, code: Code) -> Vec<Frame>;
+}
+
+/// Keeps one copy of whatever threads have in common.
+#[derive(Default)]
+pub struct Builder {
+    texts: HashSet<Text>,
+    lists: HashMap<Vec<String>, Arc<[Text]>>,
+    backtraces: HashMap<Backtrace, Frames>,
+    functions: HashMap<Code, Option<Arc<Frame>>>,
+}
+
+impl Builder {
+    pub fn thread(&mut self, thread: &model::Thread, names: &mut dyn Symbolise) -> Thread {
+        let (origin, first) = (&thread.origin, thread.first_instruction.as_ref());
+        let start_frame = origin.start_routine.and_then(|code| self.function(code, names));
+        let flags = thread.request.as_ref().map(|request| request.flags.names());
+        let parts = thread.map.parts().iter().map(|(part, span)| Part {
+            name: self.text(part.name()),
+            start: span.start,
+            size: span.end - span.start,
+            notes: self.list(notes(thread, *part)),
+            zones: Box::default(),
+        });
+        Thread {
+            memory: parts.collect(),
+            kind: None,
+            spawn: None,
+            untraced_ns: None,
+            untraced_handshake_ns: None,
+            tid: thread.tid,
+            pid: thread.pid,
+            creator: thread.creator,
+            name: thread.name.as_deref().map(|name| self.text(name)),
+            program: origin.program.clone(),
+            made_by: origin.maker,
+            runtime: thread.is_hotspot.then(|| self.text("hotspot")),
+            start_routine: start_frame.as_ref().and_then(|frame| frame.function.clone()),
+            start_frame,
+            created_at: self.frames(&origin.created_at, names),
+            fate: thread.fate,
+            flags: self.list(flags.unwrap_or_default()),
+            stack_size: thread.map.size(model::Part::Stack),
+            stack_used: thread.stack_used,
+            guard_size: thread.map.guard_size(),
+            time_ns: Some(nanoseconds(thread.began)),
+            lifetime_ns: thread.ended.map(|ended| nanoseconds(ended - thread.began)),
+            stack_pointer: first.map(|first| first.stack_pointer),
+            thread_pointer: first.map(|first| first.thread_pointer),
+            creator_thread_pointer: first.map(|first| first.creator_thread_pointer),
+            steps: thread.steps.iter().map(|step| self.step(step, thread)).collect(),
+        }
+    }
+
+    pub fn failure(
+        &mut self,
+        failure: &model::Failure,
+        child: Option<&model::Thread>,
+        names: &mut dyn Symbolise,
+    ) -> Failure {
+        let errno = Errno::from_raw(failure.call.errno().unwrap_or(0));
+        let stillborn = |child| Box::new(Thread { fate: None, ..self.thread(child, names) });
+        Failure {
+            thread: child.map(stillborn),
+            kind: None,
+            creator: failure.creator.tid,
+            pid: failure.creator.pid,
+            program: failure.program.clone(),
+            time_ns: nanoseconds(failure.at()),
+            step: self.text(failure.step.name()),
+            call: self.text(failure.call.op.name()),
+            errno: self.text(&format!("{errno:?}")),
+            text: self.text(&describe(&failure.call, child)),
+            limit: failure.limit.as_deref().map(|limit| self.text(limit)),
+            created_at: self.frames(&failure.created_at, names),
+        }
+    }
+
+    pub fn crash(&mut self, crash: &model::Crash, names: &mut dyn Symbolise) -> Crash {
+        Crash {
+            tid: crash.task.tid,
+            pid: crash.task.pid,
+            name: crash.name.as_deref().map(Into::into),
+            program: crash.program.clone(),
+            time_ns: nanoseconds(crash.at),
+            signal: crash.signal,
+            first_signal: crash.first_signal,
+            address: crash.address,
+            overflow: crash.is_overflow,
+            frames: self.frames(&crash.frames, names),
+        }
+    }
+
+    /// The function that begins at `code`.
+    pub fn function(&mut self, code: Code, names: &mut dyn Symbolise) -> Option<Arc<Frame>> {
+        self.functions.entry(code).or_insert_with(|| names.frames(code).pop().map(Arc::new)).clone()
+    }
+
+    pub fn frames(&mut self, backtrace: &Backtrace, names: &mut dyn Symbolise) -> Frames {
+        let resolve = || backtrace.iter().flat_map(|&code| names.frames(code)).collect();
+        self.backtraces.entry(backtrace.clone()).or_insert_with(resolve).clone()
+    }
+
+    fn step(&mut self, step: &model::Step, thread: &model::Thread) -> Step {
+        Step {
+            name: self.text(step.kind.name()),
+            lane: step.lane,
+            why: self.text(step.kind.why()),
+            time_ns: step.began.map(nanoseconds),
+            duration_ns: step.took.map(nanoseconds),
+            calls: step.calls.iter().map(|call| self.call(call, thread)).collect(),
+            omitted_calls: step.omitted,
+        }
+    }
+
+    fn call(&mut self, call: &event::Call, thread: &model::Thread) -> Call {
+        let span = match &call.op {
+            Op::Clone(request) => request.stack_bottom.map(|bottom| bottom..request.stack_top),
+            Op::AltStack(AltStack::Set(span)) => Some(span.clone()),
+            _ => call.span(),
+        };
+        let result = |outcome| match outcome {
+            Ok(value) => value as i64,
+            Err(errno) => -i64::from(errno),
+        };
+        Call {
+            name: self.text(call.op.name()),
+            tid: call.tid,
+            time_ns: nanoseconds(call.at),
+            duration_ns: call.took.map(nanoseconds),
+            size: span.map(|span| span.end - span.start),
+            result: call.outcome.map(result),
+            text: self.text(&describe(call, Some(thread))),
+        }
+    }
+
+    fn text(&mut self, text: &str) -> Text {
+        self.texts.get(text).cloned().unwrap_or_else(|| {
+            let text = Text::from(text);
+            self.texts.insert(text.clone());
+            text
+        })
+    }
+
+    fn list(&mut self, texts: Vec<String>) -> Arc<[Text]> {
+        let share = |texts: &Vec<String>| texts.iter().map(|text| Text::from(&**text)).collect();
+        self.lists.entry(texts).or_insert_with_key(share).clone()
+    }
+}
+
+impl Thread {
+    /// Says that the lowest `red` bytes of the guard are the red zone, and the rest the yellow.
+    /// One call closes both, so a tracer cannot see that.
+    pub fn divide_guard(&mut self, red: u64) {
+        let is_guard = |part: &&mut Part| *part.name == *model::Part::Guard.name();
+        let Some(guard) = self.memory.iter_mut().find(is_guard).filter(|it| it.size >= red) else {
+            return;
+        };
+        let zone = |(name, note): (&str, &str), start, size| Part {
+            name: name.into(),
+            start,
+            size,
+            notes: [note.into()].into(),
+            zones: Box::default(),
+        };
+        let yellow = zone(YELLOW_ZONE, guard.start + red, guard.size - red);
+        guard.zones = [zone(RED_ZONE, guard.start, red), yellow].into();
+    }
+}
+
+pub fn nanoseconds(time: Duration) -> u64 {
+    time.as_nanos() as u64
+}

@@ -1,0 +1,16 @@
+//! What `explain` and `trace` found, as plain data: the input of every renderer.
+//!
+//! It is also a stored format. The JSON is these types, `show` reads them back, and
+//! `docs/command-line.md` documents every field. None may go away, and a new one needs a default.
+
+mod build;
+mod call;
+mod notes;
+mod saved;
+mod thread;
+mod whole;
+
+pub use build::{Builder, Symbolise, nanoseconds};
+pub use saved::Saved;
+pub use thread::{Call, Crash, Failure, Frame, Frames, Kind, Part, Spawn, Step, Text, Thread};
+pub use whole::{Explanation, Refusal, Report, Trace, ending};

@@ -1,0 +1,208 @@
+//! What a report says of one thread, one failure and one crash.
+
+use std::sync::Arc;
+
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+
+use crate::event::Tid;
+use crate::model::{Fate, Lane, Maker, StepKind};
+
+/// Threads that were made the same way share their words. Any of it may be a user's, or a file's.
+pub type Text = Arc<str>;
+
+/// Innermost first.
+pub type Frames = Arc<[Frame]>;
+
+/// A way to make a thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    /// pthread_create and pthread_join
+    Pthread,
+    /// Rust's std::thread
+    Std,
+    /// This library's replacement for std::thread
+    Rawthread,
+    /// This library's raw::bare: a stack, a clone and a handshake, without any libc
+    Bare,
+}
+
+impl Kind {
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Pthread => "pthread",
+            Self::Std => "std::thread",
+            Self::Rawthread => "rawthread",
+            Self::Bare => "bare",
+        }
+    }
+
+    pub fn about(self) -> &'static str {
+        match self {
+            Self::Pthread => "pthread_create and pthread_join",
+            Self::Std => "a pthread, and what Rust adds to it",
+            Self::Rawthread => "the same work without pthread_create",
+            Self::Bare => "a stack, a clone and a handshake, which no libc knows of",
+        }
+    }
+}
+
+/// Which of `explain`'s two threads of a kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Spawn {
+    First,
+    Warm,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Thread {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kind: Option<Kind>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spawn: Option<Spawn>,
+    /// How long the same spawn and join took in another process, without a tracer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub untraced_ns: Option<u64>,
+    /// The same, if the thread is made first and started later.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub untraced_handshake_ns: Option<u64>,
+
+    pub tid: Tid,
+    pub pid: Tid,
+    /// `None` for a thread that is older than the trace.
+    pub creator: Option<Tid>,
+    pub name: Option<Text>,
+    pub program: Option<Text>,
+    pub made_by: Option<Maker>,
+    pub runtime: Option<Text>,
+    pub start_routine: Option<Text>,
+    pub start_frame: Option<Arc<Frame>>,
+    #[serde(default)]
+    pub created_at: Frames,
+    pub fate: Option<Fate>,
+    pub flags: Arc<[Text]>,
+    pub stack_size: Option<u64>,
+    pub stack_used: Option<u64>,
+    pub guard_size: Option<u64>,
+    pub time_ns: Option<u64>,
+    pub lifetime_ns: Option<u64>,
+    pub stack_pointer: Option<u64>,
+    pub thread_pointer: Option<u64>,
+    pub creator_thread_pointer: Option<u64>,
+    pub memory: Box<[Part]>,
+    pub steps: Box<[Step]>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Frame {
+    pub function: Option<Text>,
+    pub file: Option<Text>,
+    pub line: Option<u32>,
+    pub module: Option<Text>,
+    pub address: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Part {
+    pub name: Text,
+    pub start: u64,
+    pub size: u64,
+    #[serde(default)]
+    pub notes: Arc<[Text]>,
+    /// What the part is divided into, from low to high.
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub zones: Box<[Part]>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Step {
+    pub name: Text,
+    pub lane: Lane,
+    pub why: Text,
+    pub time_ns: Option<u64>,
+    pub duration_ns: Option<u64>,
+    pub calls: Box<[Call]>,
+    pub omitted_calls: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Call {
+    pub name: Text,
+    pub tid: Tid,
+    pub time_ns: u64,
+    pub duration_ns: Option<u64>,
+    pub size: Option<u64>,
+    pub result: Option<i64>,
+    pub text: Text,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Failure {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kind: Option<Kind>,
+    pub creator: Tid,
+    pub pid: Tid,
+    pub program: Option<Text>,
+    pub time_ns: u64,
+    pub step: Text,
+    pub call: Text,
+    pub errno: Text,
+    pub text: Text,
+    pub limit: Option<Text>,
+    pub created_at: Frames,
+    /// The thread that had been cloned by then, and exited without running.
+    pub thread: Option<Box<Thread>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Crash {
+    pub tid: Tid,
+    pub pid: Tid,
+    pub name: Option<Text>,
+    pub program: Option<Text>,
+    pub time_ns: u64,
+    pub signal: i32,
+    pub first_signal: i32,
+    pub address: Option<u64>,
+    pub overflow: bool,
+    pub frames: Frames,
+}
+
+impl Thread {
+    pub fn has(&self, kind: StepKind) -> bool {
+        self.steps.iter().any(|step| *step.name == *kind.name())
+    }
+
+    /// The call that made it.
+    pub fn clone_call(&self) -> Option<&Call> {
+        self.steps.iter().rfind(|step| *step.name == *StepKind::Clone.name())?.calls.last()
+    }
+
+    /// When it was made, or found. A report without `time_ns` still has the time of the clone.
+    pub fn began(&self) -> u64 {
+        self.time_ns.or_else(|| Some(self.clone_call()?.time_ns)).unwrap_or(0)
+    }
+
+    pub fn ended(&self) -> Option<u64> {
+        Some(self.began().saturating_add(self.lifetime_ns?))
+    }
+}
+
+impl Step {
+    /// `None` for a step that a later version has named.
+    pub fn kind(&self) -> Option<StepKind> {
+        StepKind::named(&self.name)
+    }
+
+    pub fn is(&self, test: fn(StepKind) -> bool) -> bool {
+        self.kind().is_some_and(test)
+    }
+}
+
+impl Call {
+    pub fn succeeded(&self) -> bool {
+        self.result.is_some_and(|result| result >= 0)
+    }
+}

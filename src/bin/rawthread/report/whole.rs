@@ -1,0 +1,75 @@
+//! A whole report.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Crash, Failure, Kind, Text, Thread};
+use crate::event::{Tid, signal_name};
+use crate::machine::Machine;
+
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Report {
+    Explanation(Explanation),
+    Trace(Trace),
+}
+
+#[derive(Serialize)]
+pub struct Explanation {
+    pub machine: Machine,
+    pub refused: Vec<Refusal>,
+    pub failures: Vec<Failure>,
+    /// Two of each kind, made in turn in a fresh process.
+    pub threads: Vec<Thread>,
+}
+
+/// A kind of thread that could not be made here.
+#[derive(Serialize, Deserialize)]
+pub struct Refusal {
+    pub kind: Kind,
+    pub reason: String,
+}
+
+#[derive(Serialize)]
+pub struct Trace {
+    /// Never empty.
+    pub command: Vec<String>,
+    /// The process, if it was running before the trace.
+    pub attached: Option<Tid>,
+    /// Both this and the signal are `None` if the command outlived the trace.
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+    pub duration_ns: Option<u64>,
+    pub warnings: Vec<Text>,
+    pub crash: Option<Crash>,
+    pub failures: Vec<Failure>,
+    pub threads: Vec<Thread>,
+}
+
+impl Trace {
+    /// How the command ended, as the rest of a sentence.
+    pub fn ending(&self) -> Option<String> {
+        (self.exit_code.is_some() || self.signal.is_some())
+            .then(|| tell(self.exit_code, self.signal))
+    }
+
+    /// How long it lasted, or at least when the last thing in it happened.
+    pub fn length(&self) -> u64 {
+        let last = |thread: &Thread| thread.ended().unwrap_or_else(|| thread.began());
+        self.threads.iter().map(last).chain(self.duration_ns).max().unwrap_or(0)
+    }
+}
+
+/// How a process ended, as the rest of a sentence.
+pub fn ending(status: ExitStatus) -> String {
+    tell(status.code(), status.signal())
+}
+
+fn tell(code: Option<i32>, signal: Option<i32>) -> String {
+    match signal {
+        Some(signal) => format!("was killed by {}", signal_name(signal)),
+        None => format!("exited with status {}", code.unwrap_or_default()),
+    }
+}
