@@ -1,5 +1,5 @@
-//! Times `rawthread trace` against `strace -f` on a program that makes 10,000 threads, and times
-//! `rawthread explain`.
+//! Times `rawthread trace` against `strace -f` on a program that makes 10,000 threads, sees how its
+//! time and memory grow at ten times as many, and times `rawthread explain`.
 //!
 //! A run takes seconds, too long for criterion: each tracer runs once on each workload.
 
@@ -8,17 +8,28 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, fs, io, ptr};
 
+use nix::sys::resource::{UsageWho, getrusage};
+
 const THREADS: usize = 10_000;
 const RAWTHREAD: &str = env!("CARGO_BIN_EXE_rawthread");
 const WORKLOAD: &str = "--make-threads";
 
 fn main() -> io::Result<()> {
     let arguments: Vec<_> = env::args().skip(1).collect();
-    if let [mode, at_once] = &arguments[..]
+    if let [mode, threads, at_once] = &arguments[..]
         && mode == WORKLOAD
     {
-        make_threads(at_once.parse().map_err(io::Error::other)?);
-    } else if is_selected(&arguments) {
+        let [threads, at_once] = [threads, at_once].map(|it| it.parse().map_err(io::Error::other));
+        make_threads(threads?, at_once?);
+        return Ok(());
+    }
+    if is_selected(&arguments, "trace growth") {
+        // First, since the peak is that of the largest child so far.
+        let [small, large] = [grow(THREADS)?, grow(10 * THREADS)?];
+        let (time, memory) = (large.0.div_duration_f64(small.0), large.1 / small.1);
+        println!("ten times the threads: {time:.1} times the time, {memory:.1} times the memory");
+    }
+    if is_selected(&arguments, "trace versus strace") {
         let explain = (0..5).map(|_| time(&mut Command::new(RAWTHREAD)));
         println!("rawthread explain: {:.0?}", median(explain.collect::<io::Result<_>>()?));
         [1, 10].into_iter().try_for_each(compare_with_strace)?;
@@ -27,9 +38,19 @@ fn main() -> io::Result<()> {
 }
 
 /// Cargo passes `--bench`, and any filter, to every benchmark.
-fn is_selected(arguments: &[String]) -> bool {
+fn is_selected(arguments: &[String], name: &str) -> bool {
     let mut filters = arguments.iter().filter(|argument| !argument.starts_with('-'));
-    arguments.iter().any(|argument| argument == "--bench") && filters.all(|it| "trace".contains(it))
+    arguments.iter().any(|argument| argument == "--bench") && filters.all(|it| name.contains(it))
+}
+
+/// The time that tracing `threads` threads takes, and the tracer's peak memory in MiB.
+fn grow(threads: usize) -> io::Result<(Duration, f64)> {
+    let mut command = Command::new(RAWTHREAD);
+    command.args(["trace", "-o", "/dev/null", "--"]).arg(env::current_exe()?);
+    let taken = time(command.args([WORKLOAD, &threads.to_string(), "10"]))?;
+    let peak = getrusage(UsageWho::RUSAGE_CHILDREN)?.max_rss() as f64 / 1024.0;
+    println!("{threads:6} threads, 10 at a time: {taken:.2?}, {peak:.0} MiB");
+    Ok((taken, peak))
 }
 
 fn compare_with_strace(at_once: usize) -> io::Result<()> {
@@ -37,7 +58,7 @@ fn compare_with_strace(at_once: usize) -> io::Result<()> {
     let time_under = |tracer, mode| {
         let mut command = Command::new(tracer);
         command.args([mode, "-o"]).arg(report.path()).arg("--");
-        time(command.arg(&this).args([WORKLOAD, &at_once.to_string()]))
+        time(command.arg(&this).args([WORKLOAD, &THREADS.to_string(), &at_once.to_string()]))
     };
     print!("{THREADS} threads, {at_once:2} at a time: ");
     let theirs = match time_under("strace", "-f") {
@@ -65,11 +86,11 @@ fn median(mut times: Vec<Duration>) -> Duration {
     times[times.len() / 2]
 }
 
-fn make_threads(at_once: usize) {
+fn make_threads(count: usize, at_once: usize) {
     extern "C" fn nothing(_: *mut c_void) -> *mut c_void {
         ptr::null_mut()
     }
-    for _ in 0..THREADS / at_once {
+    for _ in 0..count / at_once {
         let mut threads = vec![0; at_once];
         // SAFETY: the threads do nothing, and each is joined once.
         unsafe {

@@ -1,6 +1,7 @@
 //! Questions about a traced thread. The source answers them, so that the model makes no call.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::call::{Memory, Span, Tid};
 use super::signals::Signals;
@@ -87,6 +88,8 @@ pub trait Inspect {
     fn is_go(&self, code: Code) -> bool;
     /// A sentence on the limit that leaves no room for `need`.
     fn limit(&mut self, task: Task, need: Need) -> Option<String>;
+    /// The time spent reading programs and libraries since this was last called.
+    fn take_delay(&mut self) -> Duration;
     /// Says that process `pid` has mapped new code, runs another program, or is gone.
     fn forget(&mut self, pid: Tid);
 }

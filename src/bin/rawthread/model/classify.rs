@@ -1,6 +1,6 @@
 //! Says which step a call belongs to, from what it does and to which memory.
 
-use linux_raw_sys::prctl::{PR_GET_TID_ADDRESS, PR_SET_VMA};
+use linux_raw_sys::prctl::{PR_GET_SECCOMP, PR_GET_TID_ADDRESS, PR_SET_VMA};
 use syscalls::Sysno;
 
 use super::StepKind::{self, *};
@@ -130,7 +130,7 @@ pub fn setting(call: &Call, child: Tid) -> Option<StepKind> {
         Op::Other(Sysno::setpriority, [_, tid, ..]) => (SetNice, tid),
         _ => return None,
     };
-    (tid as i32 == child).then_some(step)
+    (tid as i32 == child || tid == 0 && call.tid == child).then_some(step)
 }
 
 /// The step of a call that waits for the thread's end, or frees its stack.
@@ -182,6 +182,7 @@ fn at_start(call: &Call, record: &Record, earlier: &[Option<StepKind>]) -> Optio
             let goes_on = earlier.last() == Some(&Some(CreateArena));
             return (is_first(CreateArena) || goes_on).then_some(CreateArena);
         }
+        _ if record.map.has_zones && is_first(UnblockSignals) => setting(call, record.tid)?,
         _ => return None,
     };
     Some(step)
@@ -246,6 +247,9 @@ pub fn by_elimination(call: &Call, lane: Lane, record: &Record) -> StepKind {
         }
         Op::Futex(futex) if futex.private => Lock,
         Op::Other(Sysno::brk, _) => GrowHeap,
+        // The kernel drops CPUs that it cannot give, so rawthread reads the set back.
+        Op::Other(Sysno::sched_getaffinity, _) => SetAffinity,
+        Op::Other(Sysno::prctl, [option, ..]) if option as u32 == PR_GET_SECCOMP => CheckSandbox,
         Op::Other(Sysno::rt_sigaction, [signal, ..]) if is_fault(signal) => WatchStack,
         Op::Other(Sysno::gettid | Sysno::get_robust_list, _) => CheckLibc,
         Op::Other(Sysno::prctl, [option, ..]) if option as u32 == PR_GET_TID_ADDRESS => CheckLibc,

@@ -20,7 +20,7 @@ mod glibc {
     /// `user_stack`, a boolean in the third byte; from 2.42 `stack_mode`, in the upper half.
     pub const STACK_MODE: u64 = 0x340;
     pub const USER_STACK_MODE: u64 = 2;
-    /// Or a word later, before 2.32 and from 2.42.
+    /// Or a word later, from 2.42, and on x86_64 before 2.36.
     pub const START_ROUTINE: u64 = 0x368;
     /// How far `joinid`, from 2.43 `joinstate`, lies before the start routine.
     pub const JOIN_STATE_BEFORE: u64 = 24;

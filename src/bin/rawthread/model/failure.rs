@@ -73,14 +73,16 @@ impl Failure {
                 (step, need, child.origin.created_at.clone())
             }
         };
+        let child = child.filter(|child| setting(call, child.tid).is_some());
+        let clone = child.and_then(|child| child.clone.as_ref());
         Some(Self {
-            creator: creator.task,
+            creator: Task { tid: clone.map_or(call.tid, |clone| clone.tid), ..creator.task },
             program: None,
             step,
             call: call.clone(),
             limit: need.and_then(|need| creator.inspect.limit(creator.task, need)),
             created_at,
-            child: child.map(|child| child.tid).filter(|&tid| setting(call, tid).is_some()),
+            child: child.map(|child| child.tid),
         })
     }
 

@@ -176,6 +176,7 @@ impl Record {
     /// child waits at the gate.
     pub fn set_up_at(&self) -> Option<Duration> {
         match self.origin.maker {
+            _ if self.clone.is_none() => Some(self.began),
             Some(Maker::Rawthread) => self.unblocked_at(),
             Some(Maker::Glibc | Maker::Musl) => {
                 self.after.iter().find(|call| matches!(call.op, Op::Mask(..))).map(|call| call.at)

@@ -71,6 +71,7 @@ impl Recorder {
 
     pub fn observe(&mut self, Event { at, tid, kind }: Event, inspect: &mut dyn Inspect) {
         self.now = at;
+        inspect.take_delay();
         self.saw_foreign_calls |= matches!(kind, EventKind::Foreign);
         let pid = match (&kind, self.live.get(&tid)) {
             (&EventKind::Found { pid }, _) | (_, Some(&Live { pid, .. })) => pid,
@@ -215,7 +216,8 @@ impl Recorder {
             Op::Other(Sysno::rt_sigreturn, _) => live.fault.clear(),
             _ => {}
         }
-        live.pending = Some((Call { at: self.now, tid, op, outcome: None, took: None }, owner));
+        let at = self.now + thread.inspect.take_delay();
+        live.pending = Some((Call { at, tid, op, outcome: None, took: None }, owner));
         self.crashed(crash?, thread)
     }
 
@@ -234,12 +236,16 @@ impl Recorder {
             thread.inspect.forget(pid);
         }
 
-        let Windows { recent, last_child, .. } = &live.windows;
+        let Windows { own, recent, last_child } = &live.windows;
         if let Some(earlier) = live.last_failure.map(|index| &mut self.failures[index]) {
             earlier.take_if(|(failure, _)| failure.is_retried_by(&call, recent.iter()));
         }
-        let (child, last_child) = (*last_child, last_child.map(|child| &self.records[child]));
-        if let Some(mut failure) = Failure::of(&call, recent.back(), last_child, thread) {
+        // In a sandbox, a thread of rawthread's schedules itself.
+        let is_at_gate =
+            |&own: &usize| self.records[own].is_being_set_up() && self.records[own].map.has_zones;
+        let child = own.filter(is_at_gate).or(*last_child);
+        let record = child.map(|child| &self.records[child]);
+        if let Some(mut failure) = Failure::of(&call, recent.back(), record, thread) {
             failure.program = process.program(thread);
             let child = child.filter(|_| failure.child.is_some());
             child.into_iter().for_each(|child| self.records[child].is_stillborn = true);

@@ -40,6 +40,8 @@ steps! {
         "Once: a fault handler tells a stack overflow from any other crash."
     ProbeGuards "probe guards"
         "Once: ask whether the kernel can guard pages without a new mapping."
+    CheckSandbox "check sandbox"
+        "Under seccomp a thread may be allowed to schedule only itself."
     MapStack "map stack"
         "The kernel gives a thread no stack, so its creator maps one."
     ReuseStack "reuse stack"

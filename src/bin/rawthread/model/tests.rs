@@ -71,6 +71,9 @@ impl Inspect for Fake {
     fn limit(&mut self, _: Task, _: Need) -> Option<String> {
         None
     }
+    fn take_delay(&mut self) -> Duration {
+        Duration::ZERO
+    }
     fn forget(&mut self, _: Tid) {}
 }
 

@@ -1,6 +1,6 @@
 //! Decodes a call: flags by name, and addresses by what lies there.
 
-use linux_raw_sys::prctl::{PR_GET_TID_ADDRESS, PR_SET_VMA};
+use linux_raw_sys::prctl::{PR_GET_SECCOMP, PR_GET_TID_ADDRESS, PR_SET_VMA};
 use nix::errno::Errno;
 use syscalls::Sysno;
 
@@ -111,6 +111,7 @@ impl Names<'_> {
                 format!("{}, {action}", signal_name(first as i32))
             }
             Sysno::prctl if first as u32 == PR_GET_TID_ADDRESS => "PR_GET_TID_ADDRESS".to_owned(),
+            Sysno::prctl if first as u32 == PR_GET_SECCOMP => "PR_GET_SECCOMP".to_owned(),
             Sysno::prctl if first as u32 == PR_SET_VMA => format!("PR_SET_VMA, {}", self.at(third)),
             Sysno::getrusage if first as i32 == libc::RUSAGE_THREAD => "RUSAGE_THREAD".to_owned(),
             Sysno::sched_getaffinity | Sysno::sched_setaffinity => {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::fs::{self, File};
+use std::mem;
 use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
@@ -106,6 +107,10 @@ impl Inspect for Inspector {
         self.last_refusal.take_if(|last| last.of != of || last.at.elapsed() > FRESH);
         let find = || Refusal { limit: limits::cause(task.tid, need), at: Instant::now(), of };
         self.last_refusal.get_or_insert_with(find).limit.clone()
+    }
+
+    fn take_delay(&mut self) -> Duration {
+        mem::take(&mut self.modules.delay)
     }
 
     fn forget(&mut self, pid: Tid) {

@@ -6,6 +6,7 @@ use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use rangemap::RangeMap;
 
@@ -25,6 +26,8 @@ pub struct Modules {
     /// Thousands of threads may come from one place, and share its backtrace.
     backtraces: HashSet<Backtrace>,
     names: HashMap<usize, Names>,
+    /// The time spent loading, which is no part of the call that led to it.
+    pub delay: Duration,
 }
 
 /// The device, the inode, and the second and nanosecond of the last change.
@@ -79,7 +82,9 @@ impl Modules {
         let about = file.metadata().ok()?;
         let id = (about.dev(), about.ino(), about.mtime(), about.mtime_nsec());
         if !self.by_file.contains_key(&id) {
+            let start = Instant::now();
             self.loaded.push(Module::read(file, path)?);
+            self.delay += start.elapsed();
             self.by_file.insert(id, self.loaded.len() - 1);
         }
         self.by_file.get(&id).copied()
