@@ -22,6 +22,8 @@ pub(super) struct Mapping {
     pub(super) stack: raw::Stack,
     /// `None` if it is not to be cached.
     pub(super) shape: Option<Shape>,
+    /// Where the pages begin that the last thread left in memory. Only the stack's thread uses it.
+    pub(super) kept_from: Cell<usize>,
     pub(super) _count: Counted,
 }
 

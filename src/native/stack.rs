@@ -6,6 +6,8 @@
 //! low | red zone | yellow zone | usable, filled downward | control block | guard page | signal stack |
 //! ```
 
+use std::cell::Cell;
+
 use linux_raw_sys::general::__NR_mlock;
 
 use super::attributes::{Attributes, Residence, Shape, StackSource};
@@ -64,7 +66,7 @@ fn map_and_guard(sizes: StackSizes, guard: Guard) -> Result<Mapping, Error> {
     // two mappings, but gdb leaves a mapping that has one out of the cores that it writes.
     stack.guard_signal_stack(if others < FEW { guard } else { Guard::Region })?;
 
-    Ok(Mapping { stack, shape: None, _count: count })
+    Ok(Mapping { stack, shape: None, kept_from: Cell::new(0), _count: count })
 }
 
 /// Lock stack, or only touch each page.

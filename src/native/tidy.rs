@@ -14,8 +14,8 @@ use crate::raw::stack::whole_pages;
 use crate::raw::valgrind::unreported;
 use crate::raw::{Errno, Guard, StackLayout, arch, guard_regions_work, page_size, syscall};
 
-/// The top of a stack, which stays in memory in the cache. Most threads need no more, and so take
-/// no page fault on it.
+/// The top of a stack. What a thread has used of this stays in memory in the cache, so that the next
+/// one, if it is like it, takes no page fault.
 fn top(stack: &StackLayout) -> Range<usize> {
     let usable = stack.usable();
     usable.start.max(usable.end - page_size().max(16 << 10))..usable.end
@@ -38,18 +38,21 @@ pub(super) unsafe fn tidy_own_stack(record: &Record) -> bool {
     let tidy = || unsafe {
         Watch::with(|watch| watch.restore_zone())?;
         // Asking is cheaper than advising, and needs no lock on the address space.
-        let went_deep = took_page_faults();
-        if went_deep {
-            discard(stack.yellow_zone().start..top.start)?;
-            discard(stack.signal_stack())?;
-        }
+        let has_grown = took_page_faults();
         // Foreign code may have closed pages at the low end and left them so, as a JVM does, which
-        // always goes deep. Where such pages would crash us, we do not go by that sign alone.
-        if went_deep || overflow::is_ever_caught() || stack.usable().len() < 2 * top.len() {
+        // always grows the stack. Where such pages would crash us, we do not go by that sign alone.
+        if has_grown || overflow::is_ever_caught() || stack.usable().len() < 2 * top.len() {
             reopen(stack.usable())?;
         }
-        let used = lowest_used(top.clone());
-        unreported(|| arch::zero_stack_from(used));
+        if has_grown {
+            // With a little more, for the calls that the thread has yet to make.
+            let used = lowest_used(top.clone()).min(arch::stack_pointer());
+            let kept = (used - 1024) / page_size() * page_size();
+            record.mapping.kept_from.set(kept.max(top.start));
+            discard(stack.yellow_zone().start..record.mapping.kept_from.get())?;
+            discard(stack.signal_stack())?;
+        }
+        unreported(|| arch::zero_stack_from(record.mapping.kept_from.get().max(top.start)));
         Ok::<(), Errno>(())
     };
     tidy().is_ok()

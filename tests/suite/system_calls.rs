@@ -102,7 +102,7 @@ fn a_warm_spawn_makes_only_the_calls_it_needs() {
 
     let child =
         ["rseq", "set_robust_list", "sigaltstack", "rt_sigprocmask", "rt_sigprocmask", "getrusage"];
-    let (plain, trimmed) = (&["exit"][..], &["madvise", "madvise", "mprotect", "exit"][..]);
+    let (plain, trimmed) = (&["exit"][..], &["mprotect", "madvise", "madvise", "exit"][..]);
     let children = calls.iter().filter(|call| call.name == "clone");
     let endings = children.map(|clone| {
         let names = names_of(clone.result.parse().unwrap());
@@ -112,7 +112,9 @@ fn a_warm_spawn_makes_only_the_calls_it_needs() {
     });
     // A thread trims its stack if it took a page fault, which the kernel may cause at any time.
     let endings: Vec<_> = endings.filter(|ending| ending != plain).collect();
-    assert!(endings.len() < SPAWNS / 2 && endings.iter().all(|it| it == trimmed), "{trace}");
+    // With guard regions, one more `madvise` comes first.
+    let is_trimmed = |it: &Vec<_>| it.strip_prefix(&["madvise"]).unwrap_or(it) == trimmed;
+    assert!(endings.len() < SPAWNS / 2 && endings.iter().all(is_trimmed), "{trace}");
 }
 
 fn detached_threads_warm_the_cache_too() {

@@ -21,23 +21,31 @@ impl Glibc {
         if !unsafe { own.address(fields.keys_used).replace(false) } {
             return false;
         }
-        for (block, keys) in self.symbols.keys.chunks(KEYS_PER_BLOCK).enumerate() {
-            // SAFETY: as above. It is read now, since a destructor may have added the block.
-            let values = unsafe { (*own.address(fields.key_blocks))[block] };
-            if !values.is_null() {
-                for (index, key) in keys.iter().enumerate() {
-                    // SAFETY: a block stays until `free_key_blocks`.
-                    unsafe { destroy(key, &raw mut (*values)[index]) };
+        for (index, key) in self.keys_in_use().enumerate() {
+            // SAFETY: as above. The block is read now, since a destructor may have added it, and it
+            // stays until `free_key_blocks`.
+            unsafe {
+                let values = (*own.address(fields.key_blocks))[index / KEYS_PER_BLOCK];
+                if !values.is_null() {
+                    destroy(key, &raw mut (*values)[index % KEYS_PER_BLOCK]);
                 }
             }
         }
         true
     }
 
+    /// glibc gives out the lowest free key, so those that have ever been made come first.
+    fn keys_in_use(&self) -> impl Iterator<Item = &Key> {
+        self.symbols.keys.iter().take_while(|key| key.sequence.load(Relaxed) != 0)
+    }
+
     /// # Safety
     ///
     /// The calling thread will not use a key again.
     pub(super) unsafe fn free_key_blocks(&self) {
+        if self.symbols.keys[KEYS_PER_BLOCK].sequence.load(Relaxed) == 0 {
+            return;
+        }
         let blocks = Descriptor::current().address(self.layout.fields.key_blocks);
         // SAFETY: only this thread uses its keys.
         for block in unsafe { &mut *blocks }[1..].iter_mut().filter(|block| !block.is_null()) {

@@ -158,7 +158,6 @@ symbols! {
     close_resolver = c"__res_nclose": unsafe extern "C" fn(*mut c_void);
     cancel = c"pthread_cancel": unsafe extern "C" fn(usize) -> c_int;
     set_cancel_state = c"pthread_setcancelstate": unsafe extern "C" fn(c_int, *mut c_int) -> c_int;
-    set_cancel_type = c"pthread_setcanceltype": unsafe extern "C" fn(c_int, *mut c_int) -> c_int;
     set_jump = c"__sigsetjmp": usize;
     register_cancel = c"__pthread_register_cancel": usize;
     wait_for_lock = c"__lll_lock_wait_private": extern "C" fn(&AtomicU32);

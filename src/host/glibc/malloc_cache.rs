@@ -10,7 +10,8 @@
 //! ```
 
 use std::ffi::c_void;
-use std::ptr;
+use std::ops::Range;
+use std::{iter, slice};
 
 use super::library::Library;
 use crate::process::loader::object_at;
@@ -22,6 +23,8 @@ type Free = unsafe extern "C" fn(*mut c_void);
 
 /// Freeing this much makes malloc merge its small free pieces, and see whether the heap can shrink.
 const LARGE: usize = 64 << 10;
+/// So many pieces are only what any thread frees of its creator's: its closure, say.
+const FEW: usize = 3;
 
 #[repr(C)]
 struct Header<const BINS: usize> {
@@ -87,6 +90,23 @@ impl Shape {
         (header + self.bins * size_of::<u16>()) as *mut _
     }
 
+    /// A bit for each bin that has a piece. Most have none, so they are passed over in groups.
+    ///
+    /// # Safety
+    ///
+    /// `header` is that of the calling thread's cache.
+    unsafe fn filled_bins(self, header: usize) -> u128 {
+        // SAFETY: the header has that many first pieces, and malloc is not running.
+        let first =
+            unsafe { slice::from_raw_parts(self.first_pieces(header).cast::<usize>(), self.bins) };
+        let groups = first
+            .chunks(16)
+            .enumerate()
+            .filter(|(_, group)| group.iter().fold(0, |any, it| any | it) != 0);
+        let bins = groups.flat_map(|(index, group)| (16 * index..).zip(group));
+        bins.fold(0, |filled, (bin, &first)| filled | u128::from(first != 0) << bin)
+    }
+
     /// The shape of the header at `address`, which may be any number, if the allocation there has
     /// a header's size.
     fn at(address: usize) -> Option<Self> {
@@ -137,6 +157,8 @@ impl Shape {
 pub(super) struct MallocCache {
     /// The thread-local that points to the header, seen from the thread pointer.
     pointer: isize,
+    /// All of libc's thread-locals, seen from there too.
+    words: Range<isize>,
     /// Its value in a new thread: null, or from 2.43 a constant header.
     initial: usize,
     shape: Shape,
@@ -178,12 +200,14 @@ impl MallocCache {
         let image = library.tls_image().ok()?.get(word - tls.start..).and_then(<[u8]>::first_chunk);
         let initial = image.map_or(0, |bytes| usize::from_ne_bytes(*bytes));
         // SAFETY: glibc has set the thread pointer.
-        let pointer = word.wrapping_sub(unsafe { arch::thread_pointer() }) as isize;
-        Some(Self { pointer, initial, shape, malloc, free })
+        let offset =
+            |address: usize| address.wrapping_sub(unsafe { arch::thread_pointer() }) as isize;
+        let words = offset(tls.start.next_multiple_of(8))..offset(tls.end - 7);
+        Some(Self { pointer: offset(word), words, initial, shape, malloc, free })
     }
 
-    /// Frees the calling thread's cache and all that it holds. A later `malloc` or `free` starts a
-    /// new one, so this comes after the last of those.
+    /// Frees the calling thread's cache and all that it holds, but for what does no harm. A later
+    /// `malloc` or `free` would fill it again, so this comes after the last of those.
     ///
     /// # Safety
     ///
@@ -199,21 +223,69 @@ impl MallocCache {
             if header.abs_diff(self.initial) < self.shape.size() {
                 return;
             }
+            let low_end = self.low_end_of_heap(header);
             pointer.write((self.shape.closed)());
-            let first_pieces = self.shape.first_pieces(header);
-            for &first in &*ptr::slice_from_raw_parts(first_pieces, self.shape.bins) {
-                let mut piece = first;
-                while !piece.is_null() {
-                    let next = Piece::next(piece);
-                    (*piece).mark = 0;
-                    (self.free)(piece.cast());
-                    piece = next;
-                }
+            let (mut filled, mut freed) = (self.shape.filled_bins(header), 0);
+            while filled != 0 {
+                freed += self.free_bin(header, filled.trailing_zeros() as usize, &low_end);
+                filled &= filled - 1;
             }
-            (self.free)(header as *mut c_void);
+            let keeps_header = low_end.contains(&header);
+            if !keeps_header {
+                (self.free)(header as *mut c_void);
+            }
             // Small pieces stay unmerged, and so hold the heap's top, until a large one is freed.
-            (self.free)((self.malloc)(LARGE).cast());
-            pointer.write(self.initial);
+            if !keeps_header || freed > FEW {
+                (self.free)((self.malloc)(LARGE).cast());
+            }
+            pointer.write(if keeps_header { header } else { self.initial });
+        }
+    }
+
+    /// The first bytes of the thread's arena, if `header` lies there; else nothing. What lies there
+    /// keeps no heap from shrinking, so it can go to the next thread, which is much faster.
+    ///
+    /// # Safety
+    ///
+    /// `header` is that of the calling thread's cache.
+    unsafe fn low_end_of_heap(&self, header: usize) -> Range<usize> {
+        const LOW_END: usize = 16 << 10;
+        // SAFETY: glibc has set the thread pointer.
+        let own = unsafe { arch::thread_pointer() };
+        // SAFETY: each word is among our own thread-locals.
+        let read = |at| unsafe { (own.wrapping_add_signed(at) as *const usize).read() };
+        let mut words = self.words.clone().step_by(8).map(read);
+        // One of them points to the arena, which is right at the start of its first heap.
+        let arena = words.find(|&word| {
+            word != header && word % (1 << 20) < 128 && header.wrapping_sub(word) < LOW_END
+        });
+        arena.map_or(0..0, |arena| arena..arena + LOW_END)
+    }
+
+    /// Empties one bin, unless all its pieces are in `harmless`. Returns how many it freed.
+    ///
+    /// # Safety
+    ///
+    /// `header` is that of the calling thread's cache, and malloc sees the closed one in its place.
+    unsafe fn free_bin(&self, header: usize, bin: usize, harmless: &Range<usize>) -> usize {
+        // SAFETY: the bin is in the header, and a piece is freed only after its link has been read.
+        unsafe {
+            let first = self.shape.first_pieces(header).add(bin);
+            let listed = |piece: *mut Piece| (!piece.is_null()).then_some(piece);
+            let pieces =
+                || iter::successors(listed(first.read()), |&piece| listed(Piece::next(piece)));
+            if pieces().all(|piece| harmless.contains(&piece.addr())) {
+                return 0;
+            }
+            let (count, mut freed) = ((header as *mut u16).add(bin), 0);
+            while let Some(piece) = listed(first.read()) {
+                first.write(Piece::next(piece));
+                count.write(count.read().wrapping_add_signed(self.shape.step));
+                (*piece).mark = 0;
+                (self.free)(piece.cast());
+                freed += 1;
+            }
+            freed
         }
     }
 }

@@ -1,6 +1,5 @@
 //! A thread's own steps into and out of glibc. The child's side.
 
-use std::ffi::c_int;
 use std::mem::offset_of;
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
@@ -33,16 +32,13 @@ impl Glibc {
     ///
     /// The calling thread is new.
     pub(super) unsafe fn reset_libc_state(&self) {
-        const GLOBAL_LOCALE: libc::locale_t = -1isize as libc::locale_t;
         const HWCAP2_SME: libc::c_ulong = 1 << 23;
         // SAFETY: each call touches only this thread's own state.
         unsafe {
             if cfg!(target_arch = "aarch64") && libc::getauxval(libc::AT_HWCAP2) & HWCAP2_SME != 0 {
                 arch::stop_matrix_unit();
             }
-            libc::uselocale(GLOBAL_LOCALE);
             (self.symbols.init_ctype)();
-            while !libc::dlerror().is_null() {}
             *(self.symbols.h_errno_location)() = 0;
             *libc::__errno_location() = 0;
         }
@@ -74,18 +70,9 @@ impl Glibc {
     ///
     /// `block` is the calling thread's.
     pub(super) unsafe fn refuse_cancellation(&self, block: Block) {
-        const DISABLE: c_int = 1;
-        const DEFERRED: c_int = 0;
         const EXITING: u32 = 1 << 4;
-        // Says that the block is being freed, or a `pthread_detach` from now on would do that.
-        const TERMINATED: u32 = 1 << 5;
-        // SAFETY: these change only the calling thread's own descriptor.
-        unsafe {
-            (self.symbols.set_cancel_state)(DISABLE, null_mut());
-            (self.symbols.set_cancel_type)(DEFERRED, null_mut());
-            self.word(block, self.layout.fields.cancel_handling)
-                .fetch_or(EXITING | TERMINATED, Relaxed);
-        }
+        // SAFETY: the block outlives the thread.
+        unsafe { self.word(block, self.layout.fields.cancel_handling) }.fetch_or(EXITING, Relaxed);
     }
 
     /// Frees those of the thread's buffers that we can reach.
