@@ -81,8 +81,8 @@ pub(crate) trait Libc: Sized + Sync + 'static {
     /// This is the thread's first call into the libc.
     unsafe fn enter(&self, block: Block) -> u32;
 
-    /// Child: calls `body`, then `exit`. A `pthread_exit` or a cancellation inside `body` also leads
-    /// to the `finish` that `exit` would pass on.
+    /// Child: calls `body`, then `exit`. If `body` ends by `pthread_exit` or is cancelled, the thread
+    /// still takes all the steps of [`exit`](Self::exit).
     ///
     /// # Safety
     ///
@@ -96,7 +96,7 @@ pub(crate) trait Libc: Sized + Sync + 'static {
     /// # Safety
     ///
     /// `finish` runs none of the program's code and allocates nothing: an allocator would set up
-    /// state for the thread that nothing takes down. It may call the libc's `free`.
+    /// state for the thread that nothing takes down. It may call `free`, as the libc itself does here.
     unsafe fn exit(&self, block: Block, finish: unsafe fn(*mut c_void), argument: *mut c_void);
 
     /// Whether the thread will never touch its stack or its block again.

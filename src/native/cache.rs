@@ -64,6 +64,11 @@ pub fn cache_limit() -> usize {
     LIMIT.load(Relaxed)
 }
 
+/// Does ahead the one allocation that [`give_back`] could make.
+pub(super) fn prepare() {
+    CACHE.prepare();
+}
+
 /// Sets the limit, and unmaps the stacks that are over it.
 pub(super) fn set_limit(bytes: usize) {
     LIMIT.store(bytes, Relaxed);

@@ -67,6 +67,7 @@ impl Thread {
         // The detach races with the thread's end. Whichever comes second gets the record.
         if record.handshake.detach() {
             retired::retire(record);
+            retired::reap();
         }
     }
 

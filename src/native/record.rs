@@ -36,8 +36,8 @@ pub(super) struct Record {
     /// The stack that the thread runs on: the mapping's, or the caller's.
     pub(super) stack: StackLayout,
     pub(super) observer: Observer,
-    /// The child takes it once it is through the gate. Otherwise it stays, and is dropped with the
-    /// record. So it has one owner whatever fails.
+    /// The child takes it once it is through the gate. Otherwise the creator drops it, while the
+    /// gate is closed or with the record. So it has one owner whatever fails.
     pub(super) launch: Cell<Option<Launch>>,
     /// The signals that are blocked while the thread's function runs.
     pub(super) mask: Cell<SignalSet>,

@@ -3,7 +3,9 @@
 //! No one waits for them. Each spawn and each exit frees those before it that are gone by now, so
 //! memory goes back even if the program never spawns again.
 
+use std::io::{self, Write};
 use std::iter;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -37,6 +39,7 @@ fn change<T>(f: impl FnOnce(&mut Retired) -> T) -> T {
 /// Comes before a thread is detached, since [`retire`] must not allocate.
 pub(super) fn prepare() {
     RETIRED.prepare();
+    cache::prepare();
 }
 
 /// Takes the record of a detached thread that has finished, and may be the caller.
@@ -51,7 +54,13 @@ pub(super) fn reap() {
         free_gone();
         while let Some(record) = change(|retired| retired.with_loans.take_oldest()) {
             // SAFETY: only vacant records are put in that list.
-            drop(unsafe { Vacant::assume(record) });
+            let record = unsafe { Vacant::assume(record) };
+            // The caller has nothing to do with that thread, so a panic must not become its own.
+            if let Err(_payload) = catch_unwind(AssertUnwindSafe(|| drop(record))) {
+                let _ =
+                    writeln!(io::stderr(), "fatal: a thread's stack panicked when it was dropped");
+                std::process::abort();
+            }
         }
     }
 }

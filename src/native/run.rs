@@ -59,15 +59,14 @@ unsafe extern "C-unwind" fn run(argument: *mut c_void) {
         (events.runnable)(context);
         function(argument);
     }
+    // While we may still run the program's code, free what detached threads have left.
+    retired::reap();
 }
 
 /// The one way out, after a return, a `pthread_exit` or a cancellation.
 unsafe extern "C-unwind" fn exit(argument: *mut c_void) {
     // SAFETY: the record stays until the thread is gone.
     let record = unsafe { &*argument.cast::<Record>() };
-
-    // While we may still run the program's code, free what detached threads have left.
-    retired::reap();
 
     // Destructors, block signals, `finish`, leave the libc.
     // SAFETY: the thread is exiting, and `finish` keeps to the rules for that.
@@ -90,7 +89,7 @@ unsafe fn finish(argument: *mut c_void) {
         retired::retire(unsafe { OwnedRecord::from_ptr(NonNull::new_unchecked(argument.cast())) });
     }
 
-    // Trim stack. This comes last, since any call after it leaves frames behind.
+    // Trim stack. This comes late, so that only the libc's last few frames are left on it.
     // SAFETY: the record is the calling thread's.
     record.is_tidy.set(unsafe { tidy::tidy_own_stack(record) });
 }

@@ -39,8 +39,9 @@ pub(super) unsafe fn tidy_own_stack(record: &Record) -> bool {
         Watch::with(|watch| watch.restore_zone())?;
         // Asking is cheaper than advising, and needs no lock on the address space.
         let has_grown = took_page_faults();
-        // Foreign code may have closed pages at the low end and left them so, as a JVM does, which
-        // always grows the stack. Where such pages would crash us, we do not go by that sign alone.
+        // Foreign code may have left pages closed, as a JVM does. Such code takes page faults as a
+        // rule. We also reopen if the program recovers from overflows, or the stack is hardly more
+        // than its top, since a closed page would then crash our own code.
         if has_grown || overflow::is_ever_caught() || stack.usable().len() < 2 * top.len() {
             reopen(stack.usable())?;
         }

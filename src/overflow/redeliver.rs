@@ -20,10 +20,10 @@ use std::ptr;
 use libc::{siginfo_t, ucontext_t};
 
 use super::signal::registers;
+use super::watch::Watch;
 
-/// Starts `handler` on the interrupted stack. Returns only if the caller is on that stack already.
-///
-/// If that stack has no room, the process dies of `SIGSEGV`, as it would have without us.
+/// Starts `handler` on the interrupted stack. Returns if the caller is on that stack already, or if
+/// the handler might run into the thread's yellow zone there: `SIGSEGV` is blocked, so that would be fatal.
 ///
 /// # Safety
 ///
@@ -44,6 +44,11 @@ pub(super) unsafe fn on_interrupted_stack(
     let (bottom, top) = (stack.ss_sp.addr(), stack.ss_sp.addr() + stack.ss_size);
     let frame = frame_start(info, context);
     if !(bottom..top).contains(&frame.addr()) || (bottom + 1..=top).contains(&interrupted) {
+        return;
+    }
+    // SAFETY: this is a handler, on a thread with a signal stack, which the libc therefore knows.
+    let zone = unsafe { Watch::find() }.and_then(Watch::stack).map(|it| it.yellow_zone());
+    if zone.is_some_and(|zone| (zone.start..zone.end + stack.ss_size).contains(&interrupted)) {
         return;
     }
     let shift = interrupted.wrapping_sub(BELOW).wrapping_sub(top) / ALIGNMENT * ALIGNMENT;

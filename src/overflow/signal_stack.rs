@@ -70,7 +70,8 @@ impl SignalStack {
         unsafe { syscall(__NR_sigaltstack, [&raw const self.0 as usize, 0]) }.map(drop)
     }
 
-    /// Puts `previous` back. False if someone may still use this one, or put it back in their turn.
+    /// Puts `previous` back. False if this one must stay mapped: it is in use, or other code has
+    /// replaced it and may install it again.
     ///
     /// # Safety
     ///

@@ -101,12 +101,12 @@ routines! {
     fn stop_matrix_unit();
     /// Zeroes the calling thread's stack from `address` up to the stack pointer.
     fn zero_stack_from(address: usize);
-    /// Calls `body`, then `exit`. A `pthread_exit` in either of them goes on with `exit`.
-    fn run_then_exit(calls: &JumpCalls, body: Unwinding, exit: Unwinding, argument: *mut c_void);
 }
 
 routines! {
     extern "C-unwind":
+    /// Calls `body`, then `exit`. A `pthread_exit` in either of them goes on with `exit`.
+    fn run_then_exit(calls: &JumpCalls, body: Unwinding, exit: Unwinding, argument: *mut c_void);
     /// Calls `function` with the caller's position, and `argument`.
     fn call_with_position(function: AtPosition, argument: *mut c_void);
 }

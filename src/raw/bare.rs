@@ -162,7 +162,7 @@ unsafe extern "C" fn entry(header: *mut c_void) {
 ///
 /// Only once, and the header is not used after the stack is dropped.
 unsafe fn take_stack(header: *const Header) -> Stack {
-    // SAFETY: passed on to the caller.
+    // SAFETY: the header is still mapped, and no one else reads the stack out of it.
     unsafe { (&raw const (*header).stack).read() }
 }
 

@@ -32,7 +32,7 @@ impl Guard {
     ///
     /// As for [`close`](Self::close).
     pub(crate) unsafe fn install(self, pages: Range<usize>) -> Result<Self, Errno> {
-        // SAFETY: passed on to the caller.
+        // SAFETY: the pages are the caller's, and nothing lives in them.
         let close = |guard: Self| unsafe { guard.close(pages.clone()) }.map(|()| guard);
         // Even a kernel that has regions refuses them on locked memory.
         if self == Self::Region && guard_regions_work() && close(Self::Region).is_ok() {
@@ -47,7 +47,7 @@ impl Guard {
     ///
     /// The pages are the caller's. A region erases them, so for that nothing may live in them.
     pub(crate) unsafe fn close(self, pages: Range<usize>) -> Result<(), Errno> {
-        // SAFETY: passed on to the caller.
+        // SAFETY: the pages are the caller's, and only a region erases them.
         unsafe { self.change(pages, PROT_NONE, MADV_GUARD_INSTALL) }
     }
 
@@ -57,7 +57,7 @@ impl Guard {
     ///
     /// The pages are the caller's, and no stack is left without a closed zone.
     pub(crate) unsafe fn open(self, pages: Range<usize>) -> Result<(), Errno> {
-        // SAFETY: passed on to the caller.
+        // SAFETY: opening the caller's own pages changes no content.
         unsafe { self.change(pages, PROT_READ | PROT_WRITE, MADV_GUARD_REMOVE) }
     }
 

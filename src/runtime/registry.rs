@@ -130,7 +130,7 @@ pub(super) fn add(thread: &Thread) {
 /// `thread` is alive at the call. It may not be afterwards, so it is a pointer.
 pub(super) unsafe fn remove(thread: *const Inner) {
     let mut registry = lock();
-    // SAFETY: only a sweep can free it, and that needs the lock.
+    // SAFETY: the registry's handles are dropped only under the lock.
     let inner = unsafe { &*thread };
     let handle = match registry.survivor.take_if(|it| ptr::eq(it.inner(), thread)) {
         Some(survivor) => survivor,

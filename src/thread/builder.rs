@@ -102,7 +102,7 @@ impl Builder {
     /// what it has. The rest is the stack, and must hold [`stack_size`](Self::stack_size) if that is
     /// set. [`JoinHandle::join_with_stack`] gives the memory back, as does
     /// [`SpawnError::take_stack`](crate::SpawnError::take_stack) if no thread is made; otherwise it
-    /// is unmapped after the thread has ended: by its join or, if it is detached, by the next spawn.
+    /// is unmapped after the thread has ended: by its join or, if it is detached, by the next spawn or exit.
     ///
     /// Whoever maps a file promises that no other process changes it. A `fork` on a shared mapping
     /// would do so, and [`std::process::Command`] may fork: for such a thread, use `map_copy`.

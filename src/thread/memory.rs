@@ -27,6 +27,10 @@ use memmap2::MmapMut;
 /// # Ok::<(), std::io::Error>(())
 /// ```
 ///
+/// If its thread is detached, the value is dropped after that thread has gone, inside whichever spawn,
+/// detach or end of a thread comes next. So its `Drop` must take no lock that is held across one of
+/// those, and a panic in it ends the process.
+///
 /// # Safety
 ///
 /// The bytes can be read and written, and may be left with any content. From the call of

@@ -57,7 +57,7 @@ where
     let mut packet = Arc::<Whole<F, T>>::new_uninit();
     let new = Arc::get_mut(&mut packet).expect("it is new").as_mut_ptr();
     // SAFETY: each field that needs a value gets one. The launch has a count and the closure, both of
-    // which `run` and `discard` use up. The handle's half differs only by a lifetime that it never uses.
+    // which `run` and `discard` use up. The handle's half never touches the closure, whose type it lacks.
     unsafe {
         (&raw mut (*new).scope).write(scope);
         (&raw mut (*new).outcome).write(UnsafeCell::new(Outcome::None));
@@ -103,7 +103,10 @@ unsafe extern "C-unwind" fn run<F: FnOnce() -> T, T>(packet: *mut c_void) {
                 or_abort("result", || value.drop_in_place());
                 Outcome::Panicked(payload)
             }
-            (Err(payload), _) => Outcome::Panicked(payload),
+            (Err(payload), second) => {
+                or_abort("second panic", || drop(second));
+                Outcome::Panicked(payload)
+            }
         };
     }
 }

@@ -6,7 +6,7 @@
 use std::ffi::c_void;
 use std::mem;
 use std::ops::Range;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use once_cell::race::OnceBox;
@@ -14,7 +14,6 @@ use once_cell::race::OnceBox;
 use super::probe::{Glibc, SIGCANCEL, SIGSETXID};
 use crate::host::{Block, Libc, Refusal};
 use crate::raw::arch::{self, JumpCalls, Unwinding};
-use crate::raw::futex::{self, Kind};
 use crate::raw::{self, CloneArgs, CloneFlags, Entry, Errno, JoinWord, SignalSet, StackLayout};
 
 impl Libc for Glibc {
@@ -74,10 +73,6 @@ impl Libc for Glibc {
         entry: Entry,
         argument: *mut c_void,
     ) -> Result<u32, Errno> {
-        // The values of `setxid_futex` by which a `setuid` waits for a thread that is being cloned.
-        const CLONING: u32 = -1i32 as u32;
-        const CLONING_AND_AWAITED: u32 = -2i32 as u32;
-
         let (block, fields) = (listed.block, &self.layout.fields);
         let mut args = CloneArgs::new(flags, stack);
         args.thread_pointer = block.thread_pointer as *mut c_void;
@@ -86,23 +81,25 @@ impl Libc for Glibc {
 
         // The child copies our credentials, so no `setuid` may be half done. The lock waits out one
         // in progress; the futex holds off a later one, without making other creators wait.
-        // SAFETY: the caller keeps the block mapped until we return.
-        let setxid = unsafe { self.word(block, fields.setxid_futex) };
         let list = self.threads.lock();
-        setxid.store(CLONING, Relaxed);
+        // SAFETY: the block is mapped, and has no thread yet.
+        unsafe { self.hold_off_setuid(block) };
         drop(list);
         // SAFETY: glibc knows the thread pointer, and the caller vouches for the stack and `entry`.
         let cloned = unsafe { raw::clone(&args, entry, argument) };
-        if setxid.swap(0, Release) == CLONING_AND_AWAITED {
-            futex::wake_all(setxid, Kind::Private);
+        match cloned {
+            // A thread that exists takes itself off the list.
+            Ok(_) => mem::forget(listed),
+            // SAFETY: the block is still mapped, since no thread can have freed it.
+            Err(_) => unsafe { self.admit_setuid(block) },
         }
-        // A thread that exists takes itself off the list.
-        cloned.inspect(|_| mem::forget(listed))
+        cloned
     }
 
     unsafe fn enter(&self, block: Block) -> u32 {
         // SAFETY: the thread is new and the block is its own. `clone` stored the tid before it ran.
         unsafe {
+            self.admit_setuid(block);
             self.rseq.iter().for_each(|rseq| rseq.register());
             self.register_robust_list(block);
             self.reset_libc_state();
@@ -125,7 +122,8 @@ impl Libc for Glibc {
             self.free_buffers();
             self.leftovers.free_messages(block);
             self.end_process_if_last();
-            // A handler would find the thread-locals gone. One that ran just now may have made more.
+            // From here on, a signal handler would find the thread-locals gone. One that ran a moment
+            // ago may have made new ones, so their destructors get one more turn.
             let _ = Self::HELD_SIGNALS.block();
             (self.symbols.call_tls_destructors)();
             // The tid is about to be free for any new thread, which `pthread_kill` must not hit.
@@ -133,8 +131,9 @@ impl Libc for Glibc {
             finish(argument);
             // After `finish`, which may free: these end the thread's use of malloc.
             self.malloc_cache.iter().for_each(|cache| cache.release());
-            self.leftovers.hand_on(block);
+            // Off the list first: a `fork` frees what each listed thread has, and must not find it twice.
             self.unlist(block);
+            self.leftovers.hand_on(block);
         }
     }
 

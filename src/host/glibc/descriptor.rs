@@ -46,7 +46,7 @@ impl Descriptor {
     ///
     /// The descriptor is live, the field lies inside it, and no other thread writes it now.
     pub(super) unsafe fn get<T: Copy>(self, field: Field<T>) -> T {
-        // SAFETY: passed on to the caller.
+        // SAFETY: the field is inside a live descriptor, and is not being written.
         unsafe { self.address(field).read() }
     }
 
@@ -54,7 +54,7 @@ impl Descriptor {
     ///
     /// As for [`get`](Self::get); no other thread reads it now, and glibc can live with the value.
     pub(super) unsafe fn set<T>(self, field: Field<T>, value: T) {
-        // SAFETY: passed on to the caller.
+        // SAFETY: the field is inside a live descriptor, and no one else is using it.
         unsafe { self.address(field).write(value) }
     }
 }

@@ -26,9 +26,9 @@ impl Exiting {
         version: Version,
         layout: &Layout,
     ) -> Result<Self, Refusal> {
-        // Past the resolver lie a signal mask, which shrank in 2.36, and a few small fields. The
-        // likeliest place comes first, since only a miss makes a system call that could be refused.
-        // None of these is inside another version's lock.
+        // The candidates count from the resolver's end, and depend on the size of the signal mask that
+        // follows it. A wrong guess costs a `tgkill`, which a sandbox may refuse, so the likeliest is
+        // first. No candidate is where any version has the lock, which a wrong guess would jam.
         let places: &[usize] = match version {
             Version(..36) => &[129, 131, 9],
             Version(36) => &[9, 17, 129],

@@ -64,7 +64,7 @@ impl Glibc {
         }
     }
 
-    /// Makes `pthread_cancel` and `setuid` pass the thread by. It is past the program's code.
+    /// Makes `pthread_cancel` and `setuid` pass the thread by, now that its destructors have run.
     ///
     /// # Safety
     ///
@@ -108,7 +108,7 @@ impl Glibc {
     ///
     /// # Safety
     ///
-    /// `block` is the calling thread's, and this is its last step in glibc.
+    /// `block` is the calling thread's, which makes no further call into glibc.
     pub(super) unsafe fn unlist(&self, block: Block) {
         let fields = &self.layout.fields;
         // SAFETY: the creator linked it. After a fork, glibc linked it again.

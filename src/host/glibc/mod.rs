@@ -21,6 +21,7 @@ mod member;
 mod placement;
 mod probe;
 mod rseq;
+mod setuid;
 mod threaded;
 mod versions;
 

@@ -18,7 +18,7 @@ use rawthread::raw::{self, CloneArgs, CloneFlags, Guard, Stack, StackSizes};
 ///
 /// As for [`beside`].
 pub unsafe fn run(flags: CloneFlags, body: impl FnMut()) -> Result<()> {
-    // SAFETY: passed on to the caller.
+    // SAFETY: `beside` asks of `flags` and `body` what this function does.
     unsafe { beside(|stack| CloneArgs::new(flags, stack), body, |_| {}) }
 }
 

@@ -1,0 +1,35 @@
+//! The futex by which a `setuid` waits for a thread that is listed, but is still being cloned.
+
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+use super::probe::Glibc;
+use crate::host::Block;
+use crate::raw::futex::{self, Kind};
+
+const CLONING: u32 = -1i32 as u32;
+const CLONING_AND_AWAITED: u32 = -2i32 as u32;
+
+impl Glibc {
+    /// Creator, under the lock of the list of threads.
+    ///
+    /// # Safety
+    ///
+    /// The block is mapped.
+    pub(super) unsafe fn hold_off_setuid(&self, block: Block) {
+        // SAFETY: the word is used only within this call.
+        unsafe { self.word(block, self.layout.fields.setxid_futex) }.store(CLONING, Relaxed);
+    }
+
+    /// Child, or the creator if there is none. Not always the creator, since the child may fork first.
+    ///
+    /// # Safety
+    ///
+    /// The block is mapped.
+    pub(super) unsafe fn admit_setuid(&self, block: Block) {
+        // SAFETY: the word is used only within this call.
+        let word = unsafe { self.word(block, self.layout.fields.setxid_futex) };
+        if word.swap(0, Release) == CLONING_AND_AWAITED {
+            futex::wake_all(word, Kind::Private);
+        }
+    }
+}
