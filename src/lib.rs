@@ -64,6 +64,10 @@ mod runtime;
 #[cfg(feature = "std")]
 mod thread;
 
+#[cfg(stand_in)]
+#[doc(hidden)]
+pub mod standin;
+
 #[cfg(feature = "std")]
 #[doc(no_inline)]
 pub use std::thread::{AccessError, LocalKey, Result, available_parallelism, panicking, yield_now};

@@ -82,6 +82,8 @@ use_folder() {
 use_host_flags() {
     local wrapper
     wrapper=$(cached host-wrapper write_host_wrapper "$cc" "${static_flags[*]}" "$1")
+    # build.rs cannot see those flags.
+    export RAWTHREAD_NO_STAND_IN=1
     export RUSTC_WORKSPACE_WRAPPER=$wrapper/rustc RUSTDOCFLAGS="${RUSTDOCFLAGS-} -Clinker=$cc ${static_flags[*]}"
 }
 

@@ -9,7 +9,7 @@ use crate::raw::arch::Unwinding;
 use crate::raw::{CloneFlags, Entry, Errno, SignalSet, StackLayout};
 
 /// How many bytes each control block keeps for its owner's own use.
-pub(crate) const ANNEX: usize = 384;
+pub(crate) const ANNEX: usize = 448;
 
 /// Where a control block is: the libc's descriptor of one thread, and its thread-local storage.
 #[derive(Clone, Copy)]

@@ -7,6 +7,16 @@ use once_cell::race::OnceBox;
 
 use crate::raw::Errno;
 
+/// A destructor that does nothing. The exit of our threads leaves the value of such a key in place,
+/// where a libc would clear it, so that it outlasts all other keys' destructors.
+pub(crate) static LASTING: unsafe extern "C" fn(*mut c_void) = {
+    extern "C" fn lasting(value: *mut c_void) {
+        // Unlike an empty function, this is not merged with the program's.
+        std::hint::black_box((value, &LASTING));
+    }
+    lasting
+};
+
 pub(crate) struct LazyKey {
     key: OnceBox<libc::pthread_key_t>,
     destructor: Option<unsafe extern "C" fn(*mut c_void)>,

@@ -10,7 +10,9 @@ mod refusal;
 mod sanitizer;
 
 pub(crate) use contract::{ANNEX, Block, Libc};
-pub(crate) use lazy_key::LazyKey;
+#[cfg(stand_in)]
+pub(crate) use glibc::standin::*;
+pub(crate) use lazy_key::{LASTING, LazyKey};
 pub(crate) use refusal::Refusal;
 
 /// The libc that this build makes threads for.

@@ -58,6 +58,8 @@ unsafe fn make_thread(
     // SAFETY: the block is in the record's mapping, which has no thread.
     let build = || unsafe { host.build(record.block, &stack) };
     let listed = with_room(|| build().map_err(|errno| Step::BuildControlBlock.failed(errno)))?;
+    // SAFETY: the caller vouches for the observer.
+    unsafe { (observer.events.built)(observer.context, record.block, &stack, record.notes()) };
 
     // Clone. The child begins in `thread_entry`, and may be there before this returns.
     let argument = record.as_ptr().as_ptr().cast();

@@ -39,6 +39,8 @@ pub(crate) use failure::Failure;
 pub(crate) use join::{Initialized, Lost, Thread};
 pub use limits::{Limit, LimitKind};
 pub use retired::set_cache_limit;
+#[cfg(stand_in)]
+pub(crate) use routine::Notes;
 pub(crate) use routine::{Events, Launch, Observer};
 pub use schedule::Policy;
 pub(crate) use schedule::{CpuSet, Schedule};

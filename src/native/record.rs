@@ -4,14 +4,14 @@
 //! [`OwnedRecord`] has it at a time: first the creator, then the [`Thread`](super::Thread) or the
 //! list of [retired](super::retired) ones, and last the [cache](super::cache).
 
-use std::cell::Cell;
+use std::cell::{Cell, UnsafeCell};
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::ptr::NonNull;
 
 use super::attributes::Shape;
 use super::census::Counted;
-use super::routine::{Launch, Observer};
+use super::routine::{Launch, Notes, Observer};
 use super::schedule::Errand;
 use crate::host::{ANNEX, Block, Host, Libc};
 use crate::process::Generation;
@@ -36,6 +36,7 @@ pub(super) struct Record {
     /// The stack that the thread runs on: the mapping's, or the caller's.
     pub(super) stack: StackLayout,
     pub(super) observer: Observer,
+    notes: UnsafeCell<Notes>,
     /// The child takes it once it is through the gate. Otherwise the creator drops it, while the
     /// gate is closed or with the record. So it has one owner whatever fails.
     pub(super) launch: Cell<Option<Launch>>,
@@ -54,6 +55,10 @@ pub(super) struct Record {
 }
 
 impl Record {
+    pub(super) fn notes(&self) -> NonNull<Notes> {
+        NonNull::from(&self.notes).cast()
+    }
+
     /// Whether the thread will never touch its stack again. Only for a record that has had one.
     pub(super) fn is_gone(&self) -> bool {
         // SAFETY: the block is in our own mapping.
@@ -109,6 +114,7 @@ impl Vacant {
             block,
             stack,
             observer,
+            notes: UnsafeCell::new(Notes::uninit()),
             launch: Cell::new(Some(launch)),
             mask: Cell::new(SignalSet::EMPTY),
             errand: Cell::new(None),

@@ -1,8 +1,10 @@
 //! What a thread runs, and whom it tells how far it has come.
 
 use std::ffi::c_void;
-use std::mem;
+use std::mem::{self, MaybeUninit};
+use std::ptr::NonNull;
 
+use crate::host::Block;
 use crate::raw::StackLayout;
 use crate::raw::arch::Unwinding;
 
@@ -48,10 +50,15 @@ pub(crate) struct Observer {
     pub(crate) context: *const c_void,
 }
 
+/// Room in a thread's record for its observer's own use, until the thread is freed.
+pub(crate) type Notes = MaybeUninit<[usize; 8]>;
+
 /// None of these may panic.
 pub(crate) struct Events {
-    /// On the creator, before `clone`, which may yet fail. Then no other event follows.
+    /// On the creator, once there is a stack. A later step may fail, and then the child's events never come.
     pub(crate) allocated: unsafe fn(*const c_void, stack: &StackLayout),
+    /// On the creator, just before `clone`. The control block is built, and signals are blocked.
+    pub(crate) built: unsafe fn(*const c_void, Block, stack: &StackLayout, NonNull<Notes>),
     /// On the child, before the gate. It can use the libc, but signals are still blocked.
     pub(crate) initialized: unsafe fn(*const c_void, tid: u32, mapping: &StackLayout),
     /// On the child, just before its function. Not for a thread that is cancelled at the gate.

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8};
 
 use super::SignalStack;
-use crate::host::LazyKey;
+use crate::host::{LASTING, LazyKey};
 use crate::raw::{Errno, Guard, StackLayout, arch, valgrind};
 
 thread_local! {
@@ -27,7 +27,7 @@ thread_local! {
 
 /// How a signal handler finds [`WATCH`]. It runs on any thread, where the first use of a
 /// thread-local may allocate; reading a key never does. HotSpot does the same.
-pub(super) static KEY: LazyKey = LazyKey::new(None);
+pub(super) static KEY: LazyKey = LazyKey::new(Some(LASTING));
 
 /// The reasons for a thread to leave `checkpoint`'s fast path.
 pub(crate) struct Poll(AtomicU8);
@@ -116,7 +116,7 @@ impl Watch {
 
     /// Ends the watch. The zones are left as they are.
     pub(crate) fn end(&self) {
-        // SAFETY: the key has no destructor.
+        // SAFETY: the key's destructor does nothing.
         let _ = unsafe { KEY.set(ptr::null()) };
         self.stack.set(None);
         self.name.set(None);

@@ -34,12 +34,17 @@ impl JoinWord {
 
     /// Waits until the thread is gone. It spins first, for about 40 µs, if that has paid off lately.
     pub fn wait(&self) {
+        self.spin_on_credit();
+        while !self.is_clear() {
+            self.sleep(None);
+        }
+    }
+
+    /// The first part of a [`wait`](Self::wait).
+    pub(crate) fn spin_on_credit(&self) {
         static CREDIT: SpinCredit = SpinCredit::new();
         if !self.is_clear() && CREDIT.allows_a_spin() {
             CREDIT.record(self.spin());
-        }
-        while !self.is_clear() {
-            self.sleep(None);
         }
     }
 

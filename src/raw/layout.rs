@@ -36,7 +36,13 @@ impl StackSizes {
     /// 64 KiB by default, can step over it.
     #[must_use]
     pub const fn red_zone(self, bytes: usize) -> Self {
-        Self { red: bytes, ..self }
+        Self { red: if bytes == 0 { 1 } else { bytes }, ..self }
+    }
+
+    /// Leaves both zones out, for a C program that asks for no guard.
+    #[cfg(stand_in)]
+    pub(crate) const fn without_zones(self) -> Self {
+        Self { red: 0, yellow: 0, ..self }
     }
 
     /// Adds a stack for signal handlers, with a guard page of its own.
@@ -53,7 +59,7 @@ impl StackSizes {
     /// The layout at address 0, for pages of `page` bytes. `None` if no address space could hold it.
     pub fn lay_out(self, page: usize) -> Option<StackLayout> {
         let after = |at: usize, bytes: usize| at.checked_add(bytes.checked_next_multiple_of(page)?);
-        let yellow = after(0, self.red.max(1))?;
+        let yellow = after(0, self.red)?;
         let usable = after(yellow, self.yellow)?;
         let block = after(usable, self.usable.max(1))?;
         let top = after(block, self.block)?;
@@ -135,6 +141,14 @@ impl StackLayout {
 
     pub(crate) const fn signal_guard(&self) -> Range<usize> {
         self.top..self.signal
+    }
+
+    /// All of `memory` as the usable part.
+    #[cfg(stand_in)]
+    pub(crate) const fn without_zones(memory: Range<usize>) -> Self {
+        let Range { start: red, end } = memory;
+        let guard = Guard::Mprotect;
+        Self { red, yellow: red, usable: red, block: end, top: end, signal: end, end, guard }
     }
 
     /// The same parts, beginning at `address` and guarded by `guard`.

@@ -58,6 +58,9 @@ impl Stack {
 
     /// Makes the red and the yellow zone fault.
     pub(crate) fn close_zones(&mut self, guard: Guard) -> Result<(), Error> {
+        if self.layout.zones().is_empty() {
+            return Ok(());
+        }
         // SAFETY: the mapping is ours, and nothing lives in the zones.
         let used = unsafe { guard.install(self.layout.zones()) }
             .map_err(|errno| Step::GuardStack.failed(errno))?;

@@ -40,7 +40,8 @@ pub(crate) unsafe fn observe<N>(
             unsafe { registry::remove(self.0.as_ptr()) };
         }
     }
-    static EVENTS: Events = Events { allocated, initialized, runnable, zombie };
+    static EVENTS: Events =
+        Events { allocated, built: |_, _, _, _| (), initialized, runnable, zombie };
 
     // Listed before it exists, so that no stop of the world can miss it.
     registry::add(thread);

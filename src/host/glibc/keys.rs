@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::descriptor::{Descriptor, KEYS_PER_BLOCK, Key, Value};
 use super::probe::Glibc;
+use crate::host::LASTING;
 
 type Destructor = Option<unsafe extern "C-unwind" fn(*mut c_void)>;
 
@@ -63,14 +64,17 @@ unsafe fn destroy(key: &Key, value: *mut Value) {
     // creator vouched for the destructor.
     unsafe {
         let Value { sequence, data } = value.read();
-        // A value with no destructor stays, so our fault handler's key outlasts all destructors.
-        if !data.is_null()
-            && sequence == key.sequence.load(Relaxed)
-            && let Some(destructor) =
-                mem::transmute::<usize, Destructor>(key.destructor.load(Relaxed))
-        {
+        if data.is_null() {
+            return;
+        }
+        // A value that was set before the key was deleted is only cleared.
+        let is_current = sequence == key.sequence.load(Relaxed);
+        let destructor = if is_current { key.destructor.load(Relaxed) } else { 0 };
+        if destructor != LASTING as usize {
             (*value).data = std::ptr::null_mut();
-            destructor(data);
+            if let Some(destructor) = mem::transmute::<usize, Destructor>(destructor) {
+                destructor(data);
+            }
         }
     }
 }

@@ -63,7 +63,7 @@ impl ThreadList {
 
     /// Takes glibc's lock. `SIGSETXID` must not be blocked: the holder may be waiting for us.
     pub(super) fn lock(&self) -> Locked<'_> {
-        Locked { head: &self.globals.user, _guard: self.lock.lock() }
+        Locked { globals: self.globals, _guard: self.lock.lock() }
     }
 }
 
@@ -72,13 +72,13 @@ impl ThreadList {
 /// `fork` copies it without the lock and walks it forward, so each change leaves the `next` links
 /// whole at every step.
 pub(super) struct Locked<'a> {
-    head: &'a Node,
+    globals: &'a Globals,
     _guard: LockGuard<'a>,
 }
 
 impl Locked<'_> {
     pub(super) fn first(&self) -> Option<*mut Node> {
-        let head = self.head;
+        let head = &self.globals.user;
         Some(head.next.load(Relaxed)).filter(|first| !std::ptr::eq(*first, head))
     }
 
@@ -86,7 +86,41 @@ impl Locked<'_> {
     ///
     /// `node` is in a descriptor that is on no list, and stays until it is unlinked.
     pub(super) unsafe fn link(&self, node: *mut Node) {
-        let head = self.head;
+        // SAFETY: the node is free, and will stay.
+        unsafe { self.link_after(&self.globals.user, node) }
+    }
+
+    /// Moves `node` to the list of threads whose stacks glibc mapped, `dl_stack_used`.
+    ///
+    /// # Safety
+    ///
+    /// `node` is on the list, and glibc may have its stack in the child of a fork.
+    #[cfg(stand_in)]
+    pub(super) unsafe fn move_among_glibcs_own(&self, node: *mut Node) {
+        // SAFETY: it leaves one list before it enters the other.
+        unsafe {
+            self.unlink(node);
+            self.link_after(&self.globals.used, node);
+        }
+    }
+
+    /// Shows `visit` the nodes of both lists.
+    #[cfg(stand_in)]
+    pub(super) fn each(&self, mut visit: impl FnMut(*mut Node)) {
+        for head in [&self.globals.used, &self.globals.user] {
+            let mut node = head.next.load(Relaxed);
+            while !std::ptr::eq(node, head) {
+                visit(node);
+                // SAFETY: the lock keeps it listed.
+                node = unsafe { (*node).next.load(Relaxed) };
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`link`](Self::link).
+    unsafe fn link_after(&self, head: &Node, node: *mut Node) {
         let first = head.next.load(Relaxed);
         // SAFETY: the caller vouches for `node`, and the lock keeps `first` listed.
         unsafe {

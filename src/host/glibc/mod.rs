@@ -22,6 +22,8 @@ mod placement;
 mod probe;
 mod rseq;
 mod setuid;
+#[cfg(stand_in)]
+pub(super) mod standin;
 mod threaded;
 mod versions;
 

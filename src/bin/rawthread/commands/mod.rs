@@ -7,6 +7,7 @@ mod helper;
 mod manual;
 mod output;
 mod show;
+mod run;
 mod trace;
 
 use std::process::ExitCode;
@@ -30,6 +31,7 @@ Examples:
   rawthread trace -- java Main             the threads of any program
   rawthread trace -p 1234 --follow         those of a running one, as they come and go
   rawthread show report.json --html        a saved report, as a page
+  rawthread run -- java Main               any program, on our threads
   rawthread experiment no-guard            take one thing away, and watch
   rawthread doctor                         what this machine supports")]
 pub struct Arguments {
@@ -68,6 +70,12 @@ Examples:
 
     /// Show a report that was saved with --json, in any format
     Show(show::Options),
+
+    /// Run a command with rawthread standing in for pthread_create
+    ///
+    /// The command takes the place of this process, so its streams, signals and exit status are its
+    /// own. The processes that it starts inherit the stand-in, through LD_PRELOAD.
+    Run(run::Options),
 
     /// Take away one thing that a thread needs, and watch what happens
     Experiment(experiment::Options),
@@ -120,6 +128,7 @@ impl Command {
     pub fn run(self) -> Result<ExitCode> {
         match self {
             Self::Trace(options) => return trace::run(&options),
+            Self::Run(options) => return run::run(&options),
             Self::Explain { kind, options } => explain::run(kind, &options),
             Self::Experiment(options) => experiment::run(&options),
             Self::Doctor(options) => doctor::run(&options),
@@ -135,6 +144,6 @@ impl Command {
 
     /// The exit status if we fail. One that passes on its command's takes one that few use.
     pub fn failure_status(&self) -> u8 {
-        if matches!(self, Self::Trace(_)) { 125 } else { 1 }
+        if matches!(self, Self::Trace(_) | Self::Run(_)) { 125 } else { 1 }
     }
 }

@@ -82,6 +82,11 @@ impl Launched {
 }
 
 impl CannotRun {
+    pub fn new(program: impl Into<OsString>, error: &io::Error) -> Self {
+        let errno = Errno::from_raw(error.raw_os_error().unwrap_or(libc::EINVAL));
+        Self { program: program.into(), errno }
+    }
+
     /// The status that a shell would give.
     pub fn exit_code(&self) -> u8 {
         if self.errno == Errno::ENOENT { 127 } else { 126 }

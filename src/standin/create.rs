@@ -1,0 +1,200 @@
+//! `pthread_create`: from glibc's attributes to a native thread, and what that thread runs.
+
+use std::cell::Cell;
+use std::ffi::{c_int, c_void};
+use std::mem::{self, MaybeUninit};
+use std::ptr::{self, NonNull};
+
+use libc::{pthread_attr_t, pthread_t};
+
+use super::pthread::{C11Routine, Fate, Pthread, Routine};
+use super::summary::{self, Counted, Tally};
+use super::{next, setup, stack, wait};
+use crate::host::{Block, Descriptors, PthreadAttributes, Scheduling};
+use crate::native::{self, Attributes, Events, Failure, Launch, Notes, Observer, Residence};
+use crate::native::{Schedule, Thread};
+use crate::raw::{CloneFlags, Errno, StackLayout, Step};
+
+/// Which of the two kinds a start routine is.
+#[derive(Clone, Copy)]
+pub(super) enum Start {
+    Posix(Routine),
+    C11(C11Routine),
+}
+
+/// What the creator knows, for the moment between building the control block and `clone`.
+struct Request<'a> {
+    descriptors: &'static Descriptors,
+    id: *mut pthread_t,
+    attributes: &'a PthreadAttributes,
+    scheduling: Scheduling,
+    routine: *const (),
+    argument: *mut c_void,
+    tally: Option<&'static Tally>,
+    /// Set at that moment: the thread's notes, and how many threads are alive with it.
+    built: Cell<Option<(NonNull<Pthread>, usize)>>,
+}
+
+/// Stands in for `pthread_create`.
+pub unsafe fn pthread_create(
+    id: *mut pthread_t,
+    attributes: *const pthread_attr_t,
+    routine: Routine,
+    argument: *mut c_void,
+) -> c_int {
+    // SAFETY: the arguments are what glibc's function takes.
+    unsafe {
+        match setup::prepare() {
+            Some(descriptors) => {
+                create(descriptors, id, attributes, Start::Posix(routine), argument)
+            }
+            None => next::pthread_create(id, attributes, routine, argument),
+        }
+    }
+}
+
+/// Returns 0, or glibc's error number.
+///
+/// # Safety
+///
+/// As for `pthread_create`.
+pub(super) unsafe fn create(
+    descriptors: &'static Descriptors,
+    id: *mut pthread_t,
+    attributes: *const pthread_attr_t,
+    start: Start,
+    argument: *mut c_void,
+) -> c_int {
+    if attributes.is_null() {
+        let mut defaults = MaybeUninit::uninit();
+        // SAFETY: the copy is used and destroyed only if it was made.
+        return unsafe {
+            let mut error = pthread_getattr_default_np(defaults.as_mut_ptr());
+            if error == 0 {
+                error = create(descriptors, id, defaults.as_ptr(), start, argument);
+                libc::pthread_attr_destroy(defaults.as_mut_ptr());
+            }
+            error
+        };
+    }
+    // SAFETY: the program has initialised them, and `Descriptors::find` has checked their layout.
+    let attributes = unsafe { &*attributes.cast::<PthreadAttributes>() };
+    let (routine, run) = match start {
+        Start::Posix(routine) => (routine as *const (), run::<false> as _),
+        Start::C11(routine) => (routine as *const (), run::<true> as _),
+    };
+    let request = Request {
+        descriptors,
+        id,
+        attributes,
+        scheduling: descriptors.scheduling(attributes),
+        routine,
+        argument,
+        tally: summary::tally_of(routine),
+        built: Cell::new(None),
+    };
+    // SAFETY: `run` finds all that it needs through its descriptor, so there is nothing to discard.
+    let launch = unsafe { Launch::new(run, |_| (), ptr::from_ref(descriptors).cast_mut().cast()) };
+
+    // SAFETY: the program vouches for `id`, the routine, and a stack that it supplies.
+    match (unsafe { make(&request, launch) }, request.built.get()) {
+        (Ok(thread), Some((pthread, alive))) => {
+            request.tally.inspect(|tally| tally.count_made(alive));
+            // SAFETY: `built` wrote it into this thread's notes.
+            unsafe { Pthread::hand_over(pthread, thread) };
+            0
+        }
+        (Ok(_), None) => unreachable!("a thread is built before it is cloned"),
+        (Err(failure), _) => {
+            // A thread that got past `clone` has counted its own end.
+            if failure.step == Step::Clone && request.tally.is_some() {
+                summary::count_unborn();
+            }
+            summary::count_failure(&failure);
+            match failure.errno {
+                Some(Errno::NOMEM) => libc::EAGAIN,
+                errno => errno.map_or(libc::EINVAL, Errno::code),
+            }
+        }
+    }
+}
+
+/// # Safety
+///
+/// As for `pthread_create`.
+unsafe fn make(request: &Request<'_>, launch: Launch) -> Result<Thread, Failure> {
+    static EVENTS: Events =
+        Events { allocated: |_, _| (), built, initialized: |_, _, _| (), runnable: |_| (), zombie };
+    let attributes = Attributes {
+        stack: stack::source(request.descriptors, request.attributes)?,
+        residence: Residence::OnDemand,
+        flags: CloneFlags::USABLE,
+        // glibc's rules are looser than those of a `Schedule`, so we apply them below.
+        schedule: &Schedule::default(),
+        signal_mask: request.attributes.signal_mask(),
+    };
+    let observer = Observer { events: &EVENTS, context: ptr::from_ref(request).cast() };
+
+    // SAFETY: only `built` uses the request, and runs before these return. POSIX lends a supplied
+    // stack until the thread is joined, or for good.
+    unsafe {
+        if !request.attributes.asks_for_scheduling() {
+            return native::spawn(&attributes, launch, observer);
+        }
+        // The gate is closed, so if this fails, the thread never runs.
+        let waiting = native::create(&attributes, launch, observer)?;
+        request.attributes.schedule(waiting.thread().tid(), request.scheduling)?;
+        Ok(waiting.start())
+    }
+}
+
+/// Creator: finishes the descriptor. The program must have the id before the thread can run.
+unsafe fn built(request: *const c_void, block: Block, stack: &StackLayout, notes: NonNull<Notes>) {
+    // SAFETY: the context is the creator's request.
+    let request = unsafe { &*request.cast::<Request<'_>>() };
+    let Request { descriptors, attributes, routine, argument, .. } = *request;
+    let is_ours = attributes.supplied_stack().is_none();
+    let (counted, alive) = request.tally.map(|tally| Counted::new(tally, stack, is_ours)).unzip();
+    let fate = attributes.is_detached().then_some(Fate::Detached);
+    let pthread = notes.cast::<Pthread>();
+
+    // SAFETY: the notes and the block have no thread yet, and the program vouches for `id`.
+    unsafe {
+        pthread.write(Pthread::new(routine, argument, counted, fate));
+        let id = descriptors.describe(block, attributes, request.scheduling, pthread.cast());
+        request.id.write(id);
+    }
+    request.built.set(Some((pthread, alive.unwrap_or(0))));
+}
+
+/// Child: the start routine. `pthread_exit` and cancellation unwind through here, and store the
+/// result themselves.
+unsafe extern "C-unwind" fn run<const IS_C11: bool>(descriptors: *mut c_void) {
+    // SAFETY: the launch has this argument, the thread's own notes stay while it runs, and the
+    // routine is of the kind that `create` chose this function for.
+    unsafe {
+        let (descriptors, id) = (&*descriptors.cast::<Descriptors>(), libc::pthread_self());
+        let Some(&Pthread { routine, argument, .. }) = Pthread::find(descriptors, id) else {
+            return;
+        };
+        let result = match IS_C11 {
+            true => mem::transmute::<*const (), C11Routine>(routine)(argument) as usize as _,
+            false => mem::transmute::<*const (), Routine>(routine)(argument),
+        };
+        // The way out takes locks, and so must not be cancelled at just any instruction.
+        wait::defer_cancellation();
+        descriptors.result(id).write(result);
+    }
+}
+
+/// Child: its last moment in the summary.
+unsafe fn zombie(_: *const c_void) {
+    if let Some(Pthread { counted: Some(counted), .. }) = setup::own_pthread() {
+        // SAFETY: the stack is the calling thread's.
+        unsafe { counted.end() };
+    }
+}
+
+unsafe extern "C" {
+    fn pthread_getattr_default_np(attributes: *mut pthread_attr_t) -> c_int;
+}

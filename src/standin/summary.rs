@@ -1,0 +1,129 @@
+//! Counting threads for the summary. It takes no lock, so it is safe inside `malloc` and across a fork.
+
+use std::io;
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+use super::{depth, settings, stderr};
+use crate::host::undisturbed;
+use crate::native::{Failure, limits};
+use crate::process::Chain;
+use crate::raw::StackLayout;
+
+/// By the routine's address. A chain is searched from its start, so there are many short ones.
+static TALLIES: [Chain<Tally>; 251] = [const { Chain::new() }; 251];
+static ALIVE: AtomicUsize = AtomicUsize::new(0);
+static GIVEN_UP: AtomicBool = AtomicBool::new(false);
+pub(super) static PEAK: AtomicUsize = AtomicUsize::new(0);
+pub(super) static FAILURES: AtomicUsize = AtomicUsize::new(0);
+
+/// The threads of one start routine. Creators that race may each add one for the same routine.
+#[derive(Default)]
+pub(super) struct Tally {
+    pub(super) routine: usize,
+    pub(super) made: AtomicUsize,
+    pub(super) largest_stack: AtomicUsize,
+    /// 0 if all of them ran on stacks of the program's own, which did not begin as zeroes.
+    pub(super) deepest: AtomicUsize,
+}
+
+impl Tally {
+    /// A creation has succeeded, which [`Counted::new`] gave this number.
+    pub(super) fn count_made(&self, alive: usize) {
+        self.made.fetch_add(1, Relaxed);
+        PEAK.fetch_max(alive, Relaxed);
+    }
+}
+
+/// One thread's part in the summary.
+pub(super) struct Counted {
+    tally: &'static Tally,
+    /// Empty if it cannot be measured.
+    stack: Range<usize>,
+}
+
+impl Counted {
+    /// Counts a thread as alive. Also returns how many that makes.
+    pub(super) fn new(tally: &'static Tally, stack: &StackLayout, is_ours: bool) -> (Self, usize) {
+        tally.largest_stack.fetch_max(stack.usable().len() + stack.control_block().len(), Relaxed);
+        let stack = if is_ours { stack.usable() } else { 0..0 };
+        (Self { tally, stack }, ALIVE.fetch_add(1, Relaxed) + 1)
+    }
+
+    /// # Safety
+    ///
+    /// The thread's stack stays mapped.
+    pub(super) unsafe fn measure(&self) {
+        // SAFETY: a stack of ours is whole pages.
+        self.tally.deepest.fetch_max(unsafe { depth::measure(self.stack.clone()) }, Relaxed);
+    }
+
+    /// # Safety
+    ///
+    /// The caller is the thread.
+    pub(super) unsafe fn end(&self) {
+        // SAFETY: we stand on the stack.
+        unsafe { self.measure() };
+        ALIVE.fetch_sub(1, Relaxed);
+    }
+}
+
+pub(super) fn is_on() -> bool {
+    settings::wants_summary() && !GIVEN_UP.load(Relaxed)
+}
+
+/// glibc makes the threads, so we know nothing of them.
+pub(super) fn give_up() {
+    GIVEN_UP.store(true, Relaxed);
+}
+
+/// `None` if there is to be no summary.
+pub(super) fn tally_of(routine: *const ()) -> Option<&'static Tally> {
+    is_on().then(|| {
+        let routine = routine as usize;
+        let chain = &TALLIES[routine % TALLIES.len()];
+        let known = chain.iter().find(|tally| tally.routine == routine);
+        known.unwrap_or_else(|| chain.push(Tally { routine, ..Tally::default() }))
+    })
+}
+
+pub(super) fn tallies() -> impl Iterator<Item = &'static Tally> {
+    TALLIES.iter().flat_map(Chain::iter)
+}
+
+/// Takes back a [`Counted::new`] whose `clone` failed.
+pub(super) fn count_unborn() {
+    ALIVE.fetch_sub(1, Relaxed);
+}
+
+/// Says why at once, since many a program aborts next; but not again while it fails in the same way.
+pub(super) fn count_failure(failure: &Failure) {
+    static LAST: AtomicUsize = AtomicUsize::new(usize::MAX);
+    if !is_on() {
+        return;
+    }
+    let way = (failure.step as usize) << 16 | failure.errno.map_or(0, |it| it.code() as usize);
+    let (is_first, last) = (FAILURES.fetch_add(1, Relaxed) == 0, LAST.swap(way, Relaxed));
+    if is_first || last != way {
+        undisturbed(|| stderr::say(&format!("could not make a thread: {}", describe(failure))));
+    }
+}
+
+fn describe(&Failure { step, errno, ref detail, bytes }: &Failure) -> String {
+    let mut text = format!("{step} failed");
+    text.extend(errno.map(|errno| format!(": {}", io::Error::from_raw_os_error(errno.code()))));
+    text.extend(detail.iter().map(|detail| format!(": {detail}")));
+    // A step that does not say how much it needed is one that calls malloc, which grows by 1 MiB.
+    let bytes = bytes.unwrap_or(1 << 20) as u64;
+    let limit = errno.and_then(|errno| limits::likely(step.failed(errno), bytes));
+    text.extend(limit.map(|limit| format!("; likely limit: {limit}")));
+    text
+}
+
+/// The child of a fork reports only its own threads.
+pub(super) fn start_over(alive: usize) {
+    ALIVE.store(alive, Relaxed);
+    let of_routines = tallies().flat_map(|it| [&it.made, &it.largest_stack, &it.deepest]);
+    of_routines.chain([&PEAK, &FAILURES]).for_each(|count| count.store(0, Relaxed));
+}
