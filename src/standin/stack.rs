@@ -8,7 +8,7 @@ use crate::raw::{Errno, StackLayout, StackSizes, Step, page_size};
 /// What glibc insists on having left for frames, beside the thread-locals.
 const LEAST_ROOM: usize = 2048;
 /// On aarch64 a compiler may count on this much guard, so any smaller one is widened.
-const LEAST_GUARD: usize = if cfg!(target_arch = "aarch64") { 64 << 10 } else { 0 };
+const LEAST_GUARD: usize = if cfg!(target_arch = "aarch64") { 64 << 10 } else { 4 << 10 };
 /// No address space has this much. Below it, our own sums cannot overflow.
 const TOO_LARGE: usize = 1 << 60;
 

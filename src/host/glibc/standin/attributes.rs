@@ -10,6 +10,7 @@ use linux_raw_sys::general::{
     __NR_sched_getparam, __NR_sched_getscheduler, __NR_sched_setaffinity, __NR_sched_setscheduler,
 };
 
+use crate::host::glibc::library::Library;
 use crate::host::refusal::{Refusal, check};
 use crate::raw::{Error, SignalSet, Step, syscall};
 
@@ -62,10 +63,11 @@ pub(crate) struct Scheduling {
 
 impl PthreadAttributes {
     /// Sets each attribute through glibc, and looks for it here.
-    pub(super) fn check_layout() -> Result<(), Refusal> {
-        unsafe extern "C" {
-            fn pthread_attr_setsigmask_np(_: *mut libc::pthread_attr_t, _: *const u64) -> c_int;
-        }
+    pub(super) fn check_layout(library: &Library) -> Result<(), Refusal> {
+        // Looked up, so that the stand-in still loads on a glibc that is too old to have it.
+        // SAFETY: that is its type.
+        let set_mask: unsafe extern "C" fn(*mut libc::pthread_attr_t, *const u64) -> c_int =
+            unsafe { library.get(c"pthread_attr_setsigmask_np") }?;
         const STACK: Range<usize> = 1 << 20..3 << 20;
         let (mask, cpus) = ([1 << (libc::SIGUSR1 - 1); 16], [5u64; 16]);
         // SAFETY: ordinary calls, and no thread is made with the result. The extension is read only
@@ -83,7 +85,7 @@ impl PthreadAttributes {
                 size_of_val(&cpus),
                 cpus.as_ptr().cast(),
             );
-            pthread_attr_setsigmask_np(&mut opaque, mask.as_ptr());
+            set_mask(&mut opaque, mask.as_ptr());
             let it = &*(&raw const opaque).cast::<Self>();
             let holds = (it.policy, it.guard_size) == (libc::SCHED_RR, 12345)
                 && it

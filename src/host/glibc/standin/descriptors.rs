@@ -61,7 +61,7 @@ impl Descriptors {
     /// Checks the libc, and tells it that there are threads.
     pub(crate) fn find() -> Result<Self, Refusal> {
         let (library, _) = Library::open()?;
-        PthreadAttributes::check_layout()?;
+        PthreadAttributes::check_layout(&library)?;
         let priority = library.offset(c"_thread_db_pthread_schedparam_sched_priority", 4)?;
         let start_routine = library.offset(c"_thread_db_pthread_start_routine", 8)?;
         check(start_routine == priority + 8, "start_routine field")?;
