@@ -8,7 +8,7 @@ use super::failure::Failure;
 use super::join::{Initialized, Thread};
 use super::record::Vacant;
 use super::routine::{Launch, Observer};
-use super::run::thread_entry;
+use super::run::THREAD_ENTRY;
 use super::schedule::Errand;
 use super::{retired, stack};
 use crate::host::{Host, Libc};
@@ -65,7 +65,7 @@ unsafe fn make_thread(
     let argument = record.as_ptr().as_ptr().cast();
     // SAFETY: the `Thread` keeps the stack and the record until the child is gone.
     let tid = unsafe {
-        host.clone_thread(listed, attributes.flags, stack.usable(), thread_entry, argument)
+        host.clone_thread(listed, attributes.flags, stack.usable(), THREAD_ENTRY, argument)
     }
     .map_err(|errno| Step::Clone.failed(errno))?;
     Ok(Thread::new(record.keep(), tid))

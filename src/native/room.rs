@@ -1,12 +1,12 @@
 //! Whether address space that lies unused costs the process anything.
 
-use std::fs::File;
-use std::io::Read;
 use std::mem;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
-use linux_raw_sys::general::{__NR_madvise, MADV_DONTNEED};
+use linux_raw_sys::general::{
+    __NR_close, __NR_madvise, __NR_openat, __NR_read, AT_FDCWD, MADV_DONTNEED, O_CLOEXEC,
+};
 
 use super::record::Vacant;
 use crate::raw::{page_size, syscall};
@@ -45,9 +45,10 @@ fn clock_tick() -> (i64, i64) {
 
 /// The kernel refuses to discard locked pages, which is how `mlockall` shows.
 pub(super) fn is_locked(record: &Vacant) -> bool {
-    let unused = record.mapping.stack.layout().signal_stack();
+    let own = record.mapping.stack.layout();
+    let unused = if own.signal_stack().is_empty() { own.usable() } else { own.signal_stack() };
     let arguments = [unused.start, unused.len().min(page_size()), MADV_DONTNEED as usize];
-    // SAFETY: no thread runs on the signal stack of a vacant record.
+    // SAFETY: no thread runs on the stacks of a vacant record.
     unsafe { syscall(__NR_madvise, arguments) }.is_err()
 }
 
@@ -65,10 +66,15 @@ fn has_memory_limit() -> bool {
 fn overcommit_is_strict() -> bool {
     static MODE: AtomicU8 = AtomicU8::new(0);
     if MODE.load(Relaxed) == 0 {
-        // Not by `fs::read`, since an exiting thread must not allocate.
-        let mut mode = [b'0'];
-        let _ =
-            File::open("/proc/sys/vm/overcommit_memory").and_then(|mut file| file.read(&mut mode));
+        // Not through the libc, whose `open` and `read` would act on a pending `pthread_cancel`.
+        let (path, mut mode) = (c"/proc/sys/vm/overcommit_memory".as_ptr() as usize, [b'0']);
+        // SAFETY: the kernel reads the path and stores one byte, and the descriptor is ours.
+        unsafe {
+            if let Ok(file) = syscall(__NR_openat, [AT_FDCWD as usize, path, O_CLOEXEC as usize]) {
+                let _ = syscall(__NR_read, [file, mode.as_mut_ptr() as usize, 1]);
+                let _ = syscall(__NR_close, [file]);
+            }
+        }
         MODE.store(mode[0], Relaxed);
     }
     MODE.load(Relaxed) == b'2'

@@ -4,20 +4,29 @@
 //! that has a destructor.
 
 use std::ffi::c_void;
+use std::mem;
 use std::ptr::NonNull;
 
 use super::record::{OwnedRecord, Record};
 use super::routine::{Launch, Observer};
 use super::{retired, tidy};
 use crate::host::{Host, Libc};
-use crate::raw::Verdict;
+use crate::raw::arch::Unwinding;
+use crate::raw::{Entry, Verdict};
 
-/// The first function of every thread. Signals are blocked, since the creator's were.
+/// The first function of every thread, as `clone` takes it.
+///
+/// An `extern "C"` function would catch a C++ exception that escapes the thread, in order to abort.
+/// The search for a handler must find none, so that the program's `std::terminate` runs.
+// SAFETY: only the assembly calls it, where every unwinder stops.
+pub(super) const THREAD_ENTRY: Entry = unsafe { mem::transmute(thread_entry as Unwinding) };
+
+/// Signals are blocked, since the creator's were.
 ///
 /// # Safety
 ///
 /// `argument` is the thread's [`Record`], as it is for each function in this file.
-pub(super) unsafe extern "C" fn thread_entry(argument: *mut c_void) {
+unsafe extern "C-unwind" fn thread_entry(argument: *mut c_void) {
     // SAFETY: the record stays until the thread is gone.
     let record = unsafe { &*argument.cast::<Record>() };
     let Observer { events, context } = record.observer;

@@ -118,7 +118,8 @@ fn a_set_user_id_program_is_named() {
     for (owner, says) in [(65534, "is set-user-id"), (0, "made 3 threads")] {
         chown(&copy, Some(owner), None).unwrap();
         fs::set_permissions(&copy, Permissions::from_mode(0o4755)).unwrap();
-        let outcome = run(&mut under("--summary", Command::new(&copy).arg("stack_sizes"))).success();
+        let outcome =
+            run(&mut under("--summary", Command::new(&copy).arg("stack_sizes"))).success();
         assert!(outcome.stderr.contains(says), "{outcome}");
         assert_eq!(outcome.stderr.contains("warning"), !outcome.stderr.contains("made 3"));
     }
@@ -161,7 +162,8 @@ fn the_library_exports_only_its_own_names() {
         symbols.map(|symbol| symbol.name().unwrap().to_owned()).collect::<Vec<_>>()
     };
     let is_thread_call = |name: &String| name.starts_with("pthread_") || name.starts_with("thrd_");
-    let (calls, others): (Vec<_>, Vec<_>) = defined(&library()).into_iter().partition(is_thread_call);
+    let (calls, others): (Vec<_>, Vec<_>) =
+        defined(&library()).into_iter().partition(is_thread_call);
     assert_eq!((calls.len(), &others[..]), (9, &["__asan_default_options".to_owned()][..]));
     // This program uses the crate, with the same features.
     assert!(!defined(&std::env::current_exe().unwrap()).iter().any(is_thread_call));
@@ -190,7 +192,8 @@ fn a_program_that_uses_the_crate_runs_under_it() {
         assert_eq!([mixed(first), mixed(11 - first)], [first, 11 - first]);
     }
     for levels in ["5", "6"] {
-        let outcome = run(&mut under("--summary", program(subject).env("LEVELS", levels))).success();
+        let outcome =
+            run(&mut under("--summary", program(subject).env("LEVELS", levels))).success();
         assert!(outcome.stderr.contains("made 5 threads"), "{outcome}");
     }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::programs::{library, makers, source, under};
-use crate::support::{Case, cases, run, tool};
+use crate::support::{Case, cases, run, skip, tool};
 
 pub const CASES: &[Case] = cases![
     java,
@@ -52,7 +52,10 @@ fn python() {
 }
 
 fn node() {
-    assert_eq!(compare(tool("node").arg(source("real/workers.js")), 7).matches("RangeError").count(), 3);
+    assert_eq!(
+        compare(tool("node").arg(source("real/workers.js")), 7).matches("RangeError").count(),
+        3
+    );
 }
 
 fn openmp() {
@@ -83,9 +86,12 @@ fn git() {
 
 fn jemalloc_with_its_own_threads() {
     let folder = tempfile::tempdir().unwrap();
-    let flags = ["-Wl,--no-as-needed", "-ljemalloc"];
-    let mut program = Command::new(compile("cc", &example(), folder.path(), &flags));
-    compare(program.env("MALLOC_CONF", "background_thread:true"), 5);
+    let mut program = Command::new(compile("cc", &example(), folder.path(), &[]));
+    program.env("LD_PRELOAD", "libjemalloc.so.2").env("MALLOC_CONF", "background_thread:true");
+    if !run(&mut program).stderr.is_empty() {
+        skip("needs libjemalloc.so.2");
+    }
+    compare(&mut program, 5);
 }
 
 fn sanitizers_get_glibcs_threads() {

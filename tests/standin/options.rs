@@ -70,7 +70,7 @@ fn bad_values_are_named() {
         let outcome = run(&mut preloaded(subject(), variable, value)).success();
         assert!(outcome.stderr.contains(&format!("ignores {variable}")), "{outcome}");
         assert!(!outcome.stderr.contains('\x1b'));
-        assert_eq!(outcome.stdout, run(&mut subject()).stdout);
+        assert_eq!(outcome.stdout, run(&mut under("", &subject())).stdout);
     }
 }
 
@@ -83,7 +83,8 @@ fn the_summary_counts_and_measures() {
     assert!(child.contains("made 1 thread\n") && child.lines().count() == 3, "{text}");
     assert!(parent.contains("made 9 threads, at most 4 alive at once"), "{text}");
 
-    let rows: Vec<Vec<_>> = parent.lines().skip(2).map(|it| it.split_whitespace().collect()).collect();
+    let rows: Vec<Vec<_>> =
+        parent.lines().skip(2).map(|it| it.split_whitespace().collect()).collect();
     let expected = [("2", 500, "deep"), ("4", 200, "never_ends"), ("3", 0, "shallow")];
     assert_eq!(rows.len(), expected.len(), "{text}");
     for (row, (threads, kibibytes, routine)) in rows.iter().zip(expected) {
@@ -108,7 +109,11 @@ fn a_failed_creation_names_its_limit() {
         assert_eq!((&silent.stdout, &*silent.stderr), (&plain.stdout, ""));
 
         let outcome = run(&mut under("--summary", &subject)).success();
-        assert_eq!(outcome.stderr.matches(&format!("likely limit: {limit}")).count(), 1, "{outcome}");
+        assert_eq!(
+            outcome.stderr.matches(&format!("likely limit: {limit}")).count(),
+            1,
+            "{outcome}"
+        );
         assert!(outcome.stderr.contains(&format!("{count} could not be made")), "{outcome}");
     }
 }

@@ -47,7 +47,8 @@ pub fn library() -> PathBuf {
 ///
 /// glibc asks for `clone3` first, and we never do.
 pub fn makers(command: &Command) -> (String, [usize; 2]) {
-    let trace = strace(command, &["--seccomp-bpf", "-e", "trace=clone,clone3", "-e", "signal=none"]);
+    let trace =
+        strace(command, &["--seccomp-bpf", "-e", "trace=clone,clone3", "-e", "signal=none"]);
     let threads = |name| trace.named(name).iter().filter(|it| it.args.contains("_THREAD")).count();
     let made = [threads("clone"), threads("clone3")];
     (trace.outcome.success().stdout, made)

@@ -163,8 +163,8 @@ static void *show_scheduling(void *unused) {
 static void show_scheduling_of_new_thread(void) {
     pthread_t thread;
     int error = pthread_create(&thread, &attributes, show_scheduling, NULL);
-    SHOW(error);
     if (error == 0) join(thread);
+    SHOW(error);
 }
 
 CASE(scheduling) {

@@ -153,7 +153,8 @@ static void *join_early(void *rounds) {
 
 static void create_under_signals(void *(*routine)(void *), int rounds) {
     cpu_set_t one;
-    CPU_ZERO(&one), CPU_SET(sched_getcpu(), &one);
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
     sched_setaffinity(0, sizeof one, &one);
     // With the least claim on the one CPU, the creator often runs after its child.
     sched_setscheduler(0, SCHED_BATCH | SCHED_RESET_ON_FORK, &(struct sched_param){0});
