@@ -10,6 +10,7 @@ guests=(
 
 need_guest_tools() {
     need jq make cpio cc:gcc libc6-dev aarch64-linux-gnu-gcc:gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+    need aarch64-linux-gnu-g++:g++-aarch64-linux-gnu
     have qemu-system-aarch64 || (
         lock apt
         echo "installing qemu-system-arm" >&2

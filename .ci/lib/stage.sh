@@ -2,7 +2,7 @@
 
 # What it takes to build, stage and run the tests, apart from the `host_tools::` ones.
 need_test_tools() {
-    need cc:gcc libc6-dev make jq patchelf readelf:binutils strace gdb libjemalloc2
+    need cc:gcc g++ libc6-dev make jq patchelf readelf:binutils strace gdb libjemalloc2
 }
 
 # stage FOLDER: copies there the files that `artifacts` lists on standard input.
@@ -22,10 +22,12 @@ stage() {
 
 # stage_suite FOLDER CC [CARGO-ARGUMENT…]: builds and stages the whole suite.
 stage_suite() {
-    local folder=$1 cc=$2
+    local folder=$1 cc=$2 cxx=${2/%gcc/g++}
+    [[ $cc != cc ]] || cxx=g++
     shift 2
     artifacts test --no-run "$@" | stage "$folder"
     make --silent -C tests/fixtures OUT="$folder/fixtures" CC="$cc"
+    make --silent -C tests/standin/programs OUT="$folder/fixtures" CC="$cc" CXX="$cxx"
     # Its own target folder, since `use_rust` can vouch only for the main package's builds.
     (cd examples/no-libc && artifacts build --release --target-dir target "$@") | stage "$folder"
 }

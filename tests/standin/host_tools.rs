@@ -86,8 +86,10 @@ fn git() {
 
 fn jemalloc_with_its_own_threads() {
     let folder = tempfile::tempdir().unwrap();
-    let mut program = Command::new(compile("cc", &example(), folder.path(), &[]));
-    program.env("LD_PRELOAD", "libjemalloc.so.2").env("MALLOC_CONF", "background_thread:true");
+    let mut program = tool("sh");
+    program.args(["-c", "LD_PRELOAD=libjemalloc.so.2:$LD_PRELOAD exec \"$0\""]);
+    program.arg(compile("cc", &example(), folder.path(), &[]));
+    program.env("MALLOC_CONF", "background_thread:true");
     if !run(&mut program).stderr.is_empty() {
         skip("needs libjemalloc.so.2");
     }
