@@ -105,10 +105,9 @@ pub(super) unsafe fn create(
             0
         }
         (Ok(_), None) => unreachable!("a thread is built before it is cloned"),
-        (Err(failure), _) => {
-            // A thread that got past `clone` has counted its own end.
-            if failure.step == Step::Clone && request.tally.is_some() {
-                summary::count_unborn();
+        (Err(failure), built) => {
+            if let Some((tally, _)) = request.tally.zip(built) {
+                tally.count_unmade(failure.step != Step::Clone);
             }
             summary::count_failure(&failure);
             match failure.errno {

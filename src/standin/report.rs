@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::pthread::Pthread;
 use super::stderr::{self, printable};
-use super::summary::{self, FAILURES, PEAK};
+use super::summary::{self, FAILURES};
 use super::{settings, setup};
 use crate::host::undisturbed;
 use crate::process::loader::object_at;
@@ -59,7 +59,7 @@ fn text() -> Option<String> {
         0 if failures == 0 && !settings::is_the_command() => return None,
         0 => "made no threads".to_owned(),
         1 => "made 1 thread".to_owned(),
-        made => format!("made {made} threads, at most {} alive at once", PEAK.load(Relaxed)),
+        made => format!("made {made} threads, at most {} alive at once", summary::peak()),
     };
     if failures != 0 {
         let _ = write!(text, "; {failures} could not be made");
@@ -98,7 +98,12 @@ fn name_of(routine: usize) -> String {
         function = symbol.name().map(|name| format!("{name:#}"));
     });
     match function {
-        Some(function) => format!("{function} in {file}"),
+        Some(function) => format!("{} in {file}", demangled(&function).unwrap_or(function)),
         None => format!("{file}+{:#x}", routine - object.dli_fbase as usize),
     }
+}
+
+/// `backtrace` has done that for Rust's names, but not for those of C++.
+fn demangled(name: &str) -> Option<String> {
+    cpp_demangle::Symbol::new(name.starts_with("_Z").then_some(name)?).ok()?.demangle().ok()
 }

@@ -15,7 +15,7 @@ use crate::raw::StackLayout;
 static TALLIES: [Chain<Tally>; 251] = [const { Chain::new() }; 251];
 static ALIVE: AtomicUsize = AtomicUsize::new(0);
 static GIVEN_UP: AtomicBool = AtomicBool::new(false);
-pub(super) static PEAK: AtomicUsize = AtomicUsize::new(0);
+static PEAK: AtomicUsize = AtomicUsize::new(0);
 pub(super) static FAILURES: AtomicUsize = AtomicUsize::new(0);
 
 /// The threads of one start routine. Creators that race may each add one for the same routine.
@@ -31,8 +31,13 @@ pub(super) struct Tally {
 impl Tally {
     /// A creation has succeeded, which [`Counted::new`] gave this number.
     pub(super) fn count_made(&self, alive: usize) {
-        self.made.fetch_add(1, Relaxed);
         PEAK.fetch_max(alive, Relaxed);
+    }
+
+    /// Takes back a [`Counted::new`]. A thread that got past `clone` has counted its own end.
+    pub(super) fn count_unmade(&self, was_cloned: bool) {
+        self.made.fetch_sub(1, Relaxed);
+        ALIVE.fetch_sub((!was_cloned).into(), Relaxed);
     }
 }
 
@@ -44,8 +49,10 @@ pub(super) struct Counted {
 }
 
 impl Counted {
-    /// Counts a thread as alive. Also returns how many that makes.
+    /// Counts a thread before it exists, since it may end the process before its creator runs again.
+    /// Also returns how many are alive with it.
     pub(super) fn new(tally: &'static Tally, stack: &StackLayout, is_ours: bool) -> (Self, usize) {
+        tally.made.fetch_add(1, Relaxed);
         tally.largest_stack.fetch_max(stack.usable().len() + stack.control_block().len(), Relaxed);
         let stack = if is_ours { stack.usable() } else { 0..0 };
         (Self { tally, stack }, ALIVE.fetch_add(1, Relaxed) + 1)
@@ -92,9 +99,9 @@ pub(super) fn tallies() -> impl Iterator<Item = &'static Tally> {
     TALLIES.iter().flat_map(Chain::iter)
 }
 
-/// Takes back a [`Counted::new`] whose `clone` failed.
-pub(super) fn count_unborn() {
-    ALIVE.fetch_sub(1, Relaxed);
+/// The most threads that have been alive at once.
+pub(super) fn peak() -> usize {
+    PEAK.load(Relaxed).max(ALIVE.load(Relaxed))
 }
 
 /// Says why at once, since many a program aborts next; but not again while it fails in the same way.

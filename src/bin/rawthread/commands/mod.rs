@@ -6,8 +6,8 @@ mod explain;
 mod helper;
 mod manual;
 mod output;
-mod show;
 mod run;
+mod show;
 mod trace;
 
 use std::process::ExitCode;
