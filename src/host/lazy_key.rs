@@ -9,7 +9,8 @@ use crate::raw::Errno;
 
 /// A destructor that does nothing. The exit of our threads leaves the value of such a key in place,
 /// where a libc would clear it, so that it outlasts all other keys' destructors.
-pub(crate) static LASTING: unsafe extern "C" fn(*mut c_void) = {
+#[cfg(not(target_env = "musl"))]
+pub(super) static LASTING: unsafe extern "C" fn(*mut c_void) = {
     extern "C" fn lasting(value: *mut c_void) {
         // Unlike an empty function, this is not merged with the program's.
         std::hint::black_box((value, &LASTING));
@@ -27,15 +28,21 @@ impl LazyKey {
         Self { key: OnceBox::new(), destructor }
     }
 
-    /// Makes the key, unless that has been done. The loser of a race leaves one unused.
+    /// Makes the key, unless that has been done.
     pub(crate) fn create(&self) -> Result<libc::pthread_key_t, Errno> {
-        let create = || {
+        loop {
+            if let Some(&key) = self.key.get() {
+                return Ok(key);
+            }
             let mut key = 0;
             // SAFETY: whoever sets a value vouches for the destructor.
             succeeded(unsafe { libc::pthread_key_create(&mut key, self.destructor) })?;
-            Ok(Box::new(key))
-        };
-        self.key.get_or_try_init(create).copied()
+            // The loser of a race gives its key back, since musl has only 128.
+            if self.key.set(Box::new(key)).is_err() {
+                // SAFETY: no one else has seen it.
+                unsafe { libc::pthread_key_delete(key) };
+            }
+        }
     }
 
     /// The calling thread's value, or null. Safe in a signal handler.

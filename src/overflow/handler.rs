@@ -10,7 +10,7 @@ use once_cell::race::OnceBox;
 
 use super::redeliver;
 use super::report::{Cause, report_and_abort};
-use super::watch::KEY;
+use crate::host::handler_word;
 use super::{Handler, SignalStack, Watch, action, call_handler, registers};
 use crate::process::fork;
 use crate::raw::Errno;
@@ -80,7 +80,7 @@ pub(crate) fn install_handler() -> Result<(), Errno> {
     }
     // That also keeps a shared library that holds the handler loaded.
     fork::follow()?;
-    KEY.create()?;
+    handler_word::prepare()?;
     for previous in &PREVIOUS {
         let current = action(previous.signal);
         if current.sa_sigaction != on_fault as Handler as usize {

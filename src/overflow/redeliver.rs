@@ -74,8 +74,8 @@ fn frame_start(_: *mut siginfo_t, context: *mut ucontext_t) -> *mut u8 {
 /// `context` is in a frame that has been moved by `shift`.
 #[cfg(target_arch = "x86_64")]
 unsafe fn adjust_pointers(context: *mut ucontext_t, shift: usize) {
-    // SAFETY: the field is in the part of libc's type that the kernel's has too.
-    let saved = unsafe { &mut (*context).uc_mcontext.fpregs };
+    // SAFETY: the pointer to the vector registers follows the others. musl's type gives it no name.
+    let saved = unsafe { &mut *(&raw mut (*context).uc_mcontext.gregs).add(1).cast::<*mut u8>() };
     if !saved.is_null() {
         *saved = saved.wrapping_byte_add(shift);
     }

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8};
 
 use super::SignalStack;
-use crate::host::{LASTING, LazyKey};
+use crate::host::handler_word;
 use crate::raw::{Errno, Guard, StackLayout, arch, valgrind};
 
 thread_local! {
@@ -24,10 +24,6 @@ thread_local! {
         }
     };
 }
-
-/// How a signal handler finds [`WATCH`]. It runs on any thread, where the first use of a
-/// thread-local may allocate; reading a key never does. HotSpot does the same.
-pub(super) static KEY: LazyKey = LazyKey::new(Some(LASTING));
 
 /// The reasons for a thread to leave `checkpoint`'s fast path.
 pub(crate) struct Poll(AtomicU8);
@@ -86,7 +82,7 @@ impl Watch {
     /// The libc knows the calling thread, and the result is not kept past the handler.
     pub(crate) unsafe fn find<'a>() -> Option<&'a Self> {
         // SAFETY: `begin` stored the address of this thread's own.
-        unsafe { KEY.value().cast::<Self>().as_ref() }
+        unsafe { handler_word::get().cast::<Self>().as_ref() }
     }
 
     /// Begins to watch the calling thread's `stack`.
@@ -109,15 +105,15 @@ impl Watch {
                 watch.open_zone(&stack)?;
                 watch.reported.store(true, SeqCst);
             }
-            // SAFETY: the key has no destructor, and the caller vouches for the signal stack.
-            unsafe { KEY.set(ptr::from_ref(watch).cast()).and_then(|()| signal_stack.install()) }
+            handler_word::set(ptr::from_ref(watch).cast())?;
+            // SAFETY: the caller vouches for the signal stack.
+            unsafe { signal_stack.install() }
         })
     }
 
     /// Ends the watch. The zones are left as they are.
     pub(crate) fn end(&self) {
-        // SAFETY: the key's destructor does nothing.
-        let _ = unsafe { KEY.set(ptr::null()) };
+        let _ = handler_word::set(ptr::null());
         self.stack.set(None);
         self.name.set(None);
         self.poll.0.fetch_and(!ZONE_OPEN, SeqCst);

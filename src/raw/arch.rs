@@ -3,6 +3,8 @@
 //! They are naked functions, so their symbols are mangled and two versions of the crate link into
 //! one program.
 
+#![cfg_attr(target_env = "musl", allow(dead_code, reason = "some serve only glibc"))]
+
 use core::ffi::c_void;
 use core::mem::offset_of;
 

@@ -168,6 +168,29 @@ pub fn bytes(field: &str) -> usize {
     status(field).trim_end_matches(" kB").parse::<usize>().unwrap() * KIB
 }
 
+/// The bytes that malloc has handed out. musl does not say, so there it is all private memory.
+pub fn heap_in_use() -> usize {
+    #[cfg(target_env = "musl")]
+    return bytes("RssAnon");
+    #[cfg(not(target_env = "musl"))]
+    // SAFETY: it only reads malloc's counters.
+    return unsafe { libc::mallinfo2() }.uordblks;
+}
+
+/// Has malloc give back what it can. musl's always does.
+pub fn trim_heap() {
+    #[cfg(not(target_env = "musl"))]
+    // SAFETY: it has no preconditions.
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}
+
+/// The calling thread's `pthread_t`, as a number. musl's is a pointer, which cannot be sent.
+pub fn pthread_self() -> usize {
+    nix::sys::pthread::pthread_self() as usize
+}
+
 pub fn blocked_signals() -> u64 {
     u64::from_str_radix(&status("SigBlk"), 16).unwrap()
 }

@@ -119,8 +119,8 @@ fn pthread_kill_reaches_our_thread() {
     }
     handle(Signal::SIGUSR1, note_tid, SaFlags::empty());
     let tid = on_thread(|| {
-        let target = nix::sys::pthread::pthread_self();
-        on_thread(|| nix::sys::pthread::pthread_kill(target, Signal::SIGUSR1)).unwrap();
+        let target = crate::probe::pthread_self();
+        on_thread(|| nix::sys::pthread::pthread_kill(target as _, Signal::SIGUSR1)).unwrap();
         crate::support::until(|| TID.load(SeqCst) != 0);
         rawthread::current().tid()
     });

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::descriptor::{Descriptor, KEYS_PER_BLOCK, Key, Value};
 use super::probe::Glibc;
-use crate::host::LASTING;
+use crate::host::lazy_key::LASTING;
 
 type Destructor = Option<unsafe extern "C-unwind" fn(*mut c_void)>;
 

@@ -9,9 +9,8 @@ use std::{mem, slice};
 
 use super::descriptor::Key;
 use super::versions::Version;
-use crate::host::refusal::{Refusal, check};
+use crate::host::refusal::{Refusal, check, trusts_newer};
 use crate::host::sanitizer;
-use crate::process::environment;
 use crate::process::loader::{LOADED_ONLY, object_at};
 
 /// libc itself and its loader: a lookup here goes past any interposer.
@@ -21,9 +20,6 @@ impl Library {
     pub(super) fn open() -> Result<(Self, Version), Refusal> {
         let refuse = |why: &str| Err(Refusal(why.to_owned()));
         sanitizer::refuse_if_present()?;
-        if cfg!(target_env = "musl") {
-            return refuse("the libc is musl, not glibc");
-        }
         if cfg!(target_feature = "crt-static") {
             return refuse("glibc is linked statically");
         }
@@ -32,9 +28,7 @@ impl Library {
         let Some(library) = NonNull::new(handle).map(Self) else {
             return refuse("the libc is not a dynamically linked glibc");
         };
-        let trust_newer =
-            environment::setting("RAWTHREAD_TRUST_LIBC").is_some_and(|value| value == "1");
-        let version = Version::accept(&library.version()?, trust_newer)?;
+        let version = Version::accept(&library.version()?, trusts_newer())?;
         if library.namespace()? != 0 {
             return refuse("this copy of glibc was loaded by dlmopen");
         }

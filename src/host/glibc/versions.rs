@@ -24,10 +24,7 @@ impl Version {
         if version < Self::OLDEST {
             Err(Refusal(format!("glibc {text} is older than 2.{oldest}")))
         } else if version > Self::NEWEST && !trust_newer {
-            Err(Refusal(format!(
-                "glibc {text} is newer than 2.{newest}, the last one checked \
-                 (RAWTHREAD_TRUST_LIBC=1 accepts it, at your own risk)"
-            )))
+            Err(Refusal::too_new("glibc", text, format_args!("2.{newest}")))
         } else {
             Ok(version)
         }

@@ -98,8 +98,8 @@ fn the_first_calls_give_right_results() {
             },
             |_| assert_eq!(libc::toupper(black_box(b'q').into()), b'Q'.into()),
             |_| {
-                let mut text = [0; 32];
-                libc::snprintf(text.as_mut_ptr(), text.len(), c"%f".as_ptr(), 2.5);
+                let mut text: [libc::c_char; 32] = [0; 32];
+                libc::snprintf(text.as_mut_ptr(), text.len(), c"%f".as_ptr(), 2.5f64);
                 assert_eq!(CStr::from_ptr(text.as_ptr()), c"2.500000");
             },
             |_| {

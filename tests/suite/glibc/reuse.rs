@@ -9,7 +9,7 @@ use std::{mem, ptr};
 use nix::errno::Errno;
 use nix::sys::signal::{SaFlags, SigSet, Signal, raise};
 
-use crate::probe::{blocked_signals, handle, on_thread, status};
+use crate::probe::{blocked_signals, handle, heap_in_use, on_thread, pthread_self, status};
 use crate::support::{Case, cases, scaled};
 
 pub const TESTS: &[Case] = cases![
@@ -43,11 +43,11 @@ fn a_dirty_thread_leaves_nothing_to_the_next() {
     let dirty = on_thread(|| unsafe {
         NUMBER.set(0);
         keys.iter().for_each(|&key| _ = libc::pthread_setspecific(key, ptr::dangling()));
-        libc::uselocale(libc::newlocale(libc::LC_ALL_MASK, c"C".as_ptr(), ptr::null_mut()));
+        libc::uselocale(libc::newlocale(libc::LC_CTYPE_MASK, c"C".as_ptr(), ptr::null_mut()));
         assert!(libc::dlsym(libc::RTLD_DEFAULT, c"no such symbol".as_ptr()).is_null());
         pthread_setcancelstate(1, ptr::null_mut());
         __res_init();
-        assert_ne!((*__res_state())[4], 0);
+        assert!(cfg!(target_env = "musl") || (*__res_state())[4] != 0);
         SigSet::from(Signal::SIGUSR1).thread_block().unwrap();
         raise(Signal::SIGUSR1).unwrap();
         libc::sigaltstack(
@@ -56,12 +56,12 @@ fn a_dirty_thread_leaves_nothing_to_the_next() {
         );
         *__h_errno_location() = 3;
         Errno::EDOM.set();
-        (libc::pthread_self(), std::thread::current().id())
+        (pthread_self(), std::thread::current().id())
     });
     // SAFETY: as above.
     on_thread(|| unsafe {
         assert_eq!((Errno::last_raw(), *__h_errno_location()), (0, 0));
-        assert_eq!(libc::pthread_self(), dirty.0, "the same stack");
+        assert_eq!(pthread_self(), dirty.0, "the same stack");
         assert_ne!(std::thread::current().id(), dirty.1);
         assert_eq!(NUMBER.get(), 7);
         assert!(keys.iter().all(|&key| libc::pthread_getspecific(key).is_null()));
@@ -91,7 +91,8 @@ fn key_destructors_run_four_rounds() {
         });
         // A value from before its key was deleted is not destroyed.
         libc::pthread_key_delete(keys[5]);
-        assert_eq!(key(Some(set_again)), keys[5]);
+        // musl goes through all its other keys before it comes back to this one.
+        assert!((0..128).any(|_| key(Some(set_again)) == keys[5]));
     });
     assert_eq!(CALLS.load(SeqCst), 39 * 4);
     on_thread(|| ());
@@ -111,8 +112,7 @@ fn libc_buffers_do_not_pile_up() {
     };
     let heap_after = |threads| {
         (0..threads).for_each(|_| on_thread(fill_buffers));
-        // SAFETY: it only reads malloc's counters.
-        unsafe { libc::mallinfo2() }.uordblks
+        heap_in_use()
     };
     let (before, after) = (heap_after(100), heap_after(scaled(2000)));
     assert!(after < before + 8192, "{before}, then {after}");
@@ -122,12 +122,12 @@ fn a_killed_threads_block_is_not_reused() {
     static KILLED: AtomicUsize = AtomicUsize::new(0);
     // SAFETY: the thread owns nothing.
     let handle = rawthread::spawn(|| unsafe {
-        KILLED.store(libc::pthread_self() as usize, SeqCst);
+        KILLED.store(pthread_self(), SeqCst);
         libc::syscall(libc::SYS_exit, 0);
     });
     // As with std, the join panics.
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| handle.join())).unwrap_err();
-    assert_ne!(on_thread(nix::sys::pthread::pthread_self) as usize, KILLED.load(SeqCst));
+    assert_ne!(on_thread(pthread_self), KILLED.load(SeqCst));
     // This walks glibc's list.
     on_thread(|| nix::unistd::setegid(nix::unistd::getegid())).unwrap();
 }

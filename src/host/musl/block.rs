@@ -1,0 +1,224 @@
+//! A control block's life: what musl does for its own threads, done for ours.
+//!
+//! The creator builds the block and clones. The child runs, and leaves through musl's own
+//! `pthread_exit`. Whoever frees the stack releases the block.
+
+use std::ffi::c_void;
+use std::mem;
+use std::ops::Range;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::time::Duration;
+
+use once_cell::race::OnceBox;
+
+use super::exit::{self, SIGCANCEL, SIGSYNCCALL, SIGTIMER};
+use super::layout::{Cleanup, Descriptor, EXITED, Head, JOINABLE};
+use super::list::Locked;
+use super::probe::{_pthread_cleanup_push, Musl};
+use super::tls::module_count;
+use crate::host::{Block, Libc, Refusal};
+use crate::raw::arch::Unwinding;
+use crate::raw::futex::{self, Kind};
+use crate::raw::{self, CloneArgs, CloneFlags, Entry, Errno, SignalSet, StackLayout};
+
+impl Libc for Musl {
+    type Listed = Listed;
+
+    const HELD_SIGNALS: SignalSet = exit::HELD_SIGNALS;
+
+    fn get() -> Result<&'static Self, Refusal> {
+        // Racing callers each probe. A lock here could deadlock with the loader's, or across fork.
+        static MUSL: OnceBox<Musl> = OnceBox::new();
+        MUSL.get_or_try_init(|| {
+            let musl = Self::probe()?;
+            musl.become_multi_threaded()?;
+            Ok(Box::new(musl))
+        })
+    }
+
+    fn permitted_mask(mask: SignalSet) -> SignalSet {
+        mask.without(SIGTIMER).without(SIGCANCEL).without(SIGSYNCCALL)
+    }
+
+    fn block_size(&self) -> usize {
+        self.tls.block_size()
+    }
+
+    fn place(&self, memory: Range<usize>) -> Block {
+        Block { thread_pointer: self.tls.thread_pointer_in(memory) }
+    }
+
+    fn annex(&self, block: Block) -> *mut u8 {
+        Head::of(block).cast::<u8>().wrapping_add(mem::offset_of!(Head, annex))
+    }
+
+    unsafe fn build(&'static self, block: Block, stack: &StackLayout) -> Result<Listed, Errno> {
+        // SAFETY: the block is ours alone, and each count is the calling thread's.
+        unsafe {
+            self.fill_head(block, stack);
+            let mut modules = module_count();
+            self.tls.fill(block, modules)?;
+
+            // The list stays locked until the thread is on it, so that nothing can miss it.
+            let mut listed = Listed::new(self, block);
+            if cfg!(not(target_feature = "crt-static")) {
+                // A `dlopen` counts the threads, and later gives thread-locals to each on the list.
+                // One that counted before we did has none for this thread, so it must end first.
+                listed.list.unlocked(wait_for_dlopen);
+                while modules != module_count() {
+                    modules = module_count();
+                    listed.list.unlocked(|| self.tls.fill(block, modules))?;
+                }
+            }
+            Ok(listed)
+        }
+    }
+
+    unsafe fn clone_thread(
+        &self,
+        mut listed: Listed,
+        flags: CloneFlags,
+        stack: Range<usize>,
+        entry: Entry,
+        argument: *mut c_void,
+    ) -> Result<u32, Errno> {
+        // SAFETY: musl knows the thread pointer, and the caller vouches for the stack and `entry`.
+        // The child cannot exit before it is linked, since that takes the lock.
+        unsafe {
+            let new = &raw mut (*Head::of(listed.block)).descriptor;
+            let mut args = CloneArgs::new(flags, stack);
+            args.thread_pointer = listed.block.thread_pointer as *mut c_void;
+            args.parent_tid = &raw mut (*new).tid;
+            args.child_tid = self.threads.lock.as_ptr();
+            let tid = raw::clone(&args, entry, argument)?;
+            listed.list.link(new);
+            listed.has_thread = true;
+            Ok(tid)
+        }
+    }
+
+    unsafe fn enter(&self, block: Block) -> u32 {
+        let head = Head::of(block);
+        // SAFETY: the block is the thread's own. `clone` stored the tid before it ran.
+        unsafe {
+            (*head).notes.tid = (*head).descriptor.tid;
+            (*head).notes.tid
+        }
+    }
+
+    unsafe fn run(&self, _: Block, body: Unwinding, exit: Unwinding, argument: *mut c_void) {
+        let mut cleanup = Cleanup::default();
+        // SAFETY: musl's `pthread_exit` does not unwind. It calls the cleanup from where it stands,
+        // while this frame is still there; and `exit` does not return.
+        unsafe {
+            _pthread_cleanup_push(&mut cleanup, exit, argument);
+            body(argument);
+            exit(argument);
+        }
+    }
+
+    unsafe fn exit(&self, block: Block, finish: unsafe fn(*mut c_void), argument: *mut c_void) {
+        // SAFETY: the probe made the key, and the caller vouches for the rest.
+        unsafe { exit::exit(block, finish, argument) }
+    }
+
+    /// The thread says EXITED while it holds the list's lock, which the kernel then releases.
+    unsafe fn is_gone(&self, block: Block) -> bool {
+        let head = Head::of(block);
+        // SAFETY: the block is mapped, and the thread noted its tid long before it exited.
+        unsafe {
+            (*head).descriptor.state.load(Acquire) == EXITED
+                && !self.threads.is_held_by((*head).notes.tid)
+        }
+    }
+
+    unsafe fn wait(&self, block: Block, timeout: Option<Duration>) {
+        // SAFETY: the block is mapped, and has had a thread.
+        let (state, is_gone) =
+            unsafe { (&(*Head::of(block)).descriptor.state, || self.is_gone(block)) };
+        if timeout.is_none() && !is_gone() {
+            let _ = (0..1500).inspect(|_| std::hint::spin_loop()).any(|_| is_gone());
+        }
+        while let now @ 1.. = state.load(Acquire) {
+            futex::wait(state, now, Kind::Private, timeout);
+            if timeout.is_some() {
+                if state.load(Acquire) != EXITED {
+                    return;
+                }
+                // musl wakes one waiter, and only a wait with a timeout can have company.
+                futex::wake_all(state, Kind::Private);
+            }
+        }
+        if !is_gone() {
+            self.threads.wait_for_holder();
+        }
+    }
+
+    unsafe fn release(&self, block: Block) -> bool {
+        // SAFETY: the thread is gone, and `pthread_exit` took it off the list.
+        unsafe {
+            self.tls.free(block);
+            (*Head::of(block)).notes.has_finished
+        }
+    }
+}
+
+impl Musl {
+    /// # Safety
+    ///
+    /// The block is mapped and the caller's alone.
+    unsafe fn fill_head(&self, block: Block, stack: &StackLayout) {
+        let (head, own) = (Head::of(block), Descriptor::current());
+        // SAFETY: the caller owns the block, zeroes are valid for these parts, and the probe checked
+        // the fields. The annex is left alone.
+        unsafe {
+            let new = &raw mut (*head).descriptor;
+            new.write_bytes(0, 1);
+            (&raw mut (*head).keys).write_bytes(0, 1);
+            (&raw mut (*head).notes).write_bytes(0, 1);
+            (*new).itself = new;
+            (*new).canary = (*own).canary;
+            (*new).system_call_entry = (*own).system_call_entry;
+            (*new).state.store(JOINABLE, Relaxed);
+            (*new).stack_top = stack.usable().end;
+            (*new).stack_size = stack.usable().len();
+            (*new).guard_size = stack.zones().len();
+            (*new).keys = &raw const (*head).keys;
+            (*new).robust_list = (&raw mut (*new).robust_list).cast();
+            (*new).locale = self.threads.globals.locale();
+        }
+    }
+}
+
+/// `dlopen` holds a lock against `pthread_create`. This is the cheapest public call that takes it.
+fn wait_for_dlopen() {
+    // SAFETY: it fills in the attributes, which own nothing.
+    unsafe { libc::pthread_attr_init(mem::MaybeUninit::uninit().as_mut_ptr()) };
+}
+
+/// A block that musl counts, and the lock on the list. Unless it got a thread, dropping it undoes the build.
+pub(crate) struct Listed {
+    musl: &'static Musl,
+    block: Block,
+    list: Locked<'static>,
+    has_thread: bool,
+}
+
+impl Listed {
+    fn new(musl: &'static Musl, block: Block) -> Self {
+        let list = musl.threads.lock();
+        list.count_in();
+        Self { musl, block, list, has_thread: false }
+    }
+}
+
+impl Drop for Listed {
+    fn drop(&mut self) {
+        if !self.has_thread {
+            self.list.count_out();
+            // `fork` takes malloc's lock before the list's, so we must not take them the other way round.
+            // SAFETY: the block was never linked, and no thread was made to use it.
+            self.list.unlocked(|| unsafe { self.musl.tls.free(self.block) });
+        }
+    }
+}
