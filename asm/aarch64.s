@@ -116,6 +116,28 @@
     ret
 .endif
 
+// x0 = address, x1 = function, x2 = its argument
+.ifc \routine, call_below
+    stp     x29, x30, [sp, #-16]!
+    .cfi_def_cfa_offset 16
+    .cfi_offset x29, -16
+    .cfi_offset x30, -8
+    mov     x29, sp
+    .cfi_def_cfa_register x29
+    cmp     x29, x0
+    csel    x9, x0, x29, hi
+    and     sp, x9, #-16
+    mov     x0, x2
+    blr     x1
+    mov     sp, x29
+    .cfi_def_cfa_register sp
+    ldp     x29, x30, [sp], #16
+    .cfi_def_cfa_offset 0
+    .cfi_restore x29
+    .cfi_restore x30
+    ret
+.endif
+
 // x0 = struct JumpCalls, x1 = body, x2 = exit, x3 = their argument
 //
 // pthread_exit unwinds the stack down to a registered jump buffer, and jumps to it. Rust has no

@@ -131,6 +131,24 @@
 2:  ret
 .endif
 
+// rdi = address, rsi = function, rdx = its argument
+.ifc \routine, call_below
+    push    rbp
+    .cfi_adjust_cfa_offset 8
+    .cfi_offset rbp, -16
+    mov     rbp, rsp
+    .cfi_def_cfa_register rbp
+    cmp     rsp, rdi
+    cmova   rsp, rdi
+    and     rsp, -16
+    mov     rdi, rdx
+    call    rsi
+    leave
+    .cfi_def_cfa rsp, 8
+    .cfi_restore rbp
+    ret
+.endif
+
 // rdi = struct JumpCalls, rsi = body, rdx = exit, rcx = their argument
 //
 // pthread_exit unwinds the stack down to a registered jump buffer, and jumps to it. Rust has no

@@ -108,7 +108,10 @@ fn run<C: Full>(burst: &Burst) -> [f64; 3] {
     let gone = added();
     rawthread::stack::set_cache_limit(0);
     let emptied = added();
+    #[cfg(target_env = "gnu")]
     // SAFETY: it has no preconditions.
-    unsafe { libc::malloc_trim(0) };
+    unsafe {
+        libc::malloc_trim(0)
+    };
     [gone, emptied, added()]
 }

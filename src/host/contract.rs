@@ -33,6 +33,11 @@ pub(crate) trait Libc: Sized + Sync + 'static {
     /// The process's libc. The first call checks its layout, and tells it that there are threads.
     fn get() -> Result<&'static Self, Refusal>;
 
+    /// Why the libc's own `pthread_create` makes our threads, if it does.
+    fn fallback_reason(&self) -> Option<&str> {
+        None
+    }
+
     /// `mask` as the libc would set it: its own signals stay open.
     fn permitted_mask(mask: SignalSet) -> SignalSet;
 
@@ -46,7 +51,11 @@ pub(crate) trait Libc: Sized + Sync + 'static {
     fn annex(&self, block: Block) -> *mut u8;
 
     /// The `pthread_t` of the block's thread.
-    fn pthread(&self, block: Block) -> usize;
+    ///
+    /// # Safety
+    ///
+    /// The block was given a thread.
+    unsafe fn pthread(&self, block: Block) -> usize;
 
     /// Creator: fills the block in for a new thread on `stack`, and tells the libc of it.
     ///
@@ -91,7 +100,8 @@ pub(crate) trait Libc: Sized + Sync + 'static {
     unsafe fn run(&self, block: Block, body: Unwinding, exit: Unwinding, argument: *mut c_void);
 
     /// Child: runs the destructors, blocks signals, calls `finish`, and leaves the libc. If this
-    /// returns, the thread exits with no further call into the libc.
+    /// returns, the thread returns from its entry function with no further call into the libc. Where
+    /// only the libc can run the destructors, the steps may follow that return.
     ///
     /// # Safety
     ///

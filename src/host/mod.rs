@@ -3,13 +3,16 @@
 //! [`Libc`] is all that the layers above know of it. Only the folder of each libc knows that libc's
 //! private layout.
 
-#[cfg(target_env = "musl")]
+#[cfg(any(target_env = "musl", feature = "pthread-fallback"))]
 mod cancellation;
 mod contract;
+#[cfg(feature = "pthread-fallback")]
+mod fallback;
 #[cfg(not(target_env = "musl"))]
 mod glibc;
 pub(crate) mod handler_word;
 mod lazy_key;
+mod linked;
 #[cfg(target_env = "musl")]
 mod musl;
 mod refusal;
@@ -21,8 +24,14 @@ pub(crate) use glibc::standin::*;
 pub(crate) use lazy_key::LazyKey;
 pub(crate) use refusal::Refusal;
 
-/// The libc that this build makes threads for.
+/// The libc that this build knows from the inside.
 #[cfg(not(target_env = "musl"))]
-pub(crate) use glibc::Glibc as Host;
+pub(crate) use glibc::Glibc as Known;
 #[cfg(target_env = "musl")]
-pub(crate) use musl::Musl as Host;
+pub(crate) use musl::Musl as Known;
+
+/// What makes this build's threads.
+#[cfg(not(feature = "pthread-fallback"))]
+pub(crate) use Known as Host;
+#[cfg(feature = "pthread-fallback")]
+pub(crate) use fallback::Either as Host;

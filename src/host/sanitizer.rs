@@ -1,11 +1,11 @@
 //! Notices a sanitizer. Each keeps state for every thread, which it sets up in its own wrapper of
 //! `pthread_create`. On a thread that it has not seen it crashes, or reports leaks that are none.
 
-use std::arch::asm;
 use std::ffi::CStr;
 use std::slice;
 
 use super::Refusal;
+use super::linked::address_of;
 use crate::process::loader::{each_loaded_object, object_at};
 
 struct Sanitizer {
@@ -18,41 +18,15 @@ struct Sanitizer {
     options: &'static [u8],
 }
 
-/// The address of a symbol that need not exist. Stable Rust has no other weak reference.
-macro_rules! weak_address {
-    ($symbol:literal) => {{
-        let address: usize;
-        // SAFETY: it reads one entry of the global offset table.
-        unsafe {
-            #[cfg(target_arch = "x86_64")]
-            asm!(
-                concat!(".weak ", $symbol),
-                concat!("mov {0}, qword ptr [rip + ", $symbol, "@GOTPCREL]"),
-                out(reg) address,
-                options(pure, nomem, nostack, preserves_flags),
-            );
-            #[cfg(target_arch = "aarch64")]
-            asm!(
-                concat!(".weak ", $symbol),
-                concat!("adrp {0}, :got:", $symbol),
-                concat!("ldr {0}, [{0}, :got_lo12:", $symbol, "]"),
-                out(reg) address,
-                options(pure, nomem, nostack, preserves_flags),
-            );
-        }
-        address
-    }};
-}
-
 pub(super) fn refuse_if_present() -> Result<(), Refusal> {
     let known = |name, init, linked, options| Sanitizer { name, init, linked, options };
     // The leak checker comes last, because others contain it.
     let sanitizers = [
-        known("Thread", c"__tsan_init", weak_address!("__tsan_init"), b"TSAN_OPTIONS"),
-        known("Memory", c"__msan_init", weak_address!("__msan_init"), b"MSAN_OPTIONS"),
-        known("HWAddress", c"__hwasan_init", weak_address!("__hwasan_init"), b"HWASAN_OPTIONS"),
-        known("Address", c"__asan_init", weak_address!("__asan_init"), b"ASAN_OPTIONS"),
-        known("Leak", c"__lsan_init", weak_address!("__lsan_init"), b"LSAN_OPTIONS"),
+        known("Thread", c"__tsan_init", address_of!(weak "__tsan_init"), b"TSAN_OPTIONS"),
+        known("Memory", c"__msan_init", address_of!(weak "__msan_init"), b"MSAN_OPTIONS"),
+        known("HWAddress", c"__hwasan_init", address_of!(weak "__hwasan_init"), b"HWASAN_OPTIONS"),
+        known("Address", c"__asan_init", address_of!(weak "__asan_init"), b"ASAN_OPTIONS"),
+        known("Leak", c"__lsan_init", address_of!(weak "__lsan_init"), b"LSAN_OPTIONS"),
     ];
     let by_symbol = sanitizers.iter().find(|it| it.linked != 0 || is_exported(it.init));
     match by_symbol.or_else(|| hidden_in_program(&sanitizers)) {

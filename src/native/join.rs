@@ -40,7 +40,8 @@ impl Thread {
 
     /// The libc's id for the thread.
     pub(crate) fn pthread(&self) -> usize {
-        self.record.host.pthread(self.record.block)
+        // SAFETY: the record has had a thread.
+        unsafe { self.record.host.pthread(self.record.block) }
     }
 
     /// Waits until the thread is gone, and frees what it had.

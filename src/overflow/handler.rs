@@ -10,8 +10,8 @@ use once_cell::race::OnceBox;
 
 use super::redeliver;
 use super::report::{Cause, report_and_abort};
-use crate::host::handler_word;
 use super::{Handler, SignalStack, Watch, action, call_handler, registers};
+use crate::host::handler_word;
 use crate::process::fork;
 use crate::raw::Errno;
 

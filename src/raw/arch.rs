@@ -103,6 +103,9 @@ routines! {
     fn stop_matrix_unit();
     /// Zeroes the calling thread's stack from `address` up to the stack pointer.
     fn zero_stack_from(address: usize);
+    /// Calls `function`, with the stack pointer moved down to `address` if it is above that.
+    #[cfg_attr(not(feature = "pthread-fallback"), allow(dead_code))]
+    fn call_below(address: usize, function: Entry, argument: *mut c_void);
 }
 
 routines! {

@@ -64,6 +64,11 @@ impl SpawnError {
     pub(super) fn new(failure: Failure, stack: Option<Box<SuppliedStack>>) -> Self {
         let Failure { step, errno, mut detail, bytes } = failure;
         if let (Step::CheckLibc, Some(why)) = (step, &mut detail) {
+            if cfg!(not(feature = "pthread-fallback")) {
+                why.push_str(
+                    "; the feature pthread-fallback would have the libc start our threads",
+                );
+            }
             why.push_str("; bare threads (rawthread::raw) work with any libc");
         }
         // A step that does not say how much it needed is one that calls malloc, which grows by 1 MiB.

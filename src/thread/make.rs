@@ -15,13 +15,6 @@ use crate::overflow::SignalStack;
 use crate::runtime::api::Thread;
 use crate::runtime::{ScopeData, life};
 
-/// Checks that the process's libc is one whose threads rawthread can build, as the first spawn does.
-///
-/// From then on, the libc counts the process as multi-threaded.
-pub fn check_libc() -> Result<(), SpawnError> {
-    Host::get().map(drop).map_err(|refusal| SpawnError::new(refusal.into(), None))
-}
-
 /// Makes a thread that runs `f` at once.
 ///
 /// # Safety

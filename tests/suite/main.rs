@@ -40,6 +40,7 @@ fn main() -> std::process::ExitCode {
         clone::TESTS,
         sizes::TESTS,
         cache::TESTS,
+        #[cfg(target_env = "gnu")]
         memory::heap::TESTS,
         memory::stacks::TESTS,
         glibc::calls::TESTS,

@@ -177,15 +177,6 @@ pub fn heap_in_use() -> usize {
     return unsafe { libc::mallinfo2() }.uordblks;
 }
 
-/// Has malloc give back what it can. musl's always does.
-pub fn trim_heap() {
-    #[cfg(not(target_env = "musl"))]
-    // SAFETY: it has no preconditions.
-    unsafe {
-        libc::malloc_trim(0)
-    };
-}
-
 /// The calling thread's `pthread_t`, as a number. musl's is a pointer, which cannot be sent.
 pub fn pthread_self() -> usize {
     nix::sys::pthread::pthread_self() as usize

@@ -48,7 +48,7 @@ impl Libc for Glibc {
         block.thread_pointer.wrapping_add_signed(self.layout.annex()) as *mut u8
     }
 
-    fn pthread(&self, block: Block) -> usize {
+    unsafe fn pthread(&self, block: Block) -> usize {
         self.descriptor(block).0
     }
 
@@ -120,7 +120,7 @@ impl Libc for Glibc {
             self.run_destructors();
             self.refuse_cancellation(block);
             self.free_buffers();
-            self.leftovers.free_messages(block);
+            self.remains.leftovers().inspect(|leftovers| leftovers.free_messages(block));
             self.end_process_if_last();
             // From here on, a signal handler would find the thread-locals gone. One that ran a moment
             // ago may have made new ones, so their destructors get one more turn.
@@ -129,11 +129,11 @@ impl Libc for Glibc {
             // The tid is about to be free for any new thread, which `pthread_kill` must not hit.
             self.exiting.set(self.descriptor(block), &self.symbols);
             finish(argument);
-            // After `finish`, which may free: these end the thread's use of malloc.
-            self.malloc_cache.iter().for_each(|cache| cache.release());
+            // After `finish`, which may free: this ends the thread's use of malloc.
+            self.remains.free();
             // Off the list first: a `fork` frees what each listed thread has, and must not find it twice.
             self.unlist(block);
-            self.leftovers.hand_on(block);
+            self.remains.leftovers().inspect(|leftovers| leftovers.hand_on(block));
         }
     }
 
@@ -206,7 +206,7 @@ impl Drop for Listed {
         unsafe {
             glibc.threads.lock().unlink(glibc.node(block));
             if has_tls {
-                glibc.leftovers.hand_on(block);
+                glibc.remains.leftovers().inspect(|leftovers| leftovers.hand_on(block));
                 glibc.free_dynamic_tls(block);
             }
         }

@@ -65,7 +65,7 @@ impl Glibc {
         let pointer = block.thread_pointer.wrapping_add_signed(self.layout.resolver_pointer);
         // SAFETY: the caller owns the block, and `Layout::find` saw that `__resp` is inside it.
         unsafe {
-            self.leftovers.take_over(block);
+            self.remains.leftovers().inspect(|leftovers| leftovers.take_over(block));
             (pointer as *mut usize).write(resolver as usize);
             if let Some(rseq) = &self.rseq {
                 rseq.reset(block.thread_pointer);

@@ -86,7 +86,7 @@ impl Layout {
 
         // SAFETY: a plain address; for a thread-local, that of the calling thread's copy.
         let resolver_pointer = from_thread_pointer(unsafe { library.get(c"__resp") }?);
-        let libc_tls = library.own_tls()?;
+        let libc_tls = library.source.own_tls()?;
         let libc_tls = from_thread_pointer(libc_tls.start)..from_thread_pointer(libc_tls.end);
         let fits = libc_tls.len() <= MOST_LIBC_TLS
             && libc_tls.contains(&resolver_pointer)

@@ -1,37 +1,30 @@
-//! Finds the libc and its private symbols at run time, so that programs do not depend on
-//! `GLIBC_PRIVATE`.
+//! glibc's private symbols and what it tells debuggers, however it is linked.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::ops::Range;
-use std::ptr::NonNull;
+use std::mem;
 use std::sync::atomic::AtomicU32;
-use std::{mem, slice};
 
+#[cfg(target_feature = "crt-static")]
+use super::archive::Source;
 use super::descriptor::Key;
+#[cfg(not(target_feature = "crt-static"))]
+use super::shared::Source;
 use super::versions::Version;
 use crate::host::refusal::{Refusal, check, trusts_newer};
 use crate::host::sanitizer;
-use crate::process::loader::{LOADED_ONLY, object_at};
 
-/// libc itself and its loader: a lookup here goes past any interposer.
-pub(super) struct Library(NonNull<c_void>);
+pub(super) const IS_STATIC: bool = cfg!(target_feature = "crt-static");
+
+pub(super) struct Library {
+    pub(super) source: Source,
+}
 
 impl Library {
     pub(super) fn open() -> Result<(Self, Version), Refusal> {
-        let refuse = |why: &str| Err(Refusal(why.to_owned()));
         sanitizer::refuse_if_present()?;
-        if cfg!(target_feature = "crt-static") {
-            return refuse("glibc is linked statically");
-        }
-        // SAFETY: `RTLD_NOLOAD` runs no code. The handle is never closed.
-        let handle = unsafe { libc::dlopen(c"libc.so.6".as_ptr(), LOADED_ONLY) };
-        let Some(library) = NonNull::new(handle).map(Self) else {
-            return refuse("the libc is not a dynamically linked glibc");
-        };
+        let library = Self { source: Source::open()? };
         let version = Version::accept(&library.version()?, trusts_newer())?;
-        if library.namespace()? != 0 {
-            return refuse("this copy of glibc was loaded by dlmopen");
-        }
+        library.source.check_namespace()?;
         Ok((library, version))
     }
 
@@ -43,53 +36,6 @@ impl Library {
         }
     }
 
-    fn namespace(&self) -> Result<usize, Refusal> {
-        const RTLD_DI_LMID: c_int = 1;
-        self.ask(RTLD_DI_LMID)
-    }
-
-    /// The calling thread's copy of libc's own thread-locals.
-    pub(super) fn own_tls(&self) -> Result<Range<usize>, Refusal> {
-        const RTLD_DI_TLS_DATA: c_int = 10;
-        let start = self.ask(RTLD_DI_TLS_DATA)?;
-        Ok(start..start + self.tls_segment()?.1.p_memsz as usize)
-    }
-
-    /// What they hold in a new thread. Past its end they are zero.
-    pub(super) fn tls_image(&self) -> Result<&'static [u8], Refusal> {
-        let (base, tls) = self.tls_segment()?;
-        // SAFETY: the image is part of libc's constant data, and libc is never unloaded.
-        Ok(unsafe { slice::from_raw_parts(base.add(tls.p_vaddr as usize), tls.p_filesz as usize) })
-    }
-
-    /// Where libc is loaded, and the program header of its thread-locals.
-    ///
-    /// Not by `dl_iterate_phdr`, whose lock may be held for good in the child of a fork.
-    fn tls_segment(&self) -> Result<(*const u8, &'static libc::Elf64_Phdr), Refusal> {
-        // SAFETY: a plain address.
-        let libc = object_at(unsafe { self.get(c"gnu_get_libc_version") }?);
-        let found = libc.and_then(|libc| {
-            let base = libc.dli_fbase.cast_const().cast::<u8>();
-            // SAFETY: libc's file is mapped from its first byte, program headers included.
-            let segments: &[libc::Elf64_Phdr] = unsafe {
-                let file = &*base.cast::<libc::Elf64_Ehdr>();
-                slice::from_raw_parts(base.add(file.e_phoff as usize).cast(), file.e_phnum.into())
-            };
-            Some((base, segments.iter().find(|segment| segment.p_type == libc::PT_TLS)?))
-        });
-        found.ok_or_else(|| Refusal("this glibc has no thread-local storage".to_owned()))
-    }
-
-    /// A `dlinfo` request whose answer is one word.
-    fn ask(&self, request: c_int) -> Result<usize, Refusal> {
-        type Dlinfo = unsafe extern "C" fn(*mut c_void, c_int, *mut usize) -> c_int;
-        let mut answer = 0;
-        // SAFETY: that is its type, and both of our requests store one word.
-        let failed =
-            unsafe { self.get::<Dlinfo>(c"dlinfo")?(self.0.as_ptr(), request, &mut answer) };
-        check(failed == 0, "dlinfo").map(|()| answer)
-    }
-
     /// The address of `name`.
     ///
     /// # Safety
@@ -97,11 +43,8 @@ impl Library {
     /// `P` is a pointer or reference type that fits the symbol.
     pub(super) unsafe fn get<P: Copy>(&self, name: &CStr) -> Result<P, Refusal> {
         const { assert!(size_of::<P>() == size_of::<usize>()) };
-        // SAFETY: the handle is open.
-        let address = unsafe { libc::dlsym(self.0.as_ptr(), name.as_ptr()) };
-        if address.is_null() {
-            // SAFETY: this only takes our error away, so that the program does not find it.
-            unsafe { libc::dlerror() };
+        let address = self.source.address(name);
+        if address == 0 {
             return Err(Refusal(format!("this glibc has no {}", name.to_string_lossy())));
         }
         // SAFETY: the caller vouches for the type.

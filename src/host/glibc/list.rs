@@ -6,7 +6,7 @@
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU32};
 
-use super::library::{Library, Symbols};
+use super::library::{IS_STATIC, Library, Symbols};
 use super::lock::{Lock, LockGuard};
 use crate::host::refusal::{Refusal, check};
 
@@ -36,21 +36,22 @@ struct Globals {
 }
 
 pub(super) struct ThreadList {
-    globals: &'static Globals,
+    #[cfg(stand_in)]
+    used: &'static Node,
+    user: &'static Node,
     lock: Lock<'static>,
 }
 
 impl ThreadList {
     pub(super) fn find(library: &Library, symbols: &Symbols) -> Result<Self, Refusal> {
-        let used = library.offset(c"_thread_db_rtld_global__dl_stack_used", size_of::<Node>())?;
-        let user = library.offset(c"_thread_db_rtld_global__dl_stack_user", size_of::<Node>())?;
-        let next = library.offset(c"_thread_db_list_t_next", 8)?;
-        check(user == used + size_of::<Node>() && next == 0, "list of threads")?;
-        // SAFETY: `_rtld_global` holds the lists at `used`, and lasts as long as the process.
-        let globals =
-            unsafe { &*((library.get::<usize>(c"_rtld_global")? + used) as *const Globals) };
-        let list = Self { globals, lock: Lock::new(&globals.lock, symbols) };
-        let Globals { used, user, cached, .. } = list.globals;
+        check(library.offset(c"_thread_db_list_t_next", 8)? == 0, "list of threads")?;
+        let ([used, user, cached], lock) = locate(library)?;
+        let list = Self {
+            #[cfg(stand_in)]
+            used,
+            user,
+            lock: Lock::new(lock, symbols),
+        };
         let is_ring = |head: &Node| {
             [&head.next, &head.previous]
                 .map(|link| link.load(Relaxed))
@@ -63,8 +64,26 @@ impl ThreadList {
 
     /// Takes glibc's lock. `SIGSETXID` must not be blocked: the holder may be waiting for us.
     pub(super) fn lock(&self) -> Locked<'_> {
-        Locked { globals: self.globals, _guard: self.lock.lock() }
+        Locked { list: self, _guard: self.lock.lock() }
     }
+}
+
+/// The three lists of stacks, and their lock.
+fn locate(library: &Library) -> Result<([&'static Node; 3], &'static AtomicU32), Refusal> {
+    if IS_STATIC {
+        // SAFETY: with no loader, each is a variable of its own, of that type.
+        return unsafe {
+            let (used, user) = (library.get(c"_dl_stack_used")?, library.get(c"_dl_stack_user")?);
+            let cached = library.get(c"_dl_stack_cache")?;
+            Ok(([used, user, cached], library.get(c"_dl_stack_cache_lock")?))
+        };
+    }
+    let used = library.offset(c"_thread_db_rtld_global__dl_stack_used", size_of::<Node>())?;
+    let user = library.offset(c"_thread_db_rtld_global__dl_stack_user", size_of::<Node>())?;
+    check(user == used + size_of::<Node>(), "list of threads")?;
+    // SAFETY: `_rtld_global` holds the lists at `used`, and lasts as long as the process.
+    let globals = unsafe { &*((library.get::<usize>(c"_rtld_global")? + used) as *const Globals) };
+    Ok(([&globals.used, &globals.user, &globals.cached], &globals.lock))
 }
 
 /// The list, locked.
@@ -72,13 +91,13 @@ impl ThreadList {
 /// `fork` copies it without the lock and walks it forward, so each change leaves the `next` links
 /// whole at every step.
 pub(super) struct Locked<'a> {
-    globals: &'a Globals,
+    list: &'a ThreadList,
     _guard: LockGuard<'a>,
 }
 
 impl Locked<'_> {
     pub(super) fn first(&self) -> Option<*mut Node> {
-        let head = &self.globals.user;
+        let head = self.list.user;
         Some(head.next.load(Relaxed)).filter(|first| !std::ptr::eq(*first, head))
     }
 
@@ -87,7 +106,7 @@ impl Locked<'_> {
     /// `node` is in a descriptor that is on no list, and stays until it is unlinked.
     pub(super) unsafe fn link(&self, node: *mut Node) {
         // SAFETY: the node is free, and will stay.
-        unsafe { self.link_after(&self.globals.user, node) }
+        unsafe { self.link_after(self.list.user, node) }
     }
 
     /// Moves `node` to the list of threads whose stacks glibc mapped, `dl_stack_used`.
@@ -100,14 +119,14 @@ impl Locked<'_> {
         // SAFETY: it leaves one list before it enters the other.
         unsafe {
             self.unlink(node);
-            self.link_after(&self.globals.used, node);
+            self.link_after(self.list.used, node);
         }
     }
 
     /// Shows `visit` the nodes of both lists.
     #[cfg(stand_in)]
     pub(super) fn each(&self, mut visit: impl FnMut(*mut Node)) {
-        for head in [&self.globals.used, &self.globals.user] {
+        for head in [self.list.used, self.list.user] {
             let mut node = head.next.load(Relaxed);
             while !std::ptr::eq(node, head) {
                 visit(node);

@@ -174,7 +174,7 @@ impl MallocCache {
         // SAFETY: these are their types.
         let (malloc, free): (Malloc, Free) =
             unsafe { (library.get(c"malloc").ok()?, library.get(c"free").ok()?) };
-        let tls = library.own_tls().ok()?;
+        let tls = library.source.own_tls().ok()?;
         let words = (tls.start.next_multiple_of(8)..tls.end - 7).step_by(8);
         // SAFETY: each piece is freed once, and not used.
         let is_recycled = || unsafe {
@@ -197,7 +197,8 @@ impl MallocCache {
             unsafe { shape.behaves(header, malloc, free) }.then_some((word, shape))
         });
         let (Some((word, shape)), None) = (found.next(), found.next()) else { return None };
-        let image = library.tls_image().ok()?.get(word - tls.start..).and_then(<[u8]>::first_chunk);
+        let image =
+            library.source.tls_image().ok()?.get(word - tls.start..).and_then(<[u8]>::first_chunk);
         let initial = image.map_or(0, |bytes| usize::from_ne_bytes(*bytes));
         // SAFETY: glibc has set the thread pointer.
         let offset =

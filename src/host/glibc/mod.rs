@@ -3,9 +3,11 @@
 //! [`block`] does for a raw thread what `pthread_create` does for its own; read it first. The other
 //! files are its steps.
 //!
-//! Nothing here is linked against. Symbols are looked up ([`library`]) and offsets are checked on a
-//! live descriptor ([`layout`]) before the first write.
+//! Symbols are looked up ([`library`]) and offsets are checked on a live descriptor ([`layout`])
+//! before the first write. A static link differs only in how they are found, and in [`remains`].
 
+#[cfg(target_feature = "crt-static")]
+mod archive;
 mod block;
 mod descriptor;
 mod exiting;
@@ -20,8 +22,11 @@ mod malloc_cache;
 mod member;
 mod placement;
 mod probe;
+mod remains;
 mod rseq;
 mod setuid;
+#[cfg(not(target_feature = "crt-static"))]
+mod shared;
 #[cfg(stand_in)]
 pub(super) mod standin;
 mod threaded;

@@ -5,10 +5,9 @@ use std::sync::atomic::AtomicU32;
 use super::descriptor::{Descriptor, Field};
 use super::exiting::Exiting;
 use super::layout::Layout;
-use super::leftovers::Leftovers;
 use super::library::{Library, Symbols};
 use super::list::{Node, ThreadList};
-use super::malloc_cache::MallocCache;
+use super::remains::Remains;
 use super::rseq::Rseq;
 use super::versions::Version;
 use crate::host::{Block, Refusal};
@@ -26,8 +25,7 @@ pub(crate) struct Glibc {
     pub(super) threads: ThreadList,
     pub(super) rseq: Option<Rseq>,
     pub(super) exiting: Exiting,
-    pub(super) malloc_cache: Option<MallocCache>,
-    pub(super) leftovers: Leftovers,
+    pub(super) remains: Remains,
 }
 
 impl Glibc {
@@ -39,9 +37,8 @@ impl Glibc {
         let layout = Layout::find(&library, version, &threads)?;
         let rseq = Rseq::find(&library, &layout)?;
         let exiting = Exiting::find(&library, version, &layout)?;
-        let malloc_cache = MallocCache::find(&library);
-        let leftovers = Leftovers::new(&layout, exiting.end());
-        Ok(Self { version, symbols, layout, threads, rseq, exiting, malloc_cache, leftovers })
+        let remains = Remains::find(&library, &layout, exiting.end())?;
+        Ok(Self { version, symbols, layout, threads, rseq, exiting, remains })
     }
 
     pub(super) fn descriptor(&self, block: Block) -> Descriptor {

@@ -52,6 +52,10 @@ impl Libc for Musl {
         Head::of(block).cast::<u8>().wrapping_add(mem::offset_of!(Head, annex))
     }
 
+    unsafe fn pthread(&self, block: Block) -> usize {
+        Head::of(block) as usize + mem::offset_of!(Head, descriptor)
+    }
+
     unsafe fn build(&'static self, block: Block, stack: &StackLayout) -> Result<Listed, Errno> {
         // SAFETY: the block is ours alone, and each count is the calling thread's.
         unsafe {

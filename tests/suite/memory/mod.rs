@@ -1,5 +1,6 @@
 //! Once its threads have ended, a process keeps no more than with `std::thread`, plus the cache.
 
+#[cfg(target_env = "gnu")]
 pub mod heap;
 pub mod stacks;
 

@@ -1,0 +1,138 @@
+//! The host that is the usual one if it can be, and else [`Pthreads`].
+
+use std::ffi::c_void;
+use std::ops::Range;
+use std::time::Duration;
+
+use once_cell::race::OnceBox;
+
+use super::pthreads::Pthreads;
+use crate::host::{Block, Known, Libc, Refusal};
+use crate::raw::arch::Unwinding;
+use crate::raw::{CloneFlags, Entry, Errno, SignalSet, StackLayout};
+
+pub(crate) enum Either {
+    Known(&'static Known),
+    Pthreads(&'static Pthreads, Refusal),
+}
+
+pub(crate) enum Listed {
+    Known(<Known as Libc>::Listed),
+    Pthreads(<Pthreads as Libc>::Listed),
+}
+
+/// Makes the call on whichever host was chosen.
+macro_rules! forward {
+    ($either:ident.$method:ident($($argument:expr),*)) => {
+        match $either {
+            Either::Known(host) => host.$method($($argument),*),
+            Either::Pthreads(host, _) => host.$method($($argument),*),
+        }
+    };
+}
+
+impl Libc for Either {
+    type Listed = Listed;
+
+    const HELD_SIGNALS: SignalSet = Known::HELD_SIGNALS;
+
+    fn get() -> Result<&'static Self, Refusal> {
+        static CHOICE: OnceBox<Either> = OnceBox::new();
+        CHOICE.get_or_try_init(|| {
+            Ok(Box::new(match Known::get() {
+                Ok(known) => Self::Known(known),
+                Err(refusal) => Self::Pthreads(Pthreads::get()?, refusal),
+            }))
+        })
+    }
+
+    fn fallback_reason(&self) -> Option<&str> {
+        match self {
+            Self::Known(_) => None,
+            Self::Pthreads(_, Refusal(why)) => Some(why),
+        }
+    }
+
+    fn permitted_mask(mask: SignalSet) -> SignalSet {
+        Known::permitted_mask(mask)
+    }
+
+    fn block_size(&self) -> usize {
+        forward!(self.block_size())
+    }
+
+    fn place(&self, memory: Range<usize>) -> Block {
+        forward!(self.place(memory))
+    }
+
+    fn annex(&self, block: Block) -> *mut u8 {
+        forward!(self.annex(block))
+    }
+
+    unsafe fn pthread(&self, block: Block) -> usize {
+        // SAFETY: as in `build`.
+        unsafe { forward!(self.pthread(block)) }
+    }
+
+    unsafe fn build(&'static self, block: Block, stack: &StackLayout) -> Result<Listed, Errno> {
+        // SAFETY: the choice never changes, so the host that placed the block gets every call for it.
+        unsafe {
+            match self {
+                Self::Known(host) => host.build(block, stack).map(Listed::Known),
+                Self::Pthreads(host, _) => host.build(block, stack).map(Listed::Pthreads),
+            }
+        }
+    }
+
+    unsafe fn clone_thread(
+        &self,
+        listed: Listed,
+        flags: CloneFlags,
+        stack: Range<usize>,
+        entry: Entry,
+        argument: *mut c_void,
+    ) -> Result<u32, Errno> {
+        // SAFETY: as in `build`.
+        unsafe {
+            match (self, listed) {
+                (Self::Known(host), Listed::Known(listed)) => {
+                    host.clone_thread(listed, flags, stack, entry, argument)
+                }
+                (Self::Pthreads(host, _), Listed::Pthreads(listed)) => {
+                    host.clone_thread(listed, flags, stack, entry, argument)
+                }
+                _ => unreachable!("the other host built the block"),
+            }
+        }
+    }
+
+    unsafe fn enter(&self, block: Block) -> u32 {
+        // SAFETY: as in `build`.
+        unsafe { forward!(self.enter(block)) }
+    }
+
+    unsafe fn run(&self, block: Block, body: Unwinding, exit: Unwinding, argument: *mut c_void) {
+        // SAFETY: as in `build`.
+        unsafe { forward!(self.run(block, body, exit, argument)) }
+    }
+
+    unsafe fn exit(&self, block: Block, finish: unsafe fn(*mut c_void), argument: *mut c_void) {
+        // SAFETY: as in `build`.
+        unsafe { forward!(self.exit(block, finish, argument)) }
+    }
+
+    unsafe fn is_gone(&self, block: Block) -> bool {
+        // SAFETY: as in `build`.
+        unsafe { forward!(self.is_gone(block)) }
+    }
+
+    unsafe fn wait(&self, block: Block, timeout: Option<Duration>) {
+        // SAFETY: as in `build`.
+        unsafe { forward!(self.wait(block, timeout)) }
+    }
+
+    unsafe fn release(&self, block: Block) -> bool {
+        // SAFETY: as in `build`.
+        unsafe { forward!(self.release(block)) }
+    }
+}

@@ -1,0 +1,297 @@
+//! Any libc as the host, through its public functions alone.
+//!
+//! `pthread_create` is given our stack and the control block above it, as one stack. It takes its
+//! descriptor and the thread-locals from the top, and the thread then steps down to where ours begin.
+//!
+//! ```text
+//! | zones | usable | room for the libc's frames, TLS and descriptor | head |
+//! ```
+
+use std::ffi::{c_int, c_void};
+use std::mem;
+use std::ops::Range;
+use std::ptr::{self, null_mut};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::time::Duration;
+
+use linux_raw_sys::general::{__NR_sigaltstack, __NR_unshare};
+use once_cell::race::OnceBox;
+
+use crate::host::{ANNEX, Block, Known, LazyKey, Libc, Refusal, cancellation};
+use crate::process::loader::each_loaded_object;
+use crate::raw::arch::{self, Unwinding};
+use crate::raw::futex::{self, Kind};
+use crate::raw::{self, CloneFlags, Entry, Errno, SignalSet, StackLayout, page_size, syscall};
+
+unsafe extern "C" {
+    fn pthread_tryjoin_np(thread: libc::pthread_t, result: *mut *mut c_void) -> c_int;
+}
+
+pub(crate) struct Pthreads {
+    block_size: usize,
+}
+
+/// What a block holds of ours. The creator writes it before the thread exists.
+struct Head {
+    annex: [u64; ANNEX / 8],
+    thread: libc::pthread_t,
+    progress: AtomicU32,
+    join: AtomicU32,
+    /// The tid, or why the thread gave up. It is there from `STARTED` on.
+    outcome: Result<u32, Errno>,
+    /// The rest is the thread's own.
+    stack_top: usize,
+    own_flags: CloneFlags,
+    entry: Entry,
+    exit: Option<Unwinding>,
+    finish: Option<unsafe fn(*mut c_void)>,
+    argument: *mut c_void,
+    signal_stack: libc::stack_t,
+    turns: u32,
+}
+
+// `progress`
+const NEW: u32 = 0;
+const STARTED: u32 = 1;
+const FINISHED: u32 = 2;
+
+// `join`. Several threads may ask whether one is gone, but only one may join it.
+const UNJOINED: u32 = 0;
+const TRYING: u32 = 1;
+const JOINED: u32 = 2;
+
+/// Its value is the thread's [`Head`].
+static KEY: LazyKey = LazyKey::new(Some(take_turn));
+
+fn head(block: Block) -> *mut Head {
+    block.thread_pointer as *mut Head
+}
+
+impl Libc for Pthreads {
+    /// The block, and the stack to give to the libc.
+    type Listed = (Block, Range<usize>);
+
+    const HELD_SIGNALS: SignalSet = Known::HELD_SIGNALS;
+
+    fn get() -> Result<&'static Self, Refusal> {
+        /// Sanitizers want 128 KiB beyond the thread-locals. What is not touched takes no memory.
+        const SPARE: usize = 160 << 10;
+        static PTHREADS: OnceBox<Pthreads> = OnceBox::new();
+        PTHREADS.get_or_try_init(|| {
+            KEY.create().map_err(|_| Refusal("all of the libc's keys are taken".to_owned()))?;
+            let mut block_size = SPARE + page_size();
+            each_loaded_object(|_, segments| {
+                let tls = segments.iter().filter(|segment| segment.p_type == libc::PT_TLS);
+                block_size += tls.map(|it| (it.p_memsz + 2 * it.p_align) as usize).sum::<usize>();
+            });
+            Ok(Box::new(Self { block_size }))
+        })
+    }
+
+    fn permitted_mask(mask: SignalSet) -> SignalSet {
+        Known::permitted_mask(mask)
+    }
+
+    fn block_size(&self) -> usize {
+        self.block_size
+    }
+
+    fn place(&self, memory: Range<usize>) -> Block {
+        Block { thread_pointer: memory.end - size_of::<Head>().next_multiple_of(64) }
+    }
+
+    fn annex(&self, block: Block) -> *mut u8 {
+        head(block).cast::<u8>().wrapping_add(mem::offset_of!(Head, annex))
+    }
+
+    unsafe fn pthread(&self, block: Block) -> usize {
+        // SAFETY: the block is mapped, and `pthread_create` has stored this.
+        unsafe { (*head(block)).thread as usize }
+    }
+
+    unsafe fn build(&self, block: Block, stack: &StackLayout) -> Result<Self::Listed, Errno> {
+        // A supplied stack has no control block above it, so there the libc takes from the stack.
+        let (usable, head) = (stack.usable(), block.thread_pointer);
+        let end = if stack.control_block().contains(&head) { head } else { usable.end };
+        Ok((block, usable.start..end))
+    }
+
+    unsafe fn clone_thread(
+        &self,
+        (block, whole): Self::Listed,
+        flags: CloneFlags,
+        stack: Range<usize>,
+        entry: Entry,
+        argument: *mut c_void,
+    ) -> Result<u32, Errno> {
+        let head = head(block);
+        // SAFETY: the block is ours until the thread exists, and the outcome once it is announced.
+        // The stack is the thread's until it has been joined.
+        unsafe {
+            (&raw mut (*head).progress).write(AtomicU32::new(NEW));
+            (&raw mut (*head).join).write(AtomicU32::new(UNJOINED));
+            (*head).stack_top = stack.end;
+            (*head).own_flags = CloneFlags::USABLE.difference(flags);
+            ((*head).entry, (*head).argument) = (entry, argument);
+            ((*head).exit, (*head).finish, (*head).turns) = (None, None, 0);
+
+            let mut attributes = mem::zeroed();
+            libc::pthread_attr_init(&mut attributes);
+            let mut code =
+                libc::pthread_attr_setstack(&mut attributes, whole.start as _, whole.len());
+            if code == 0 {
+                code =
+                    libc::pthread_create(&raw mut (*head).thread, &attributes, start, head.cast());
+            }
+            libc::pthread_attr_destroy(&mut attributes);
+            if code != 0 {
+                return Err(Errno::from_code(code));
+            }
+
+            // Only the thread can tell its tid.
+            while (*head).progress.load(Acquire) == NEW {
+                futex::wait(&(*head).progress, NEW, Kind::Private, None);
+            }
+            (*head).outcome.inspect_err(|_| self.wait(block, None))
+        }
+    }
+
+    unsafe fn enter(&self, _: Block) -> u32 {
+        raw::tid()
+    }
+
+    unsafe fn run(&self, block: Block, body: Unwinding, exit: Unwinding, argument: *mut c_void) {
+        // SAFETY: the field is the thread's own, and the caller vouches for both functions.
+        unsafe {
+            (*head(block)).exit = Some(exit);
+            body(argument);
+            exit(argument);
+        }
+    }
+
+    /// The destructors run once the thread has returned to the libc, and [`take_turn`] among them.
+    unsafe fn exit(&self, block: Block, finish: unsafe fn(*mut c_void), argument: *mut c_void) {
+        // SAFETY: the fields are the thread's own.
+        unsafe { ((*head(block)).finish, (*head(block)).argument) = (Some(finish), argument) };
+    }
+
+    unsafe fn is_gone(&self, block: Block) -> bool {
+        let head = head(block);
+        // SAFETY: the block is mapped, and the thread is joined by one caller at a time, until one succeeds.
+        unsafe {
+            if let Err(state) = (*head).join.compare_exchange(UNJOINED, TRYING, Acquire, Acquire) {
+                return state == JOINED;
+            }
+            let thread = (*head).thread;
+            let is_gone = thread != libc::pthread_self()
+                && cancellation::disabled(|| pthread_tryjoin_np(thread, null_mut())) == 0;
+            (*head).join.store(if is_gone { JOINED } else { UNJOINED }, Release);
+            is_gone
+        }
+    }
+
+    unsafe fn wait(&self, block: Block, timeout: Option<Duration>) {
+        /// From FINISHED to gone is a few system calls, and nothing wakes us at the end of them.
+        const LAST_STEPS: Duration = Duration::from_micros(50);
+        let head = head(block);
+        // SAFETY: the block is mapped. A wait with no timeout is its owner's, and has no company.
+        unsafe {
+            match (timeout, (*head).progress.load(Acquire)) {
+                (Some(left), FINISHED) => futex::wait(
+                    &(*head).progress,
+                    FINISHED,
+                    Kind::Private,
+                    Some(left.min(LAST_STEPS)),
+                ),
+                (Some(_), now) => futex::wait(&(*head).progress, now, Kind::Private, timeout),
+                (None, _) if (*head).join.swap(JOINED, Acquire) == JOINED => {}
+                (None, _) => {
+                    let join = || libc::pthread_join((*head).thread, null_mut());
+                    // It fails if the thread is joining us, or if C code has taken it over. Its
+                    // stack must then never be freed, so we wait for ever, as such a circle would.
+                    if cancellation::disabled(join) != 0 {
+                        loop {
+                            futex::wait(&(*head).join, JOINED, Kind::Private, None);
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    unsafe fn release(&self, block: Block) -> bool {
+        // SAFETY: the block is mapped.
+        unsafe { (*head(block)).progress.load(Acquire) == FINISHED }
+    }
+}
+
+extern "C" fn start(head: *mut c_void) -> *mut c_void {
+    let head = head.cast::<Head>();
+    // SAFETY: the head stays until the thread is joined. The stack below its top is the thread's,
+    // and the creator vouched for the entry function.
+    unsafe {
+        let mut ready = Ok(0);
+        if !(*head).own_flags.is_empty() {
+            ready = syscall(__NR_unshare, [(*head).own_flags.bits() as usize]);
+        }
+        let outcome = ready.and_then(|_| KEY.set(head.cast())).map(|()| raw::tid());
+        (*head).signal_stack.ss_flags = libc::SS_DISABLE;
+        let _ = syscall(__NR_sigaltstack, [0, &raw mut (*head).signal_stack as usize]);
+        (&raw mut (*head).outcome).write(outcome);
+        announce(head, STARTED);
+        if outcome.is_ok() {
+            arch::call_below((*head).stack_top, (*head).entry, (*head).argument);
+        }
+    }
+    ptr::null_mut()
+}
+
+/// The destructor of [`KEY`], which sets it again until the others have had their rounds.
+unsafe extern "C" fn take_turn(argument: *mut c_void) {
+    /// There are four, but a sanitizer forgets the thread in the last.
+    const LAST_TURN: u32 = 3;
+    let head = argument.cast::<Head>();
+    // SAFETY: the head is the calling thread's. Setting a key that had a value takes no memory.
+    unsafe {
+        // `pthread_exit` or a cancellation has gone past `run`.
+        if let (Some(exit), None) = ((*head).exit, (*head).finish) {
+            exit((*head).argument);
+        }
+        (*head).turns += 1;
+        if (*head).turns < LAST_TURN {
+            let _ = KEY.set(argument);
+        } else {
+            arch::call_below((*head).stack_top, finish, argument);
+        }
+    }
+}
+
+/// # Safety
+///
+/// `head` is the calling thread's, whose destructors have run.
+unsafe extern "C" fn finish(head: *mut c_void) {
+    let head = head.cast::<Head>();
+    // SAFETY: `exit` vouched for the function. The signal stack is the one that the thread came with.
+    unsafe {
+        let _ = Pthreads::HELD_SIGNALS.block();
+        // AddressSanitizer gives each thread one, and at the end unmaps whichever it finds.
+        if (*head).signal_stack.ss_flags & libc::SS_DISABLE == 0 {
+            let _ = syscall(__NR_sigaltstack, [&raw const (*head).signal_stack as usize, 0]);
+        }
+        if let Some(finish) = (*head).finish {
+            finish((*head).argument);
+            announce(head, FINISHED);
+        }
+    }
+}
+
+/// # Safety
+///
+/// `head` is the calling thread's.
+unsafe fn announce(head: *mut Head, progress: u32) {
+    // SAFETY: it stays until the thread is joined.
+    let word = unsafe { &(*head).progress };
+    word.store(progress, Release);
+    futex::wake_all(word, Kind::Private);
+}
