@@ -34,17 +34,9 @@ impl JoinWord {
 
     /// Waits until the thread is gone. It spins first, for about 40 µs, if that has paid off lately.
     pub fn wait(&self) {
-        self.spin_on_credit();
+        spin_until(|| self.is_clear());
         while !self.is_clear() {
             self.sleep(None);
-        }
-    }
-
-    /// The first part of a [`wait`](Self::wait).
-    pub(crate) fn spin_on_credit(&self) {
-        static CREDIT: SpinCredit = SpinCredit::new();
-        if !self.is_clear() && CREDIT.allows_a_spin() {
-            CREDIT.record(self.spin());
         }
     }
 
@@ -56,17 +48,21 @@ impl JoinWord {
             value => futex::wait(&self.0, value, Kind::Shared, timeout),
         }
     }
+}
 
-    /// Spins for some tens of microseconds at most. False if the thread is still there.
-    fn spin(&self) -> bool {
-        // Counted, not timed: a sandbox may forbid reading the time-stamp counter.
-        const TURNS: u32 = 1500;
-        (0..TURNS).any(|_| {
+/// Spins until a thread `is_gone`, for some tens of microseconds at most, if that has paid off lately.
+pub(crate) fn spin_until(is_gone: impl Fn() -> bool) {
+    // Counted, not timed: a sandbox may forbid reading the time-stamp counter.
+    const TURNS: u32 = 1500;
+    if !is_gone() && CREDIT.allows_a_spin() {
+        CREDIT.record((0..TURNS).any(|_| {
             spin_loop();
-            self.is_clear()
-        })
+            is_gone()
+        }));
     }
 }
+
+static CREDIT: SpinCredit = SpinCredit::new();
 
 impl Default for JoinWord {
     fn default() -> Self {

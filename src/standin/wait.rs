@@ -10,7 +10,7 @@ use linux_raw_sys::general::{
     __NR_futex, FUTEX_BITSET_MATCH_ANY, FUTEX_CLOCK_REALTIME, FUTEX_WAIT_BITSET,
 };
 
-use crate::raw::{JoinWord, arch};
+use crate::raw::{JoinWord, arch, spin_until};
 
 const DEFERRED: c_int = 0;
 const ASYNCHRONOUS: c_int = 1;
@@ -58,7 +58,7 @@ pub(super) unsafe fn until_clear(word: &JoinWord, until: Option<Until>) -> bool 
         Some(Until { time, .. }) => (FUTEX_WAIT_BITSET | FUTEX_CLOCK_REALTIME, &raw const *time),
     };
     if until.is_none() {
-        word.spin_on_credit();
+        spin_until(|| word.is_clear());
     }
     loop {
         // SAFETY: a join word is an atomic.

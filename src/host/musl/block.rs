@@ -140,8 +140,8 @@ impl Libc for Musl {
         // SAFETY: the block is mapped, and has had a thread.
         let (state, is_gone) =
             unsafe { (&(*Head::of(block)).descriptor.state, || self.is_gone(block)) };
-        if timeout.is_none() && !is_gone() {
-            let _ = (0..1500).inspect(|_| std::hint::spin_loop()).any(|_| is_gone());
+        if timeout.is_none() {
+            raw::spin_until(is_gone);
         }
         while let now @ 1.. = state.load(Acquire) {
             futex::wait(state, now, Kind::Private, timeout);
