@@ -1,6 +1,6 @@
 //! Linux threads from the raw `clone` system call, on x86_64 and aarch64.
 //!
-//! rawthread does itself what `pthread_create` does: it maps a stack, builds the thread's glibc
+//! rawthread does itself what `pthread_create` does: it maps a stack, builds the thread's libc
 //! state and calls `clone`. Any closure runs safely on the result, and the API is `std::thread`'s.
 //!
 //! ```
@@ -29,9 +29,12 @@
 "
 )]
 //!
-//! The safe API needs the `std` feature and a dynamically linked glibc from 2.34 to 2.44; with any
-//! other libc, `spawn` returns an error. The `cli` feature builds the `rawthread` command. Both are
-//! on by default, so a library user wants `default-features = false, features = ["std"]`.
+//! The safe API needs the `std` feature and glibc 2.34 to 2.44 or musl 1.2.3 to 1.2.6, linked either
+//! way. The `cli` feature builds the `rawthread` command. Both are on by default, so a library user
+//! wants `default-features = false, features = ["std"]`.
+//!
+//! With any other libc, or under a sanitizer, `spawn` returns an error. The feature `pthread-fallback`
+//! has `pthread_create` start the thread there instead, and `spawn_method` tells which way is in use.
 
 #![cfg_attr(not(feature = "std"), no_std)]
 

@@ -1,6 +1,7 @@
 //! On a libc that we cannot build threads for, `spawn` says so and the rest still works.
 //!
-//! `RAWTHREAD_EXPECT_REFUSAL` holds text that the refusal must contain. Unset, none is expected.
+//! `RAWTHREAD_EXPECT_REFUSAL` holds text that the refusal must contain. Unset, none is expected. With the
+//! feature `pthread-fallback`, it is the reason for the fallback instead.
 
 #[path = "support/mod.rs"]
 mod support;
@@ -12,7 +13,7 @@ use std::sync::Arc;
 use std::{env, hint, ptr};
 
 use rawthread::raw::{CloneFlags, Guard, Stack, StackSizes, bare};
-use rawthread::{Builder, SpawnError, Step, overflow};
+use rawthread::{Builder, SpawnError, SpawnMethod, Step, overflow};
 
 fn main() -> ExitCode {
     support::main(&[support::cases![
@@ -27,12 +28,24 @@ fn spawn_is_refused_only_where_expected() {
     let held = Arc::clone(&token);
     let spawned = Builder::new().spawn(move || drop(held));
     match env::var("RAWTHREAD_EXPECT_REFUSAL") {
-        Err(_) => spawned.unwrap().join().unwrap(),
+        Err(_) => {
+            spawned.unwrap().join().unwrap();
+            assert_eq!(rawthread::spawn_method().unwrap(), SpawnMethod::RawClone);
+        }
+        Ok(cause) if cfg!(feature = "pthread-fallback") => {
+            spawned.unwrap().join().unwrap();
+            let method = rawthread::spawn_method().unwrap();
+            let SpawnMethod::PthreadCreate { reason, .. } = method else { panic!("{method:?}") };
+            assert!(reason.contains(&cause), "{reason}");
+        }
         Ok(cause) => {
             let error = spawned.unwrap_err();
             assert_eq!(error.kind(), ErrorKind::Unsupported);
             let message = error.to_string();
-            assert!(message.contains(&cause) && message.contains("rawthread::raw"), "{message}");
+            for part in [&cause, "pthread-fallback", "rawthread::raw"] {
+                assert!(message.contains(part), "{message}");
+            }
+            assert_eq!(rawthread::spawn_method().unwrap_err().to_string(), message);
             assert_eq!(error.downcast::<SpawnError>().unwrap().step(), Step::CheckLibc);
         }
     }

@@ -1,7 +1,7 @@
 # Builds of glibc other than the machine's.
 
 supported_glibcs=(2.34 2.36 2.39 2.41 2.43 2.44)
-refused_libcs=(2.31 static)
+refused_libcs=(2.31)
 own_glibc=$(getconf GNU_LIBC_VERSION | cut -d" " -f2)
 
 # find_libc VERSION: sets `from` to where that glibc is packaged, and `libgcc_from` to a suite whose
@@ -86,4 +86,34 @@ fetch_old_sysroot() {
     unpack "$1" libc6 libc6-dev libgcc-s1
     # Absolute links would lead to the machine's own libraries.
     find "$1" -lname '/*' | while read -r link; do ln -sfn "$1$(readlink "$link")" "$link"; done
+}
+
+# gcc looks for start files and libraries beside itself before it looks in the sysroot.
+old_cc_flags() {
+    local sysroot
+    sysroot=$(old_sysroot)
+    echo "--sysroot=$sysroot -B$sysroot/usr/lib/x86_64-linux-gnu"
+}
+
+# The same, for rustc.
+old_link_flags() {
+    local flags
+    flags=$(old_cc_flags)
+    echo "-Clink-arg=${flags// / -Clink-arg=}"
+}
+
+# use_libc STAGE VERSION: makes the staged programs load that glibc.
+# They are patched because, under `ld.so --library-path`, a test could not run itself again.
+use_libc() {
+    local stage=$1 libc file loaded
+    libc=$(libc "$2" x86_64)
+    # A copy, since a test that drops root may not reach the cache.
+    cp -r "$libc" "$stage/libc"
+    for file in "$stage"/{.,deps,examples,fixtures}/*; do
+        patchelf --print-interpreter "$file" &>/dev/null || continue
+        patchelf --set-interpreter "$stage/libc/ld-linux-x86-64.so.2" "$file"
+        patchelf --force-rpath --set-rpath "$stage/libc:\$ORIGIN" "$file"
+        loaded=$(LD_TRACE_LOADED_OBJECTS=1 "$file")
+        [[ $loaded == *"=> $stage/libc/libc.so.6"* ]] || die "$file does not load glibc $2: $loaded"
+    done
 }

@@ -134,6 +134,10 @@ pub(crate) unsafe fn lowest_used(pages: Range<usize>) -> usize {
     static ZEROES: [u8; 512] = [0; 512];
     // SAFETY: a page is a whole number of steps, so each is inside the pages.
     let is_used = |at: &usize| unsafe {
+        if cfg!(target_env = "musl") {
+            // Its `memcmp` goes a byte at a time.
+            return (*at as *const [u64; 64]).read_volatile().iter().fold(0, |all, it| all | it) != 0;
+        }
         libc::memcmp(*at as *const c_void, ZEROES.as_ptr().cast(), ZEROES.len()) != 0
     };
     unreported(|| pages.clone().step_by(ZEROES.len()).find(is_used)).unwrap_or(pages.end)

@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::ops::Range;
 use std::{mem, ptr, slice};
 
-use crate::raw::Errno;
+use crate::raw::{Errno, page_size};
 
 /// `dlopen` flags that find a loaded object and never load one.
 pub(crate) const LOADED_ONLY: c_int = libc::RTLD_LAZY | libc::RTLD_NOLOAD;
@@ -21,7 +21,28 @@ pub(crate) fn own_stack() -> Result<Range<usize>, Errno> {
         };
         libc::pthread_attr_destroy(&mut attributes);
     }
-    Ok(start as usize..start as usize + size)
+    let reported = start as usize..start as usize + size;
+    Ok(if cfg!(target_env = "musl") { with_room_to_grow(&reported) } else { None }.unwrap_or(reported))
+}
+
+/// Of the main thread's stack, musl reports only what has been touched. This is how far it may grow:
+/// to its limit, or to the mapping below. `None` for any other stack.
+fn with_room_to_grow(reported: &Range<usize>) -> Option<Range<usize>> {
+    // SAFETY: getauxval has no preconditions.
+    let on_main_stack = unsafe { libc::getauxval(libc::AT_RANDOM) } as usize;
+    if reported.end.abs_diff(on_main_stack) > page_size() {
+        return None;
+    }
+    let maps = std::fs::read("/proc/self/maps").ok()?;
+    let maps = String::from_utf8_lossy(&maps);
+    let end_of = |line: &str| usize::from_str_radix(line.split(['-', ' ']).nth(1)?, 16).ok();
+    let ends = maps.lines().filter_map(end_of);
+    let top = ends.clone().find(|&end| end >= reported.end)?;
+    let floor = ends.take_while(|&end| end <= reported.start).last()?;
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: the call stores one `rlimit`.
+    unsafe { libc::getrlimit(libc::RLIMIT_STACK, &mut limit) };
+    Some(floor.max(top.saturating_sub(limit.rlim_cur as usize)).min(reported.start)..reported.end)
 }
 
 /// Shows `visit` each loaded object and its segments. None is unloaded meanwhile.

@@ -124,25 +124,46 @@ fn a_detached_threads_result_is_dropped() {
 }
 
 /// glibc counts threads, and the last to leave runs the exit handlers.
+/// Ends the main thread as `pthread_exit` does, which on glibc would unwind through Rust frames.
+unsafe fn leave_main() {
+    // SAFETY: musl does not unwind.
+    #[cfg(target_env = "musl")]
+    unsafe {
+        libc::pthread_exit(std::ptr::null_mut())
+    }
+    // SAFETY: that is the count's type, and glibc's main thread lowers it in the same way.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        use std::sync::atomic::AtomicU32;
+        #[cfg(target_feature = "crt-static")]
+        let count = {
+            unsafe extern "C" {
+                static __nptl_nthreads: AtomicU32;
+            }
+            &__nptl_nthreads
+        };
+        #[cfg(not(target_feature = "crt-static"))]
+        let count: &AtomicU32 = crate::probe::function(0, c"__nptl_nthreads");
+        assert_eq!(count.fetch_sub(1, SeqCst), 2);
+        libc::syscall(libc::SYS_exit, 9);
+    }
+}
+
 fn the_last_thread_ends_the_process_cleanly() {
     let outcome = run(&mut program(|| {
         extern "C" fn at_exit() {
             println!("exit handler after {}", STEPS.get());
         }
         thread_local!(static STEPS: Cell<u32> = const { Cell::new(0) });
-        // SAFETY: the handler only prints. The count is glibc's, which its main thread lowers in
-        // the same way when it leaves by `pthread_exit`; that would unwind through Rust frames.
+        // SAFETY: the handler only prints, and the main thread has nothing to drop.
         unsafe {
             libc::atexit(at_exit);
             rawthread::spawn(|| ()).join().unwrap();
-            let count: &std::sync::atomic::AtomicU32 =
-                crate::probe::function(0, c"__nptl_nthreads");
             rawthread::spawn(|| {
-                until(|| count.load(SeqCst) == 1);
+                until(|| std::fs::read_to_string("/proc/self/stat").unwrap().contains(") Z "));
                 STEPS.set(3);
             });
-            assert_eq!(count.fetch_sub(1, SeqCst), 2);
-            libc::syscall(libc::SYS_exit, 9);
+            leave_main();
         }
     }));
     assert_eq!(outcome.success().stdout, "exit handler after 3\n");

@@ -74,11 +74,12 @@ fn the_first_instruction_runs_on_the_cpu_asked_for() {
 pub fn schedule() -> (c_int, c_int, c_int) {
     // SAFETY: these only read.
     unsafe {
-        let mut parameters = std::mem::zeroed();
-        libc::sched_getparam(0, &mut parameters);
+        let mut parameters: libc::sched_param = std::mem::zeroed();
+        // Not by musl's functions, which always fail.
+        libc::syscall(libc::SYS_sched_getparam, 0, &raw mut parameters);
         (
             libc::getpriority(libc::PRIO_PROCESS, 0),
-            libc::sched_getscheduler(0),
+            libc::syscall(libc::SYS_sched_getscheduler, 0) as c_int,
             parameters.sched_priority,
         )
     }

@@ -174,7 +174,7 @@ pub fn heap_in_use() -> usize {
     return bytes("RssAnon");
     #[cfg(not(target_env = "musl"))]
     // SAFETY: it only reads malloc's counters.
-    return unsafe { libc::mallinfo2() }.uordblks;
+    return unsafe { libc::mallinfo() }.uordblks as usize;
 }
 
 /// The calling thread's `pthread_t`, as a number. musl's is a pointer, which cannot be sent.

@@ -148,7 +148,9 @@ fn regions_cost_no_mappings() {
     let between = mappings();
     let _protected = idle_threads(100, Guard::Mprotect);
     let added = (between - before, mappings() - between);
-    assert!(added.0 <= 10 && (390..=410).contains(&added.1), "{added:?}");
+    // musl's malloc maps small pieces as it goes, and they fall between the stacks.
+    let others = if cfg!(target_env = "musl") { 40 } else { 10 };
+    assert!(added.0 <= others && (390..=400 + others).contains(&added.1), "{added:?}");
 }
 
 fn assert_falls_back() {

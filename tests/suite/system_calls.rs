@@ -15,6 +15,8 @@ pub const TESTS: &[Case] = cases![
     detached_threads_warm_the_cache_too,
 ];
 
+const MUSL: bool = cfg!(target_env = "musl");
+
 const FLAGS: &str = "flags=CLONE_VM|CLONE_FS|CLONE_FILES|CLONE_SIGHAND|CLONE_THREAD|CLONE_SYSVSEM\
     |CLONE_SETTLS|CLONE_PARENT_SETTID|CLONE_CHILD_CLEARTID,";
 
@@ -94,8 +96,14 @@ fn a_warm_spawn_makes_only_the_calls_it_needs() {
     let calls = trace.between("warm", "end");
     // The join may sleep, on the kernel's shared futex. The gate's futex is a private one.
     let is_join = |call: &&Call| call.name == "futex" && call.args.contains("FUTEX_WAIT,");
+    // On musl the list's lock and the join are futexes too, and malloc maps and unmaps as it goes.
+    let is_musls = |call: &&Call| {
+        let is_malloc = call.name.ends_with("map") && !call.args.contains("MAP_STACK");
+        MUSL && (call.name == "futex" || is_malloc)
+    };
     let names_of = |tid| -> Vec<_> {
-        calls.iter().filter(|call| call.tid == tid && !is_join(call)).map(|it| &*it.name).collect()
+        let is_ours = |call: &&Call| call.tid == tid && !is_join(call) && !is_musls(call);
+        calls.iter().filter(is_ours).map(|it| &*it.name).collect()
     };
     let creator = ["rt_sigprocmask", "clone", "rt_sigprocmask"];
     assert_eq!(names_of(trace.calls[0].tid), creator.repeat(SPAWNS), "{trace}");
@@ -105,7 +113,12 @@ fn a_warm_spawn_makes_only_the_calls_it_needs() {
     let (plain, trimmed) = (&["exit"][..], &["mprotect", "madvise", "madvise", "exit"][..]);
     let children = calls.iter().filter(|call| call.name == "clone");
     let endings = children.map(|clone| {
-        let names = names_of(clone.result.parse().unwrap());
+        let mut names = names_of(clone.result.parse().unwrap());
+        if MUSL {
+            // Its threads register no robust list, and its `pthread_exit` blocks signals again.
+            assert_eq!(names.remove(names.len() - 2), "rt_sigprocmask", "{trace}");
+            names.insert(0, "set_robust_list");
+        }
         // Before glibc 2.35, and on old kernels, there is no rseq.
         let ending = names.strip_prefix(&child).or(names.strip_prefix(&child[1..]));
         ending.unwrap_or_else(|| panic!("{names:?} in\n{trace}")).to_vec()
@@ -126,7 +139,10 @@ fn detached_threads_warm_the_cache_too() {
         }
     };
     let trace = strace(&program(one_at_a_time), &[]);
-    let maps = |call: &Call| ["mmap", "mprotect", "munmap"].contains(&&*call.name);
+    let maps = |call: &Call| match MUSL {
+        true => call.args.contains("MAP_STACK"),
+        false => ["mmap", "mprotect", "munmap"].contains(&&*call.name),
+    };
     assert!(trace.between("0", "1").iter().any(maps));
     assert!(!trace.between("1", "9").iter().any(maps), "{trace}");
 }

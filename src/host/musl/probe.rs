@@ -73,9 +73,8 @@ fn check_descriptor() -> Result<(), Refusal> {
     unsafe {
         let before_pointer = if TLS_LIES_BELOW { 0 } else { size_of::<Descriptor>() };
         check(own as usize + before_pointer == arch::thread_pointer(), "thread pointer")?;
-        let is_linked = [&(*own).previous, &(*own).next].map(|it| !it.load(Relaxed).is_null());
         let has_table = is_readable((*own).table.load(Relaxed) as usize);
-        check((*own).itself == own && is_linked == [true; 2] && has_table, "descriptor header")?;
+        check((*own).itself == own && has_table, "descriptor header")?;
         check((*own).tid == raw::tid(), "tid field")?;
         check(libc::__errno_location() == &raw mut (*own).errno, "errno field")?;
         check((EXITED + 1..=DETACHED).contains(&(*own).state.load(Relaxed)), "join state")?;

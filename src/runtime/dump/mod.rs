@@ -1,5 +1,6 @@
 //! A report on every thread, in the manner of `jstack`.
 
+mod guess;
 mod report;
 mod round;
 mod sample;

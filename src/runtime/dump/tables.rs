@@ -34,6 +34,11 @@ impl Tables {
         Self { objects, context: UnwindContext::new() }
     }
 
+    /// Whether `address` lies in an object that has tables.
+    pub(super) fn covers(&self, address: usize) -> bool {
+        self.objects.iter().any(|it| it.addresses.contains(&(address as u64)))
+    }
+
     /// How to find the caller of a frame that is at `address`.
     pub(super) fn row_for(&mut self, address: usize) -> Option<&UnwindTableRow<usize>> {
         let address = address as u64;

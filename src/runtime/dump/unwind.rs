@@ -4,6 +4,7 @@ use std::iter;
 
 use gimli::{CfaRule, Register, RegisterRule, UnwindTableRow};
 
+use super::guess;
 use super::sample::Sample;
 use super::tables::Tables;
 use crate::overflow::Registers;
@@ -22,11 +23,23 @@ const ADDRESS_BITS: usize = usize::MAX >> 16;
 
 /// An address inside each frame's current instruction, innermost first.
 pub(super) fn frames(sample: &Sample<'_>, tables: &mut Tables) -> Vec<usize> {
+    /// A thread has at least this many frames outside any call of its own.
+    const CONVINCING: usize = 4;
+    let innermost = sample.position.registers;
+    if cfg!(target_env = "musl") && tables.row_for(innermost.instruction).is_none() {
+        let holds_up = |frame: &Registers, tables: &mut Tables| {
+            walk(*frame, sample, tables).nth(CONVINCING).is_some()
+        };
+        let outer = guess::caller(sample, tables, holds_up).map(|it| walk(it, sample, tables));
+        let outer = outer.into_iter().flatten();
+        return iter::once(innermost.instruction).chain(outer).take(MOST_FRAMES).collect();
+    }
+    walk(innermost, sample, tables).take(MOST_FRAMES).collect()
+}
+
+fn walk(from: Registers, sample: &Sample<'_>, tables: &mut Tables) -> impl Iterator<Item = usize> {
     let next = |frame: &Registers| caller(frame, tables.row_for(frame.instruction)?, sample);
-    iter::successors(Some(sample.position.registers), next)
-        .map(|frame| frame.instruction)
-        .take(MOST_FRAMES)
-        .collect()
+    iter::successors(Some(from), next).map(|frame| frame.instruction)
 }
 
 /// Follows the rules that compilers write. Any other, such as a signal frame's, ends the walk.

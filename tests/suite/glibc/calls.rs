@@ -196,9 +196,10 @@ fn pthread_getattr_np_reports_our_stack() {
             (start as usize..start as usize + size, rawthread::stack::layout().unwrap());
         assert_eq!(reported.start, ours.usable().start);
         assert!((ours.usable().end..ours.signal_stack().start).contains(&reported.end));
-        // As on a pthread: collectors look for thread-locals there.
+        // As on a pthread: with glibc, collectors look for thread-locals there.
         thread_local!(static LOCAL: u8 = const { 0 });
-        assert!(LOCAL.with(|local| reported.contains(&ptr::from_ref(local).addr())));
+        let is_inside = LOCAL.with(|local| reported.contains(&ptr::from_ref(local).addr()));
+        assert_eq!(is_inside, cfg!(target_env = "gnu"));
     });
 }
 

@@ -2,12 +2,14 @@
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
+use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::{mem, ptr};
 
 use nix::errno::Errno;
 use nix::sys::signal::{SaFlags, SigSet, Signal, raise};
+use rawthread::{State, ThreadId};
 
 use crate::probe::{blocked_signals, handle, heap_in_use, on_thread, pthread_self, status};
 use crate::support::{Case, cases, scaled};
@@ -24,6 +26,7 @@ unsafe extern "C" {
     fn pthread_setcancelstate(state: c_int, old: *mut c_int) -> c_int;
     fn __h_errno_location() -> *mut c_int;
     fn __res_state() -> *mut [c_int; 5];
+    #[cfg_attr(target_env = "musl", link_name = "res_init")]
     fn __res_init() -> c_int;
 }
 
@@ -77,15 +80,20 @@ fn a_dirty_thread_leaves_nothing_to_the_next() {
 
 fn key_destructors_run_four_rounds() {
     static CALLS: AtomicUsize = AtomicUsize::new(0);
+    static SEEN: Mutex<Vec<(ThreadId, State)>> = Mutex::new(Vec::new());
     /// The value is the key, plus one.
     unsafe extern "C" fn set_again(value: *mut c_void) {
         CALLS.fetch_add(1, SeqCst);
+        SEEN.lock().unwrap().push((rawthread::current().id(), rawthread::current().state()));
         // SAFETY: the key exists.
         unsafe { libc::pthread_setspecific(value.addr() as u32 - 1, value) };
     }
-    let keys: Vec<_> = (0..40).map(|_| key(Some(set_again))).collect();
+    // Keys are destroyed in order, so some come before any that the first spawn makes, and some after.
+    let mut keys: Vec<_> = (0..20).map(|_| key(Some(set_again))).collect();
+    on_thread(|| ());
+    keys.extend((0..20).map(|_| key(Some(set_again))));
     // SAFETY: the keys exist when they are used.
-    on_thread(|| unsafe {
+    let id = on_thread(|| unsafe {
         keys.iter().for_each(|&key| {
             _ = libc::pthread_setspecific(key, ptr::without_provenance(key as usize + 1))
         });
@@ -93,7 +101,9 @@ fn key_destructors_run_four_rounds() {
         libc::pthread_key_delete(keys[5]);
         // musl goes through all its other keys before it comes back to this one.
         assert!((0..128).any(|_| key(Some(set_again)) == keys[5]));
+        rawthread::current().id()
     });
+    assert!(SEEN.lock().unwrap().iter().all(|&seen| seen == (id, State::Runnable)));
     assert_eq!(CALLS.load(SeqCst), 39 * 4);
     on_thread(|| ());
     assert_eq!(CALLS.load(SeqCst), 39 * 4);

@@ -38,7 +38,7 @@ fn allocated_by_burst(count: usize, body: fn()) -> usize {
         // From a thread that ends, so that the creator's own malloc cache does not count.
         std::thread::spawn(move || burst(count, 64 * KIB, End::Joined, body)).join().unwrap();
         // SAFETY: it only reads malloc's counters.
-        unsafe { libc::mallinfo2() }.uordblks
+        unsafe { libc::mallinfo() }.uordblks as usize
     };
     let before = in_use_after(1);
     in_use_after(count).saturating_sub(before)
@@ -142,7 +142,7 @@ fn a_replaced_malloc_is_left_to_itself() {
             unsafe { __libc_free(black_box(__libc_malloc(1000))) };
         });
         // SAFETY: it only reads malloc's counters.
-        println!("{}", unsafe { libc::mallinfo2() }.uordblks);
+        println!("{}", unsafe { libc::mallinfo() }.uordblks as usize);
     };
     let environment = [("LD_PRELOAD", &*jemalloc), ONE_ARENA];
     Kept::by(workload, &environment).assert_within(8 * KIB);
@@ -169,7 +169,7 @@ fn a_loaded_librarys_thread_locals_are_freed() {
         burst(100, 64 * KIB, end, move || fill());
         spawn(64 * KIB, || ())();
         // SAFETY: it only reads malloc's counters.
-        let heap = unsafe { libc::mallinfo2() };
+        let heap = unsafe { libc::mallinfo() };
         println!("{}", heap.uordblks + heap.hblkhd);
     }
     for workload in [|| workload(End::Joined), || workload(End::Detached)] {

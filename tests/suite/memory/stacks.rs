@@ -78,8 +78,10 @@ fn no_more_stays_locked_than_with_std() {
         spawn(2 * MIB, || ())();
         println!("{}", bytes("VmLck"));
     }
+    // We keep as much as glibc's cache does. musl has none.
+    let cache = if cfg!(target_env = "musl") { 40 * MIB } else { 0 };
     for workload in [|| workload(End::Joined), || workload(End::Detached)] {
-        Kept::by(workload, &[ONE_ARENA]).assert_within(4 * MIB);
+        Kept::by(workload, &[ONE_ARENA]).assert_within(4 * MIB + cache);
     }
 }
 

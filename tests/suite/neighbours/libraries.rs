@@ -91,7 +91,9 @@ fn a_library_may_end_the_thread() {
     }
     for workload in [|| workload(c"exit_thread"), || workload(c"cancel_thread")] {
         let [ours, std] = on_both(workload, &[]);
-        assert!(std.stdout.starts_with("the library's handler\na frame\n"), "{std}");
+        // musl does not unwind.
+        let next = if cfg!(target_env = "musl") { "a thread-local" } else { "a frame" };
+        assert!(std.stdout.starts_with(&format!("the library's handler\n{next}\n")), "{std}");
         assert_eq!((ours.status, &ours.stdout), (std.status, &std.stdout), "{ours}\n{std}");
     }
 }
@@ -100,12 +102,12 @@ fn a_library_may_end_the_thread() {
 fn a_signal_for_an_ended_thread_goes_nowhere() {
     let workload = || {
         let (sender, receiver) = mpsc::channel();
-        let join = spawn(MIB, move || sender.send(nix::sys::pthread::pthread_self()).unwrap());
+        let join = spawn(MIB, move || sender.send(crate::probe::pthread_self()).unwrap());
         let thread = receiver.recv().unwrap();
         until(|| tasks().len() == 1);
         crate::seccomp::answer(libc::SYS_tgkill, libc::EDOM);
         // SAFETY: the thread has not been joined.
-        println!("{}", unsafe { libc::pthread_kill(thread, libc::SIGUSR1) });
+        println!("{}", unsafe { libc::pthread_kill(thread as _, libc::SIGUSR1) });
         join();
     };
     let [ours, std] = on_both(workload, &[]).map(|it| it.success().stdout);

@@ -30,7 +30,8 @@ fn a_thread_that_may_schedule_only_itself_is_scheduled() {
     seccomp::allow_only_with_zero(libc::SYS_setpriority, 1);
     // SAFETY: both calls only return a number.
     let schedule = || unsafe {
-        (allowed_cpus(), libc::sched_getscheduler(0), libc::getpriority(libc::PRIO_PROCESS, 0))
+        let policy = libc::syscall(libc::SYS_sched_getscheduler, 0) as i32;
+(allowed_cpus(), policy, libc::getpriority(libc::PRIO_PROCESS, 0))
     };
     let own = schedule();
     let cpu = *own.0.last().unwrap();

@@ -1,15 +1,21 @@
-//! Under a sanitizer, `spawn` says why it makes no thread, and nothing crashes.
+//! Under a sanitizer, `spawn` says why it makes no thread, and nothing crashes. With the feature
+//! `pthread-fallback` it makes them, and the sanitizer has no complaint.
 
 use std::path::Path;
 use std::process::Command;
 
-use crate::support::{Case, Outcome, cases, example, run, tool};
+use crate::support::{Case, Outcome, cases, example, inapplicable, run, tool};
 
 pub const TESTS: &[Case] = cases![
     a_sanitizer_in_the_host_is_named,
     a_sanitizer_linked_with_us_is_named,
     a_sanitizer_that_ignores_threads_is_accepted,
+    thread_sanitizer_sees_races_and_joins,
 ];
+
+const FALLS_BACK: bool = cfg!(feature = "pthread-fallback");
+/// What `plugin_run` returns under a sanitizer.
+const SUM: i32 = if FALLS_BACK { 5050 } else { -1 };
 
 /// GCC's options, and what the error should say. Its static LeakSanitizer is not among them: in
 /// GCC 12 that fails on an empty program.
@@ -42,8 +48,9 @@ fn host_with(options: &str) -> Outcome {
 fn a_sanitizer_in_the_host_is_named() {
     for (options, name) in SHARED.into_iter().chain(STATIC) {
         let outcome = host_with(options);
-        assert!(outcome.stdout == "-1\n" && outcome.stderr.contains(name), "{outcome}");
-        assert_eq!((outcome.status.code(), outcome.stderr.lines().count()), (Some(1), 1));
+        assert!(outcome.stdout == format!("{SUM}\n") && outcome.stderr.contains(name), "{outcome}");
+        let ending = (outcome.status.code(), outcome.stderr.lines().count());
+        assert_eq!(ending, (Some((!FALLS_BACK).into()), 1), "{outcome}");
     }
 }
 
@@ -51,8 +58,8 @@ fn a_sanitizer_in_the_host_is_named() {
 fn a_sanitizer_linked_with_us_is_named() {
     let folder = tempfile::tempdir().unwrap();
     let (source, program) = (folder.path().join("main.c"), folder.path().join("main"));
-    std::fs::write(&source, "long plugin_run(int); int main() { return plugin_run(1) != -1; }")
-        .unwrap();
+    let main = format!("long plugin_run(int); int main() {{ return plugin_run(1) != {SUM}; }}");
+    std::fs::write(&source, main).unwrap();
     for (options, name) in STATIC {
         let mut gcc = tool("gcc");
         gcc.args(options.split(' '));
@@ -65,4 +72,23 @@ fn a_sanitizer_linked_with_us_is_named() {
 
 fn a_sanitizer_that_ignores_threads_is_accepted() {
     assert_eq!(host_with("-fsanitize=undefined").success().stdout, "5050\n");
+}
+
+fn thread_sanitizer_sees_races_and_joins() {
+    const MAIN: &str = "void plugin_call_twice(void (*)(void), _Bool in_turn);
+        int counter;
+        void add(void) { counter++; }
+        int main(int count, char **words) { plugin_call_twice(add, count > 1); }";
+    if !FALLS_BACK {
+        inapplicable("needs the feature pthread-fallback");
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let (source, program) = (folder.path().join("main.c"), folder.path().join("main"));
+    std::fs::write(&source, MAIN).unwrap();
+    let mut gcc = tool("gcc");
+    gcc.arg("-fsanitize=thread").arg(&source).arg(example("libplugin.so"));
+    run(gcc.arg("-o").arg(&program)).success();
+    assert_eq!(run(unrandomized(&program).arg("in turn")).success().stderr, "");
+    let raced = run(&mut unrandomized(&program));
+    assert!(raced.stderr.contains("data race") && raced.stderr.contains("'counter'"), "{raced}");
 }
