@@ -136,7 +136,8 @@ pub(crate) unsafe fn lowest_used(pages: Range<usize>) -> usize {
     let is_used = |at: &usize| unsafe {
         if cfg!(target_env = "musl") {
             // Its `memcmp` goes a byte at a time.
-            return (*at as *const [u64; 64]).read_volatile().iter().fold(0, |all, it| all | it) != 0;
+            return (*at as *const [u64; 64]).read_volatile().iter().fold(0, |all, it| all | it)
+                != 0;
         }
         libc::memcmp(*at as *const c_void, ZEROES.as_ptr().cast(), ZEROES.len()) != 0
     };

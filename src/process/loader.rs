@@ -22,7 +22,8 @@ pub(crate) fn own_stack() -> Result<Range<usize>, Errno> {
         libc::pthread_attr_destroy(&mut attributes);
     }
     let reported = start as usize..start as usize + size;
-    Ok(if cfg!(target_env = "musl") { with_room_to_grow(&reported) } else { None }.unwrap_or(reported))
+    Ok(if cfg!(target_env = "musl") { with_room_to_grow(&reported) } else { None }
+        .unwrap_or(reported))
 }
 
 /// Of the main thread's stack, musl reports only what has been touched. This is how far it may grow:

@@ -31,7 +31,8 @@ fn describes_the_machine() {
             },
             "clone3 ",
             if guard_regions_work() { "regions available" } else { "regions unavailable" },
-            "glibc checks pass",
+            if cfg!(target_env = "musl") { "musl checks pass" } else { "glibc checks pass" },
+            "threads from clone",
             &format!("vm.max_map_count {}", setting("vm/max_map_count")),
         ],
     );
@@ -43,6 +44,7 @@ fn says_the_same_as_json() {
     let json: Value = serde_json::from_str(&rawthread(&arguments).success().stdout).unwrap();
     assert_eq!(json["machine"]["page_size"], page_size());
     assert_eq!(json["guard_regions"]["ok"], guard_regions_work());
+    assert_eq!(json["spawn_method"], "clone");
     assert_eq!(json["libc_checks"], json!({"ok": true, "reason": null}));
     assert_eq!(json["limits"][0]["name"], "RLIMIT_AS");
     assert_eq!(json["limits"][0]["value"], 16u64 << 30);

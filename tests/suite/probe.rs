@@ -123,6 +123,9 @@ pub fn handle(signal: Signal, handler: extern "C" fn(c_int), flags: SaFlags) {
 
 /// Loads a C fixture.
 pub fn load(library: &Path) -> usize {
+    if cfg!(target_feature = "crt-static") {
+        crate::support::inapplicable("a static program loads no libraries");
+    }
     let path = CString::new(library.as_os_str().as_bytes()).unwrap();
     // SAFETY: our fixtures have no constructors.
     let handle = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_NOW) };

@@ -44,5 +44,5 @@ fn libc_name() -> String {
 
 #[cfg(target_env = "musl")]
 fn libc_name() -> String {
-    "musl".to_owned()
+    if cfg!(target_feature = "crt-static") { "musl (static)" } else { "musl" }.to_owned()
 }

@@ -37,7 +37,12 @@ pub(super) fn caller(
         let saved = words_below(stack_pointer).map(|(word, _)| word);
         iter::once(inner.frame_pointer)
             .chain(saved)
-            .map(|frame_pointer| Registers { instruction, stack_pointer, frame_pointer, link: None })
+            .map(|frame_pointer| Registers {
+                instruction,
+                stack_pointer,
+                frame_pointer,
+                link: None,
+            })
             .find(|frame| holds_up(frame, tables))
     })
 }
@@ -46,7 +51,8 @@ pub(super) fn caller(
 #[cfg(target_arch = "x86_64")]
 fn callee(address: usize, tables: &Tables) -> Option<usize> {
     let read = |address| read(address, tables);
-    let relative = |from: usize, bytes: [u8; 4]| from.wrapping_add_signed(i32::from_le_bytes(bytes) as isize);
+    let relative =
+        |from: usize, bytes: [u8; 4]| from.wrapping_add_signed(i32::from_le_bytes(bytes) as isize);
     let target = match read(address.wrapping_sub(WORD))?.to_le_bytes() {
         [.., 0xe8, a, b, c, d] => relative(address, [a, b, c, d]),
         // Through the global offset table.

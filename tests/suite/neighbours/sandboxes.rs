@@ -31,7 +31,7 @@ fn a_thread_that_may_schedule_only_itself_is_scheduled() {
     // SAFETY: both calls only return a number.
     let schedule = || unsafe {
         let policy = libc::syscall(libc::SYS_sched_getscheduler, 0) as i32;
-(allowed_cpus(), policy, libc::getpriority(libc::PRIO_PROCESS, 0))
+        (allowed_cpus(), policy, libc::getpriority(libc::PRIO_PROCESS, 0))
     };
     let own = schedule();
     let cpu = *own.0.last().unwrap();

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use clap::Args;
 use nix::errno::Errno;
 use rawthread::raw::{self, CloneArgs, CloneFlags, Stack, StackLayout, StackSizes};
-use rawthread::{Builder, Guard, Limit, LimitKind};
+use rawthread::{Builder, Guard, Limit, LimitKind, SpawnMethod};
 use serde::Serialize;
 
 use crate::machine::Machine;
@@ -48,6 +48,8 @@ struct Diagnosis {
     clone3: Verdict,
     guard_regions: Verdict,
     libc_checks: Verdict,
+    /// The call that makes our threads. `None` if there are only bare ones.
+    spawn_method: Option<&'static str>,
     strict_overcommit: bool,
     stack_size: u64,
     each_thread: Cost,
@@ -76,12 +78,18 @@ pub fn run(&Options { stack_size, json }: &Options) -> Result<()> {
     let (machine, clone3) = (Machine::this()?, Verdict::from(try_clone3()));
     let regions = "Linux 6.13 added MADV_GUARD_INSTALL; guards are made by mprotect";
     let guard_regions = raw::guard_regions_work().then_some(()).ok_or(regions.to_owned()).into();
-    let libc_checks = Verdict::from(rawthread::check_libc().map_err(|refusal| refusal.to_string()));
+    let (spawn_method, libc_checks) = match rawthread::spawn_method() {
+        Ok(SpawnMethod::PthreadCreate { reason, .. }) => {
+            (Some("pthread_create"), Err(reason.to_owned()))
+        }
+        Ok(_) => (Some("clone"), Ok(())),
+        Err(refusal) => (None, Err(refusal.to_string())),
+    };
 
     // Read first, or the stack that is measured would count as in use.
     let limits = Limit::all();
     let strict_overcommit = limits.iter().any(|limit| limit.kind == LimitKind::Commit);
-    let cost = if libc_checks.ok { cost_of_thread } else { cost_of_bare_thread };
+    let cost = if spawn_method.is_some() { cost_of_thread } else { cost_of_bare_thread };
     let each_thread = cost(stack_size).with_context(|| {
         format!("not even one thread with a stack of {} fits", size(stack_size as u64))
     })?;
@@ -95,7 +103,8 @@ pub fn run(&Options { stack_size, json }: &Options) -> Result<()> {
         machine,
         clone3,
         guard_regions,
-        libc_checks,
+        libc_checks: libc_checks.into(),
+        spawn_method,
         strict_overcommit,
         stack_size: stack_size as u64,
         each_thread,
@@ -124,6 +133,10 @@ impl Diagnosis {
             ("clone3", self.clone3.text("available", "unavailable")),
             ("guard regions", self.guard_regions.text("available", "unavailable")),
             (checks, self.libc_checks.text("pass", "fail")),
+            (
+                "threads from",
+                self.spawn_method.unwrap_or("nowhere: only bare threads work").to_owned(),
+            ),
         ] {
             let label = paint(BOLD, format_args!("{name:LABEL$}"));
             writeln!(out, "{}", hanging(&label, LABEL, &fact))?;
@@ -137,7 +150,7 @@ impl Diagnosis {
                 [value, used].map(|n| if is_bytes { size(n) } else { n.to_string() });
             writeln!(out, "{name:22}{value:>16}{used:>16}{threads_left:>16}")?;
         }
-        let kind = if self.libc_checks.ok { "threads" } else { "bare threads" };
+        let kind = if self.spawn_method.is_some() { "threads" } else { "bare threads" };
         let (left, stack, first) = (self.threads_left, size(self.stack_size), self.limits[0].name);
         let answer =
             format!("At most {left} more {kind} with {stack} stacks fit: {first} binds first.");
