@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use once_cell::race::OnceBox;
 
+use super::messages;
 use super::probe::{Glibc, SIGCANCEL, SIGSETXID};
 use crate::host::{Block, Libc, Refusal};
 use crate::raw::arch::{self, JumpCalls, Unwinding};
@@ -120,7 +121,7 @@ impl Libc for Glibc {
             self.run_destructors();
             self.refuse_cancellation(block);
             self.free_buffers();
-            self.remains.leftovers().inspect(|leftovers| leftovers.free_messages(block));
+            messages::free(self.exiting.end());
             self.end_process_if_last();
             // From here on, a signal handler would find the thread-locals gone. One that ran a moment
             // ago may have made new ones, so their destructors get one more turn.

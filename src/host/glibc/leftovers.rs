@@ -6,9 +6,8 @@
 //!
 //! The last to end is the first taken, so threads that run in turn share one arena, as pthreads do.
 
-use std::ffi::{c_char, c_int};
 use std::ops::Range;
-use std::{ptr, slice};
+use std::slice;
 
 use super::layout::Layout;
 use crate::host::Block;
@@ -81,35 +80,6 @@ impl Leftovers {
         let size = parts.iter().map(Range::len).sum();
         POOL.lock().make_room(size);
         Self { parts, size, resolver_pointer: layout.resolver_pointer }
-    }
-
-    /// Child: frees the last messages of `dlerror`, `strsignal` and `strerror`. They could be handed
-    /// on, but the smallest piece can keep a heap from shrinking.
-    ///
-    /// # Safety
-    ///
-    /// `block` is the calling thread's, which has run its destructors.
-    pub(super) unsafe fn free_messages(&self, block: Block) {
-        const GLOBAL_LOCALE: libc::locale_t = -1isize as libc::locale_t;
-        type Describe = unsafe extern "C" fn(c_int) -> *mut c_char;
-        let tail = block.thread_pointer.wrapping_add_signed(self.parts[1].start);
-        let buffers = tail.next_multiple_of(8) as *mut *mut c_char;
-        // SAFETY: the two words are in the thread's own descriptor, and one is freed only once its
-        // function has been seen to keep a new message there.
-        unsafe {
-            // Messages are translated, and the thread may have freed its own locale.
-            libc::uselocale(GLOBAL_LOCALE);
-            // The call after the one that returns a message frees it.
-            while !libc::dlerror().is_null() {}
-            for (index, describe) in
-                [libc::strsignal as Describe, libc::strerror].into_iter().enumerate()
-            {
-                let buffer = buffers.add(index);
-                if !buffer.read().is_null() && describe(-1) == buffer.read() {
-                    libc::free(buffer.replace(ptr::null_mut()).cast());
-                }
-            }
-        }
     }
 
     /// Child: copies its leftovers to the pool. Without memory for that, they leak.

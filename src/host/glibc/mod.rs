@@ -20,6 +20,7 @@ mod list;
 mod lock;
 mod malloc_cache;
 mod member;
+mod messages;
 mod placement;
 mod probe;
 mod remains;
