@@ -82,10 +82,10 @@ impl Full for Std {
 /// Called directly, with attributes that are made once.
 pub struct Pthread;
 
-pub struct Joinable(libc::pthread_t);
+pub struct Joinable(usize);
 
 impl Pthread {
-    fn create(body: fn(), detached: bool) -> libc::pthread_t {
+    fn create(body: fn(), detached: bool) -> usize {
         extern "C" fn entry(body: *mut c_void) -> *mut c_void {
             // SAFETY: it is the function that `create` was given.
             unsafe { mem::transmute::<*mut c_void, fn()>(body)() };
@@ -101,12 +101,12 @@ impl Pthread {
                 libc::pthread_attr_setdetachstate(&mut attributes, detached.into());
                 attributes
             });
-            let mut thread = 0;
+            let mut thread: libc::pthread_t = mem::zeroed();
             assert_eq!(
                 libc::pthread_create(&mut thread, attributes, entry, body as *mut c_void),
                 0
             );
-            thread
+            thread as usize
         }
     }
 }
@@ -121,7 +121,7 @@ impl Contender for Pthread {
 
     fn join(handle: Self::Handle) {
         // SAFETY: the handle is the only one.
-        assert_eq!(unsafe { libc::pthread_join(handle.0, ptr::null_mut()) }, 0);
+        assert_eq!(unsafe { libc::pthread_join(handle.0 as _, ptr::null_mut()) }, 0);
     }
 }
 
