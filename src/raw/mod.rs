@@ -37,7 +37,7 @@ pub use error::{Errno, Error, Step};
 pub use guard::{Guard, guard_regions_work};
 pub use handshake::{Handshake, Phase, Verdict};
 pub use join::JoinWord;
-#[cfg(all(feature = "std", target_env = "musl"))]
+#[cfg(any(stand_in, all(feature = "std", target_env = "musl")))]
 pub(crate) use join::spin_until;
 pub use layout::{StackLayout, StackSizes};
 pub use signal::SignalSet;
