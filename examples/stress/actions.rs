@@ -9,11 +9,12 @@ use std::time::Duration;
 use fastrand::Rng;
 use rawthread::overflow::{self, StackOverflow};
 use rawthread::stack::MmapMut;
-use rawthread::{Builder, Guard, Policy, checkpoint, interrupted};
+use rawthread::{Builder, Guard, Policy, checkpoint};
 
 use crate::disturbances::NO_SETEGID;
 use crate::ledger::Count::{ExitHooks, Ours, Overflows, StartHooks, Std, Stillborn};
 use crate::ledger::{LEDGER, job};
+use crate::{control, pthreads};
 
 /// How many of our threads are in the middle of work that a stop must never see.
 pub static BETWEEN_CHECKPOINTS: AtomicUsize = AtomicUsize::new(0);
@@ -22,16 +23,22 @@ pub fn prepare() {
     rawthread::add_hooks(|| StartHooks.add(), || ExitHooks.add());
 }
 
-pub fn one(rng: &mut Rng) {
+/// `pthread_share` is in percent.
+pub fn one(rng: &mut Rng, pthread_share: u8) {
     checkpoint();
     while LEDGER.in_flight() > 64 {
         rawthread::sleep(Duration::from_micros(100));
+    }
+    if rng.u8(..100) < pthread_share {
+        return pthreads::one(rng);
     }
     let (builder, number) = (builder(rng), rng.u64(..));
     let echo = || job(Ours, move || mutate(number));
     match rng.u8(..100) {
         0..25 => assert_eq!(builder.spawn(echo()).unwrap().join().unwrap(), number),
-        25..55 => drop(builder.spawn(echo()).unwrap()),
+        25..49 => drop(builder.spawn(echo()).unwrap()),
+        49 => drop(builder.stack_size(0).stack_memory(vec![0; 512 << 10]).spawn(echo()).unwrap()),
+        50..55 | 89..93 => control::one(builder, rng),
         55..62 => assert_eq!(builder.create(echo()).unwrap().start().join().unwrap(), number),
         62..68 => {
             drop(builder.create(echo()).unwrap());
@@ -44,7 +51,6 @@ pub fn one(rng: &mut Rng) {
         }
         81..87 => with_std(number),
         87..89 => builder.stack_size(0).spawn(job(Ours, survive_overflow)).unwrap().join().unwrap(),
-        89..93 => interrupt_and_suspend(builder),
         93..95 => assert_eq!(builder.spawn(echo()).unwrap().join_reaped().unwrap(), number),
         95 => {
             let handle =
@@ -67,6 +73,7 @@ fn builder(rng: &mut Rng) -> Builder {
         11 => builder.affinity(nix::sched::sched_getcpu()),
         12 => builder.signal_mask([libc::SIGALRM]).reset_float_state(true),
         13 => builder.stack_size(0).prefault_stack(true),
+        14 => builder.own_working_directory(true),
         _ => builder,
     }
 }
@@ -102,18 +109,4 @@ fn survive_overflow() {
     }
     assert!(!matches!(overflow::catch(recurse), Ok(Ok(_))));
     Overflows.add();
-}
-
-fn interrupt_and_suspend(builder: Builder) {
-    let wait = || {
-        while !interrupted() {
-            rawthread::park();
-        }
-    };
-    let handle = builder.spawn(job(Ours, wait)).unwrap();
-    handle.thread().suspend();
-    assert!(handle.thread().wait_until_suspended(Duration::MAX));
-    handle.thread().interrupt();
-    handle.thread().resume();
-    handle.join().unwrap();
 }

@@ -17,6 +17,7 @@ pub static GROUP: RwLock<Option<Gid>> = RwLock::new(None);
 pub enum Count {
     Ours,
     Std,
+    Pthreads,
     Ran,
     Stillborn,
     ClosuresDropped,
@@ -30,15 +31,18 @@ pub enum Count {
     GroupChanges,
     Loads,
     Stops,
+    Scans,
+    Reschedules,
     Dumps,
 }
 
 use Count::*;
 
 impl Count {
-    const ALL: [Self; 16] = [
+    const ALL: [Self; 19] = [
         Ours,
         Std,
+        Pthreads,
         Ran,
         Stillborn,
         ClosuresDropped,
@@ -52,6 +56,8 @@ impl Count {
         GroupChanges,
         Loads,
         Stops,
+        Scans,
+        Reschedules,
         Dumps,
     ];
 
@@ -68,7 +74,7 @@ pub struct Ledger([AtomicU64; Count::ALL.len()]);
 
 impl Ledger {
     pub fn made(&self) -> u64 {
-        Ours.get() + Std.get()
+        Ours.get() + Std.get() + Pthreads.get()
     }
 
     pub fn in_flight(&self) -> u64 {

@@ -3,8 +3,10 @@
 //! `cargo run --release --example stress -- 30s`
 
 mod actions;
+mod control;
 mod disturbances;
 mod ledger;
+mod pthreads;
 
 use std::process::abort;
 use std::sync::atomic::AtomicBool;
@@ -30,6 +32,9 @@ struct Arguments {
     /// The library to load and unload. If it has `long take_values(void)`, that must return 42.
     #[arg(long, default_value = "libm.so.6")]
     library: std::ffi::CString,
+    /// How many of a hundred threads come from pthread_create. Raise it under `rawthread run`.
+    #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u8).range(..=90))]
+    pthreads: u8,
 }
 
 const PHASES: u32 = 5;
@@ -45,7 +50,7 @@ fn main() {
 
     let mut levels = Vec::new();
     for phase in 1..=PHASES {
-        run_phase(arguments.duration / PHASES, &mut rng, &arguments.library);
+        run_phase(&arguments, &mut rng);
         LEDGER.assert_balanced();
         let (mappings, resident) = level();
         println!("phase {phase}: {} threads, {mappings} mappings, {resident} KiB", LEDGER.made());
@@ -61,22 +66,22 @@ fn main() {
     println!("seed {}: {LEDGER}; all invariants held", arguments.seed);
 }
 
-fn run_phase(length: Duration, rng: &mut Rng, library: &std::ffi::CStr) {
+fn run_phase(arguments: &Arguments, rng: &mut Rng) {
     let (start, done) = (Instant::now(), &AtomicBool::new(false));
     thread::scope(|theirs| {
         for disturb in disturbances::ALL {
             theirs.spawn(move || {
                 while !done.load(SeqCst) {
-                    thread::sleep(disturb(library));
+                    thread::sleep(disturb(&arguments.library));
                 }
             });
         }
         let mut creator = || {
             let mut rng = rng.fork();
             move || {
-                while start.elapsed() < length {
+                while start.elapsed() < arguments.duration / PHASES {
                     disturbances::set_timer();
-                    actions::one(&mut rng);
+                    actions::one(&mut rng, arguments.pthreads);
                 }
             }
         };
@@ -95,6 +100,7 @@ fn run_phase(length: Duration, rng: &mut Rng, library: &std::ffi::CStr) {
         done.store(true, SeqCst);
     });
     rawthread::wait_for_non_daemons();
+    pthreads::wait_for_all();
 }
 
 /// Mappings and resident KiB, with no stacks in our cache.
