@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::limits::{self, Limit};
 use crate::host::Refusal;
 use crate::raw::{self, Errno, Step};
 
@@ -11,9 +12,9 @@ pub(crate) struct Failure {
     pub(crate) step: Step,
     /// `None` unless the kernel is what refused.
     pub(crate) errno: Option<Errno>,
-    pub(crate) detail: Option<String>,
+    detail: Option<String>,
     /// How much memory the step asked for, if that is known.
-    pub(crate) bytes: Option<usize>,
+    bytes: Option<usize>,
 }
 
 impl Failure {
@@ -27,6 +28,18 @@ impl Failure {
 
     pub(crate) fn needing(self, bytes: usize) -> Self {
         Self { bytes: Some(bytes), ..self }
+    }
+
+    /// More for a message. A failed mapping is worded only here, since the heap may be full too.
+    pub(crate) fn detail(&self) -> Option<String> {
+        let mapped = self.bytes.filter(|_| self.step != Step::LockStack);
+        self.detail.clone().or(mapped.map(|bytes| format!("for {bytes} bytes of stack and zones")))
+    }
+
+    /// The limit that can cause this failure, and has no room now.
+    pub(crate) fn likely_limit(&self) -> Option<Limit> {
+        // A step that does not say how much it needed is one that calls malloc, which grows by 1 MiB.
+        limits::likely(self.step.failed(self.errno?), self.bytes.unwrap_or(1 << 20) as u64)
     }
 
     fn at(step: Step) -> Self {

@@ -47,7 +47,7 @@ fn map(host: &Host, shape: Shape) -> Result<Mapping, Failure> {
     let sizes = shape.sizes.control_block(host.block_size());
     with_room(|| map_and_guard(sizes, shape.guard)).map_err(|error| {
         let bytes = sizes.lay_out(page_size()).map_or(0, |layout| layout.whole().len());
-        Failure::from(error).needing(bytes).because(format!("for {bytes} bytes of stack and zones"))
+        Failure::from(error).needing(bytes)
     })
 }
 

@@ -20,7 +20,7 @@ pub enum State {
     Sleeping,
     /// It is in a [`blocking`](crate::blocking) region, or waits for other threads to end.
     Blocked,
-    /// It is held by [`suspend`](Thread::suspend), or at a checkpoint by
+    /// It is held by [`suspend`](crate::Thread::suspend), or at a checkpoint by
     /// [`stop_the_world`](crate::stop_the_world) or [`stop_threads`](crate::stop_threads).
     Suspended,
     /// It has ended.

@@ -131,7 +131,8 @@ impl Ours {
                 }
                 let until =
                     time.as_ref().copied().filter(is_valid).map(|time| Until { clock, time });
-                if !wait::until_clear(self.descriptors.join_word(self.id), until) {
+                if !wait::until_clear(self.descriptors, self.descriptors.join_word(self.id), until)
+                {
                     return libc::ETIMEDOUT;
                 }
             }

@@ -1,5 +1,5 @@
 //! The stand-in: `pthread_create`, the joins and the detach of an unmodified program, done by
-//! [`native`](crate::native).
+//! the `native` layer.
 //!
 //! Our threads have descriptors that glibc takes for its own. So its `pthread_exit`, `pthread_cancel`,
 //! `pthread_kill`, keys and all the rest work on them, and need no stand-in.

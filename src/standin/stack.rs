@@ -49,5 +49,5 @@ fn usable_size(size: usize, tls: usize, block: usize) -> usize {
     /// More than our frames below the start routine exceed glibc's.
     const FRAMES: usize = 1024;
     let block = block.next_multiple_of(page_size());
-    if block - tls <= size / 32 { size - block } else { size - tls + FRAMES }
+    if block - tls <= (size - tls) / 32 { size - block } else { size - tls + FRAMES }
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use super::{depth, settings, stderr};
 use crate::host::undisturbed;
-use crate::native::{Failure, limits};
+use crate::native::Failure;
 use crate::process::Chain;
 use crate::raw::StackLayout;
 
@@ -117,14 +117,12 @@ pub(super) fn count_failure(failure: &Failure) {
     }
 }
 
-fn describe(&Failure { step, errno, ref detail, bytes }: &Failure) -> String {
-    let mut text = format!("{step} failed");
-    text.extend(errno.map(|errno| format!(": {}", io::Error::from_raw_os_error(errno.code()))));
-    text.extend(detail.iter().map(|detail| format!(": {detail}")));
-    // A step that does not say how much it needed is one that calls malloc, which grows by 1 MiB.
-    let bytes = bytes.unwrap_or(1 << 20) as u64;
-    let limit = errno.and_then(|errno| limits::likely(step.failed(errno), bytes));
-    text.extend(limit.map(|limit| format!("; likely limit: {limit}")));
+fn describe(failure: &Failure) -> String {
+    let errno = failure.errno.map(|errno| io::Error::from_raw_os_error(errno.code()));
+    let mut text = format!("{} failed", failure.step);
+    text.extend(errno.map(|errno| format!(": {errno}")));
+    text.extend(failure.detail().map(|detail| format!(": {detail}")));
+    text.extend(failure.likely_limit().map(|limit| format!("; likely limit: {limit}")));
     text
 }
 

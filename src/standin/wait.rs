@@ -10,6 +10,7 @@ use linux_raw_sys::general::{
     __NR_futex, FUTEX_BITSET_MATCH_ANY, FUTEX_CLOCK_REALTIME, FUTEX_WAIT_BITSET,
 };
 
+use crate::host::Descriptors;
 use crate::raw::{JoinWord, arch, spin_until};
 
 const DEFERRED: c_int = 0;
@@ -48,7 +49,11 @@ pub(super) fn defer_cancellation() {
 /// # Safety
 ///
 /// As for [`test_cancellation`].
-pub(super) unsafe fn until_clear(word: &JoinWord, until: Option<Until>) -> bool {
+pub(super) unsafe fn until_clear(
+    descriptors: &Descriptors,
+    word: &JoinWord,
+    until: Option<Until>,
+) -> bool {
     // The kernel's wake is a shared one, so this wait is not private.
     let (operation, time) = match &until {
         None => (FUTEX_WAIT_BITSET, ptr::null()),
@@ -69,7 +74,9 @@ pub(super) unsafe fn until_clear(word: &JoinWord, until: Option<Until>) -> bool 
         let (address, any) = (word.as_ptr() as usize, FUTEX_BITSET_MATCH_ANY as usize);
         let arguments = [address, operation as usize, value as usize, time as usize, 0, any];
         // SAFETY: the kernel only reads the word and the time.
-        if unsafe { cancellable_futex(&arguments) } == -libc::ETIMEDOUT as isize {
+        let answer = unsafe { cancellable_futex(&arguments) };
+        descriptors.await_cancel_signal();
+        if answer == -libc::ETIMEDOUT as isize {
             return false;
         }
     }

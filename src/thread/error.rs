@@ -6,7 +6,7 @@ use memmap2::MmapMut;
 
 use super::memory::StackMemory;
 use super::supplied::SuppliedStack;
-use crate::native::{Failure, Limit, limits};
+use crate::native::{Failure, Limit};
 use crate::raw::{self, Errno, Step};
 
 /// Why a thread could not be made, or its scheduling changed.
@@ -62,7 +62,7 @@ impl SpawnError {
 
     /// Looks for the limit behind `failure`, and hands `stack` back with it.
     pub(super) fn new(failure: Failure, stack: Option<Box<SuppliedStack>>) -> Self {
-        let Failure { step, errno, mut detail, bytes } = failure;
+        let (&Failure { step, errno, .. }, mut detail) = (&failure, failure.detail());
         if let (Step::CheckLibc, Some(why)) = (step, &mut detail) {
             if cfg!(not(feature = "pthread-fallback")) {
                 why.push_str(
@@ -71,10 +71,7 @@ impl SpawnError {
             }
             why.push_str("; bare threads (rawthread::raw) work with any libc");
         }
-        // A step that does not say how much it needed is one that calls malloc, which grows by 1 MiB.
-        let bytes = bytes.unwrap_or(1 << 20) as u64;
-        let limit = errno.and_then(|errno| limits::likely(step.failed(errno), bytes));
-        Self { step, errno, detail, limit, stack }
+        Self { step, errno, detail, limit: failure.likely_limit(), stack }
     }
 }
 

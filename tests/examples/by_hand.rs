@@ -168,6 +168,7 @@ impl Names {
             text = text.replace(&format!("[{tid}]"), "[tid]");
             text = text.replace(&format!("REALTIME, {tid},"), "REALTIME, tid,");
         }
-        text
+        // strace reads the word when `clone` returns, and a quick child may be gone by then.
+        text.replace("parent_tid=[0]", "parent_tid=[tid]")
     }
 }

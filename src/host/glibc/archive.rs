@@ -36,12 +36,13 @@ impl Source {
         look_up! { name.to_str().unwrap_or_default();
             strong:
                 "gnu_get_libc_version" "pthread_create" "pthread_kill" "pthread_cancel"
-                "pthread_setcancelstate" "pthread_setcanceltype" "__pthread_register_cancel"
+                "pthread_setcancelstate" "__pthread_register_cancel"
                 "__sigsetjmp" "__call_tls_dtors" "__h_errno_location" "__res_nclose";
             weak:
                 "_dl_allocate_tls" "_dl_deallocate_tls" "_dl_get_tls_static_info"
                 "_dl_stack_used" "_dl_stack_user" "_dl_stack_cache" "_dl_stack_cache_lock"
-                "__pthread_keys" "__nptl_nthreads" "_IO_enable_locks" "__ctype_init"
+                "_dl_in_flight_stack" "__pthread_keys" "__nptl_nthreads"
+                "_IO_enable_locks" "__ctype_init"
                 "__lll_lock_wait_private" "__lll_lock_wake_private" "__libc_stack_end"
                 "__rseq_offset" "__rseq_size" "__libc_thread_freeres" "__getrandom_vdso_release"
                 "_thread_db_sizeof_pthread" "_thread_db___pthread_keys" "_thread_db_list_t_next"

@@ -31,59 +31,60 @@ struct Globals {
     user: Node,
     cached: Node,
     _cached_bytes: AtomicPtr<()>,
-    _in_flight: AtomicPtr<()>,
+    in_flight: AtomicPtr<Node>,
     lock: AtomicU32,
 }
 
 pub(super) struct ThreadList {
-    #[cfg(stand_in)]
     used: &'static Node,
     user: &'static Node,
+    /// The node that is being unlinked. The child of a fork finishes that job.
+    in_flight: &'static AtomicPtr<Node>,
     lock: Lock<'static>,
 }
 
 impl ThreadList {
     pub(super) fn find(library: &Library, symbols: &Symbols) -> Result<Self, Refusal> {
         check(library.offset(c"_thread_db_list_t_next", 8)? == 0, "list of threads")?;
-        let ([used, user, cached], lock) = locate(library)?;
-        let list = Self {
-            #[cfg(stand_in)]
-            used,
-            user,
-            lock: Lock::new(lock, symbols),
-        };
+        let (list, cached) = Self::locate(library, symbols)?;
         let is_ring = |head: &Node| {
             [&head.next, &head.previous]
                 .map(|link| link.load(Relaxed))
                 .iter()
                 .all(|node| !node.is_null() && node.is_aligned())
         };
-        let holds = [used, user, cached].into_iter().all(is_ring) && list.lock.is_plausible();
+        let holds =
+            [list.used, list.user, cached].into_iter().all(is_ring) && list.lock.is_plausible();
         check(holds, "lock on the list of threads").map(|()| list)
+    }
+
+    /// Also returns the list of cached stacks, which we only check.
+    fn locate(library: &Library, symbols: &Symbols) -> Result<(Self, &'static Node), Refusal> {
+        if IS_STATIC {
+            // SAFETY: with no loader, each is a variable of its own, of that type.
+            return unsafe {
+                let list = Self {
+                    used: library.get(c"_dl_stack_used")?,
+                    user: library.get(c"_dl_stack_user")?,
+                    in_flight: library.get(c"_dl_in_flight_stack")?,
+                    lock: Lock::new(library.get(c"_dl_stack_cache_lock")?, symbols),
+                };
+                Ok((list, library.get(c"_dl_stack_cache")?))
+            };
+        }
+        let used = library.offset(c"_thread_db_rtld_global__dl_stack_used", size_of::<Node>())?;
+        let user = library.offset(c"_thread_db_rtld_global__dl_stack_user", size_of::<Node>())?;
+        check(user == used + size_of::<Node>(), "list of threads")?;
+        // SAFETY: `_rtld_global` holds the lists at `used`, and lasts as long as the process.
+        let Globals { used, user, cached, in_flight, lock, .. } =
+            unsafe { &*((library.get::<usize>(c"_rtld_global")? + used) as *const Globals) };
+        Ok((Self { used, user, in_flight, lock: Lock::new(lock, symbols) }, cached))
     }
 
     /// Takes glibc's lock. `SIGSETXID` must not be blocked: the holder may be waiting for us.
     pub(super) fn lock(&self) -> Locked<'_> {
         Locked { list: self, _guard: self.lock.lock() }
     }
-}
-
-/// The three lists of stacks, and their lock.
-fn locate(library: &Library) -> Result<([&'static Node; 3], &'static AtomicU32), Refusal> {
-    if IS_STATIC {
-        // SAFETY: with no loader, each is a variable of its own, of that type.
-        return unsafe {
-            let (used, user) = (library.get(c"_dl_stack_used")?, library.get(c"_dl_stack_user")?);
-            let cached = library.get(c"_dl_stack_cache")?;
-            Ok(([used, user, cached], library.get(c"_dl_stack_cache_lock")?))
-        };
-    }
-    let used = library.offset(c"_thread_db_rtld_global__dl_stack_used", size_of::<Node>())?;
-    let user = library.offset(c"_thread_db_rtld_global__dl_stack_user", size_of::<Node>())?;
-    check(user == used + size_of::<Node>(), "list of threads")?;
-    // SAFETY: `_rtld_global` holds the lists at `used`, and lasts as long as the process.
-    let globals = unsafe { &*((library.get::<usize>(c"_rtld_global")? + used) as *const Globals) };
-    Ok(([&globals.used, &globals.user, &globals.cached], &globals.lock))
 }
 
 /// The list, locked.
@@ -157,11 +158,13 @@ impl Locked<'_> {
         // SAFETY: the lock keeps it and its neighbours listed.
         unsafe {
             let (previous, next) = ((*node).previous.load(Relaxed), (*node).next.load(Relaxed));
+            self.list.in_flight.store(node, Relaxed);
             (*next).previous.store(previous, Release);
             (*previous).next.store(next, Release);
+            self.list.in_flight.store(std::ptr::null_mut(), Release);
             // A ring of one, so that it does no harm if glibc's own join unlinks it again.
             (*node).next.store(node, Release);
-            (*node).previous.store(node, Relaxed);
+            (*node).previous.store(node, Release);
         }
     }
 }

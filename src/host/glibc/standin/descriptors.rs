@@ -22,6 +22,7 @@ use crate::host::glibc::probe::Glibc;
 use crate::host::glibc::versions::Version;
 use crate::host::refusal::{Refusal, check};
 use crate::host::{Block, Libc};
+use crate::raw::futex::{self, Kind};
 use crate::raw::{JoinWord, page_size, syscall};
 
 /// Its address is in the `start_routine` of each marked descriptor, and can be no function's.
@@ -217,6 +218,21 @@ impl Descriptors {
         let word = Descriptor::current().address(self.glibc.layout.fields.join_word);
         // SAFETY: our descriptor outlives us.
         let _ = unsafe { syscall(__NR_set_tid_address, [word as usize]) };
+    }
+
+    /// Follows a stretch in which the caller could be cancelled at any instruction. Up to 2.40, a
+    /// signal that was meant for that stretch would cancel it later, even with cancellation disabled.
+    pub(crate) fn await_cancel_signal(&self) {
+        const CANCELING: u32 = 1 << 2;
+        const CANCELED: u32 = 1 << 3;
+        let word = Descriptor::current().address(self.glibc.layout.fields.cancel_handling);
+        // SAFETY: our descriptor outlives us, and glibc too changes the field only atomically.
+        let word = unsafe { AtomicU32::from_ptr(word) };
+        let mut state = word.load(Relaxed);
+        while state & (CANCELING | CANCELED) == CANCELING && self.glibc.version <= Version(40) {
+            futex::wait(word, state, Kind::Private, None);
+            state = word.load(Relaxed);
+        }
     }
 
     /// Shows `visit` each thread that has not exited. It holds glibc's lock, and so must not allocate.

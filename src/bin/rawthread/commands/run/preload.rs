@@ -22,7 +22,7 @@ pub fn library() -> Result<PathBuf> {
          rawthread, unless they are given --bin"
     );
     ensure!(
-        program::is_for_glibc(&path),
+        cfg!(stand_in) && program::is_for_glibc(&path),
         "this build has no stand-in, which needs a dynamically linked glibc: {path:?}"
     );
     Ok(path)
