@@ -93,6 +93,22 @@
     ret
 .endif
 
+// x0 = start, x1 = end
+.ifc \routine, skip_zeroes
+    sub     x0, x0, #128
+1:  add     x0, x0, #128
+    cmp     x0, x1
+    b.hs    2f
+    mov     x9, #0
+    .irp    part, 0, 16, 32, 48, 64, 80, 96, 112
+    ldp     x10, x11, [x0, #\part]
+    orr     x9, x9, x10
+    orr     x9, x9, x11
+    .endr
+    cbz     x9, 1b
+2:  ret
+.endif
+
 // Round to nearest, no flush to zero, no traps, no flags.
 .ifc \routine, reset_float_state
     msr     fpcr, xzr

@@ -108,6 +108,24 @@
     ret
 .endif
 
+// rdi = start, rsi = end
+.ifc \routine, skip_zeroes
+    lea     rax, [rdi - 128]
+    pxor    xmm1, xmm1
+1:  add     rax, 128
+    cmp     rax, rsi
+    jae     2f
+    movdqa  xmm0, [rax]
+    .irp    part, 16, 32, 48, 64, 80, 96, 112
+    por     xmm0, [rax + \part]
+    .endr
+    pcmpeqb xmm0, xmm1
+    pmovmskb ecx, xmm0                  // a bit for each byte that is zero
+    cmp     ecx, 0xffff
+    je      1b
+2:  ret
+.endif
+
 // Round to nearest, no flush to zero, no traps, no flags.
 .ifc \routine, reset_float_state
     fninit

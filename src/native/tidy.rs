@@ -2,7 +2,6 @@
 //!
 //! A thread starts on zeroes, so the lowest byte that is not zero is its high-water mark.
 
-use std::ffi::c_void;
 use std::mem;
 use std::ops::Range;
 
@@ -131,15 +130,6 @@ pub(crate) unsafe fn scrub(pages: Range<usize>) {
 ///
 /// The pages are readable. They may be a live stack, which is why they are not read as a slice.
 pub(crate) unsafe fn lowest_used(pages: Range<usize>) -> usize {
-    static ZEROES: [u8; 512] = [0; 512];
-    // SAFETY: a page is a whole number of steps, so each is inside the pages.
-    let is_used = |at: &usize| unsafe {
-        if cfg!(target_env = "musl") {
-            // Its `memcmp` goes a byte at a time.
-            return (*at as *const [u64; 64]).read_volatile().iter().fold(0, |all, it| all | it)
-                != 0;
-        }
-        libc::memcmp(*at as *const c_void, ZEROES.as_ptr().cast(), ZEROES.len()) != 0
-    };
-    unreported(|| pages.clone().step_by(ZEROES.len()).find(is_used)).unwrap_or(pages.end)
+    // SAFETY: a page is a whole number of the routine's steps.
+    unreported(|| unsafe { arch::skip_zeroes(pages.start, pages.end) }) & !511
 }

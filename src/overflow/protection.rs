@@ -23,11 +23,18 @@ pub(crate) struct Protection(PhantomData<*const ()>);
 impl Protection {
     /// `sizes` counts only if the thread has no protection yet.
     pub(crate) fn new(sizes: Sizing<'_>) -> Result<Self, NoZones> {
-        if PARTS.with(|it| it.borrow_mut().as_mut().map(|parts| parts.users += 1)).is_none() {
-            let parts = Parts::new(sizes)?;
-            PARTS.with(|it| it.replace(Some(parts)));
+        if let Some(shared) = Self::share() {
+            return Ok(shared);
         }
+        let parts = Parts::new(sizes)?;
+        PARTS.with(|it| it.replace(Some(parts)));
         Ok(Self(PhantomData))
+    }
+
+    /// One more, if the thread has one.
+    pub(super) fn share() -> Option<Self> {
+        PARTS.with(|it| it.try_borrow_mut().ok()?.as_mut().map(|parts| parts.users += 1))?;
+        Some(Self(PhantomData))
     }
 
     /// Has [`keep_signal_stack`] run among the destructors of thread-locals: before those that exist

@@ -89,7 +89,8 @@ fn protect() -> Option<Protection> {
         if catches == 0 {
             keep_signal_stack();
         }
-        return None;
+        // The zones may be an attachment's, which the closure can drop.
+        return Protection::share();
     }
     // From the least that holds an unwinding, up to the default.
     let sizes = |free: usize| {

@@ -97,6 +97,9 @@ routines! {
     fn thread_pointer() -> usize;
     /// The word at `address`. Unlike a load in Rust, it may be uninitialised or changing.
     fn peek(address: usize) -> usize;
+    /// The first 128 bytes from `start` that are not all zero, or `end`. Both are multiples of 128.
+    /// It reads as `peek` does.
+    fn skip_zeroes(start: usize, end: usize) -> usize;
     /// Gives the calling thread the floating-point state that a process starts with.
     fn reset_float_state();
     /// Turns SME's ZA storage off. On aarch64 the processor must have SME.

@@ -61,7 +61,8 @@ pub fn stop_the_world<T>(timeout: Duration, f: impl FnOnce() -> T) -> Result<T, 
 ///
 /// Each is held even if it was built with [`safepoints(false)`](crate::Builder::safepoints). The
 /// caller and those that have ended are passed over. One that rawthread did not make and that is not
-/// [attached](crate::attach) cannot be held, and is a straggler at once.
+/// [attached](crate::attach) cannot be held, and is a straggler at once. One that drops its
+/// attachment before it has stopped counts as ended, and runs on.
 ///
 /// All stops in a process take turns, whichever threads they cover. One inside another adds its
 /// threads to those that are held, for as long as it lasts. A thread that starts meanwhile runs, so

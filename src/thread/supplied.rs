@@ -84,8 +84,12 @@ impl SuppliedStack {
         self.open_zones()?;
         for zone in [layout.red_zone(), layout.yellow_zone()] {
             // SAFETY: the memory is ours alone.
-            unsafe { Guard::Mprotect.close(zone.clone()) }?;
-            self.closed = layout.red_zone().start..zone.end;
+            let closed = unsafe { Guard::Mprotect.close(zone.clone()) };
+            // A call that runs out of mappings may have closed a part.
+            if closed != Err(Errno::INVAL) {
+                self.closed = layout.red_zone().start..zone.end;
+            }
+            closed?;
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 #include "cases.h"
 #include <limits.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 static pthread_attr_t attributes;
 static __thread char own_local;
@@ -65,6 +66,25 @@ CASE(the_least_stack_has_as_much_room) {
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, PTHREAD_STACK_MIN);
     SHOW(join(start_with(&attributes, fill, (void *)(PTHREAD_STACK_MIN - 6000))));
+}
+
+static void *volatile taken;
+
+CASE(a_full_heap_and_no_room_for_a_stack) {
+    pthread_t thread;
+    join(start(echo, NULL));
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, 256 << 20);
+    struct rlimit before;
+    getrlimit(RLIMIT_AS, &before);
+    setrlimit(RLIMIT_AS, &(struct rlimit){0, before.rlim_max});
+    // The summary words the failure, and needs the heap for that.
+    for (size_t size = 1024; size > 0 && !getenv("RAWTHREAD_SUMMARY"); size -= 8) {
+        while ((taken = malloc(size)) != NULL) {}
+    }
+    int error = pthread_create(&thread, &attributes, echo, NULL);
+    setrlimit(RLIMIT_AS, &before);
+    SHOW(error);
 }
 
 // One process for each, since glibc would report what a cached stack had before.

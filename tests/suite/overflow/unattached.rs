@@ -48,6 +48,8 @@ fn an_attachment_may_outlast_the_catch() {
     assert!(zone_is_closed() && threads().len() == 1);
     drop(attached);
     assert!(catch(|| (drop(attach()), recurse())).is_err() && stack::layout().is_none());
+    let attached = attach().unwrap();
+    assert!(catch(|| (drop(attached), recurse())).is_err() && stack::layout().is_none());
 }
 
 fn with_no_room_for_zones_it_panics() {

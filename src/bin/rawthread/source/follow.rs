@@ -78,6 +78,17 @@ impl<Sink: FnMut(Event)> Tracer<Sink> {
     /// `should_leave`, which is asked after each event and each signal handler.
     pub fn follow(mut self, should_leave: impl Fn() -> bool) -> Result<Option<ExitStatus>> {
         let mut stops = Stops::default();
+        let ended = self.handle_all(&mut stops, should_leave);
+        // Also after the root's end, since its descendants may live on.
+        leave(&self.running - &self.in_call, stops);
+        ended
+    }
+
+    fn handle_all(
+        &mut self,
+        stops: &mut Stops,
+        should_leave: impl Fn() -> bool,
+    ) -> Result<Option<ExitStatus>> {
         while !should_leave() || !self.unmet.is_empty() && self.start.elapsed() < PATIENCE {
             let (tid, stop) = match stops.next() {
                 Err(Errno::EINTR) => continue,
@@ -96,7 +107,6 @@ impl<Sink: FnMut(Event)> Tracer<Sink> {
                 return Ok(Some(status));
             }
         }
-        leave(&self.running - &self.in_call, stops);
         Ok(None)
     }
 

@@ -61,8 +61,8 @@ impl Launched {
 
     /// Runs the command to its end, and hands what it and its descendants do to `sink`.
     ///
-    /// Descendants that outlive it stay attached to the calling thread until that thread ends. The
-    /// kernel then lets them run on, as it does if this process is killed.
+    /// Descendants that outlive it, and sleep in a call, stay attached until the calling thread ends.
+    /// The kernel then lets them run on, as it does if this process is killed.
     pub fn trace(mut self, pace: Pace, sink: impl FnMut(Event)) -> Result<ExitStatus> {
         seize(self.pid).context(
             "ptrace was denied. A debugger or strace may be attached already; or a container's \

@@ -5,9 +5,9 @@
 //! signal had come, and one whose signal has been reported to us would lose it.
 
 use std::collections::HashSet;
+use std::thread;
 use std::time::{Duration, Instant};
 
-use nix::errno::Errno;
 use nix::sys::ptrace;
 use nix::unistd::Pid;
 
@@ -23,10 +23,10 @@ pub fn leave(mut between_calls: HashSet<Pid>, mut stops: Stops) {
     let start = Instant::now();
     between_calls.retain(|&tid| ptrace::interrupt(tid).is_ok());
     while stops.has_waiting() || !between_calls.is_empty() && start.elapsed() < PATIENCE {
-        let (tid, stop) = match stops.next() {
-            Ok(next) => next,
-            Err(Errno::EINTR) => continue,
-            Err(_) => return,
+        let Ok(next) = stops.try_next() else { return };
+        let Some((tid, stop)) = next else {
+            thread::sleep(Duration::from_micros(100));
+            continue;
         };
         if stop == Stop::Syscall && matches!(Syscall::of(tid), Ok(Syscall::Entry { .. })) {
             // This makes the call return at once, if it would sleep.

@@ -35,6 +35,11 @@ impl Stops {
         }
     }
 
+    /// The next stop, if there is one now.
+    pub fn try_next(&mut self) -> nix::Result<Option<(Pid, Stop)>> {
+        self.waiting.pop_front().map_or_else(|| wait(libc::WNOHANG), |stop| Ok(Some(stop)))
+    }
+
     /// Whether the kernel has reported stops that have not been handed out yet.
     pub fn has_waiting(&self) -> bool {
         !self.waiting.is_empty()
