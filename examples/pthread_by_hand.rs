@@ -125,14 +125,14 @@ impl Nptl {
             late_init()?;
         }
         let memory = self.allocate_stack()?;
-        let Top { stack_end, descriptor, thread_pointer } = self.glibc.lay_out(memory.end);
+        let Top { stack_end, control_block, thread_pointer } = self.glibc.lay_out(memory.end);
         let rseq = self.glibc.version.rseq;
 
         // The child inherits the mask, so no handler can run in it before it is ready.
         let creator_mask = SignalSet::ALL.block();
 
-        let thread = descriptor as *mut Pthread;
-        // SAFETY: the memory is no one else's, and glibc's own descriptor is far larger than ours.
+        let thread = control_block as *mut Pthread;
+        // SAFETY: the memory is no one else's, and glibc's own control block is far larger than ours.
         let shared = unsafe {
             let empty = robust_list { next: &raw mut (*thread).robust_list.list };
             thread.write(Pthread {
@@ -153,7 +153,7 @@ impl Nptl {
 
         let mut args = CloneArgs::new(CloneFlags::USABLE, memory.start..stack_end);
         args.parent_tid = shared.tid.as_ptr();
-        args.child_tid = self.join_word(shared).as_ptr();
+        args.child_tid = self.tid_word(shared).as_ptr();
         args.thread_pointer = thread_pointer as *mut c_void;
         // SAFETY: the memory is not reused before the join, and the caller vouches for `routine`.
         let cloned = unsafe { self.clone_internal(args, thread.cast()) };
@@ -163,7 +163,7 @@ impl Nptl {
         cloned.map(|_tid| thread.cast_const()).inspect_err(|_| self.cached_stack = Some(memory))
     }
 
-    /// One mapping holds it all: `low | guard | stack | TLS and descriptor | high`.
+    /// One mapping holds it all: `low | guard | stack | TLS and control_block | high`.
     fn allocate_stack(&mut self) -> Result<Range<usize>, Errno> {
         if let Some(memory) = self.cached_stack.take() {
             return Ok(memory);
@@ -218,9 +218,9 @@ impl Nptl {
     ///
     /// `thread` is from `pthread_create`, and has not been joined.
     unsafe fn pthread_join(&mut self, thread: *const Pthread) -> *mut c_void {
-        // SAFETY: the descriptor stays as it is until its stack is reused.
+        // SAFETY: the control block stays as it is until its stack is reused.
         let thread = unsafe { &*thread };
-        let word = self.join_word(thread);
+        let word = self.tid_word(thread);
         // Not private, since the kernel's wake is not. This form takes a deadline, for timed joins.
         let wait = (FUTEX_WAIT_BITSET | FUTEX_CLOCK_REALTIME) as usize;
         while let value @ 1.. = word.load(Acquire) as usize {
@@ -232,7 +232,7 @@ impl Nptl {
         thread.result.load(Relaxed)
     }
 
-    fn join_word<'a>(&self, thread: &'a Pthread) -> &'a AtomicU32 {
+    fn tid_word<'a>(&self, thread: &'a Pthread) -> &'a AtomicU32 {
         if self.glibc.version.join_state { &thread.join_state } else { &thread.tid }
     }
 }
@@ -261,7 +261,7 @@ unsafe extern "C" fn start_thread(thread: *mut c_void) {
     // Here glibc runs the destructors of thread-locals, after which no handler is safe.
     change_mask(SIG_BLOCK, SignalSet::ALL.without(SIGSETXID));
     advise_stack_range(thread.memory.start, thread.page_size);
-    // Back in the assembly the thread exits, and the kernel clears the join word.
+    // Back in the assembly the thread exits, and the kernel clears the tid word.
 }
 
 /// Gives back the stack's pages, but for those near the caller's frame: it is bound for the cache.
@@ -305,7 +305,7 @@ struct Glibc {
     version: Version,
     /// From `ulimit -s`.
     stack_size: usize,
-    descriptor_size: usize,
+    control_block_size: usize,
     /// The thread-locals of the program and its libraries, and spare room for `dlopen`.
     tls_size: usize,
     tls_alignment: usize,
@@ -314,7 +314,7 @@ struct Glibc {
 /// Where things lie at the top of a thread's mapping.
 struct Top {
     stack_end: usize,
-    descriptor: usize,
+    control_block: usize,
     thread_pointer: usize,
 }
 
@@ -339,28 +339,29 @@ impl Glibc {
             let (mut attributes, mut stack_size) = (mem::zeroed(), 0);
             libc::pthread_attr_init(&mut attributes);
             libc::pthread_attr_getstacksize(&attributes, &mut stack_size);
-            let descriptor_size = find(c"_thread_db_sizeof_pthread")?.cast::<u32>().read() as usize;
+            let control_block_size =
+                find(c"_thread_db_sizeof_pthread")?.cast::<u32>().read() as usize;
             let (mut tls_size, mut tls_alignment) = (0, 0);
             let static_info: extern "C" fn(&mut usize, &mut usize) =
                 mem::transmute(find(c"_dl_get_tls_static_info")?);
             static_info(&mut tls_size, &mut tls_alignment);
             let tls_size = tls_size.next_multiple_of(tls_alignment);
-            Some(Self { version, stack_size, descriptor_size, tls_size, tls_alignment })
+            Some(Self { version, stack_size, control_block_size, tls_size, tls_alignment })
         }
     }
 
     fn lay_out(&self, end: usize) -> Top {
-        let Self { descriptor_size, tls_size, tls_alignment, .. } = *self;
+        let Self { control_block_size, tls_size, tls_alignment, .. } = *self;
         if X86_64 {
-            // stack | TLS | ^descriptor. Here glibc counts the descriptor in the TLS size.
-            let descriptor = (end - descriptor_size) & !(tls_alignment - 1);
-            let stack_end = descriptor + descriptor_size - tls_size;
-            Top { stack_end, descriptor, thread_pointer: descriptor }
+            // stack | TLS | ^control block. Here glibc counts the control block in the TLS size.
+            let control_block = (end - control_block_size) & !(tls_alignment - 1);
+            let stack_end = control_block + control_block_size - tls_size;
+            Top { stack_end, control_block, thread_pointer: control_block }
         } else {
-            // stack | a gap | descriptor | ^TLS
+            // stack | a gap | control block | ^TLS
             let thread_pointer = (end - tls_size) & !(tls_alignment - 1);
-            let descriptor = thread_pointer - descriptor_size;
-            Top { stack_end: descriptor - descriptor_size, descriptor, thread_pointer }
+            let control_block = thread_pointer - control_block_size;
+            Top { stack_end: control_block - control_block_size, control_block, thread_pointer }
         }
     }
 }

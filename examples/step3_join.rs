@@ -19,7 +19,7 @@ extern "C" fn child(_: *mut c_void) {
     RESULT.store(raw::tid(), Relaxed);
 }
 
-/// What [`raw::JoinWord`] does in the later steps.
+/// What [`raw::TidWord`] does in the later steps.
 fn join(tid_word: &AtomicU32, tid: u32) {
     loop {
         // Returns at once if the word has changed already. The kernel's wake is of the shared

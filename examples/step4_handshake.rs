@@ -13,10 +13,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use linux_raw_sys::general::{__NR_getpriority, __NR_prctl, __NR_setpriority, PRIO_PROCESS};
 use linux_raw_sys::prctl::PR_SET_NAME;
 use rawthread::raw::{self, CloneArgs, CloneFlags, Guard, Stack, StackSizes};
-use rawthread::raw::{Handshake, JoinWord, Verdict};
+use rawthread::raw::{Handshake, TidWord, Verdict};
 
 static HANDSHAKE: Handshake = Handshake::new();
-static JOIN_WORD: JoinWord = JoinWord::new();
+static TID_WORD: TidWord = TidWord::new();
 static NICE_SEEN: AtomicI32 = AtomicI32::new(0);
 
 extern "C" fn child(_: *mut c_void) {
@@ -36,7 +36,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let stack = Stack::map(StackSizes::new(256 << 10).yellow_zone(0), Guard::Mprotect)?;
     let flags = CloneFlags::MINIMAL | CloneFlags::PARENT_SETTID | CloneFlags::CHILD_CLEARTID;
     let mut args = CloneArgs::new(flags, stack.layout().usable());
-    (args.parent_tid, args.child_tid) = (JOIN_WORD.as_ptr(), JOIN_WORD.as_ptr());
+    (args.parent_tid, args.child_tid) = (TID_WORD.as_ptr(), TID_WORD.as_ptr());
 
     // SAFETY: nothing returns or panics before the join, and `child` uses no thread-local.
     let tid = unsafe { raw::clone(&args, child, ptr::null_mut()) }?;
@@ -49,7 +49,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         Ok(_) => HANDSHAKE.start(),
         Err(_) => HANDSHAKE.cancel(),
     }
-    JOIN_WORD.wait();
+    TID_WORD.wait();
     set?;
 
     println!("thread {tid} was {at_the_gate:?} when we lowered its priority");

@@ -15,7 +15,7 @@ use std::{io, ptr};
 
 use linux_raw_sys::general::{__NR_chdir, __NR_close};
 use rawthread::raw::{self, CloneArgs, CloneFlags, Guard, Stack, StackSizes};
-use rawthread::raw::{Handshake, JoinWord, Verdict};
+use rawthread::raw::{Handshake, TidWord, Verdict};
 
 /// What a thread pointer points at.
 #[derive(Default)]
@@ -25,7 +25,7 @@ struct ControlBlock {
     itself: AtomicPtr<ControlBlock>,
     errno: AtomicI32,
     handshake: Handshake,
-    join_word: JoinWord,
+    tid_word: TidWord,
 }
 
 /// The same instructions on both threads, and no argument says which block to use.
@@ -56,13 +56,13 @@ fn main() -> Result<(), Box<dyn Error>> {
 
         // With SETTLS, and SYSVSEM for semaphores, these are all of `pthread_create`'s flags.
         let mut args = CloneArgs::new(CloneFlags::USABLE, stack.layout().usable());
-        (args.parent_tid, args.child_tid) = (block.join_word.as_ptr(), block.join_word.as_ptr());
+        (args.parent_tid, args.child_tid) = (block.tid_word.as_ptr(), block.tid_word.as_ptr());
         args.thread_pointer = address.cast();
 
         // SAFETY: the stack lasts until the join, and `child` uses no thread-local of the libc's.
         unsafe { raw::clone(&args, child, ptr::without_provenance_mut(call as usize)) }?;
         block.handshake.start();
-        block.join_word.wait();
+        block.tid_word.wait();
 
         let errno = io::Error::from_raw_os_error(block.errno.load(Relaxed));
         println!("{name}(-1) left in the block at {address:p}: {errno}");

@@ -10,13 +10,13 @@ use std::time::Duration;
 
 use linux_raw_sys::general::{__NR_msync, MS_ASYNC};
 use rawthread::raw::{self, CloneArgs, CloneFlags, Guard, Stack, StackSizes};
-use rawthread::raw::{Handshake, JoinWord};
+use rawthread::raw::{Handshake, TidWord};
 
 #[repr(C, align(16))]
 struct ControlBlock {
     itself: *mut ControlBlock,
     handshake: Handshake,
-    join_word: JoinWord,
+    tid_word: TidWord,
     stack: Stack,
 }
 
@@ -27,7 +27,7 @@ unsafe extern "C" fn child(block: *mut c_void) {
     unsafe {
         let _ = (*block).handshake.arrive();
         // 1. Block signals: a handler would need a stack.
-        // 2. set_tid_address(0): else the kernel would clear the join word, in freed memory.
+        // 2. set_tid_address(0): else the kernel would clear the tid word, in freed memory.
         // 3. munmap and exit, in assembly that uses only registers.
         (&raw const (*block).stack).read().unmap_and_exit()
     }
@@ -42,15 +42,15 @@ fn main() -> Result<(), Box<dyn Error>> {
     let stack = Stack::map(StackSizes::new(256 << 10).yellow_zone(0), Guard::Mprotect)?;
     let usable = stack.layout().usable();
     let block = (usable.end - size_of::<ControlBlock>()) as *mut ControlBlock;
-    let (handshake, join_word) = (Handshake::new(), JoinWord::new());
+    let (handshake, tid_word) = (Handshake::new(), TidWord::new());
     // SAFETY: the address is aligned, and inside the stack.
-    let (handshake, join_word) = unsafe {
-        block.write(ControlBlock { itself: block, handshake, join_word, stack });
-        (&(*block).handshake, (*block).join_word.as_ptr())
+    let (handshake, tid_word) = unsafe {
+        block.write(ControlBlock { itself: block, handshake, tid_word, stack });
+        (&(*block).handshake, (*block).tid_word.as_ptr())
     };
 
     let mut args = CloneArgs::new(CloneFlags::USABLE, usable.start..block as usize);
-    (args.parent_tid, args.child_tid, args.thread_pointer) = (join_word, join_word, block.cast());
+    (args.parent_tid, args.child_tid, args.thread_pointer) = (tid_word, tid_word, block.cast());
     // SAFETY: the thread owns its stack, and uses no thread-local.
     let tid = unsafe { raw::clone(&args, child, block.cast()) }?;
     println!("thread {tid} exists;  stack mapped: {}", is_mapped(usable.start));

@@ -7,7 +7,7 @@ use std::mem::MaybeUninit;
 use linux_raw_sys::general::{
     __NR_getrusage, __NR_rseq, __NR_set_robust_list, __NR_sigaltstack, RUSAGE_THREAD,
 };
-use rawthread::raw::{self, CloneArgs, CloneFlags, JoinWord, SignalSet, Stack, syscall};
+use rawthread::raw::{self, CloneArgs, CloneFlags, SignalSet, Stack, TidWord, syscall};
 
 use crate::contenders::{Contender, keep_for_reuse, reused_stack};
 
@@ -29,7 +29,7 @@ pub type AllCalls = Kernel<FAULT_COUNT>;
 struct Block {
     rseq: [u32; 8],
     robust_list: [usize; 3],
-    gone: JoinWord,
+    gone: TidWord,
 }
 
 impl<const GROUPS: usize> Contender for Kernel<GROUPS> {
@@ -43,7 +43,7 @@ impl<const GROUPS: usize> Contender for Kernel<GROUPS> {
     type Handle = Running;
 
     fn spawn_empty() -> Running {
-        let block = Block { rseq: [0; 8], robust_list: [0; 3], gone: JoinWord::new() };
+        let block = Block { rseq: [0; 8], robust_list: [0; 3], gone: TidWord::new() };
         let (stack, block) = (reused_stack(), Box::into_raw(Box::new(block)));
         let flags = CloneFlags::MINIMAL | CloneFlags::CHILD_CLEARTID;
         let mut args = CloneArgs::new(flags, stack.layout().usable());

@@ -8,12 +8,12 @@ use super::refusal::Refusal;
 use crate::raw::arch::Unwinding;
 use crate::raw::{CloneFlags, Entry, Errno, SignalSet, StackLayout};
 
-/// How many bytes each control block keeps for its owner's own use.
+/// How many bytes each thread area keeps for its owner's own use.
 pub(crate) const ANNEX: usize = 448;
 
-/// Where a control block is: the libc's descriptor of one thread, and its thread-local storage.
+/// A thread area: the memory that holds one thread's control block and its thread-local storage.
 #[derive(Clone, Copy)]
-pub(crate) struct Block {
+pub(crate) struct Area {
     pub(super) thread_pointer: usize,
 }
 
@@ -21,10 +21,10 @@ pub(crate) struct Block {
 ///
 /// # Safety
 ///
-/// Every `unsafe` method needs a `block` from [`place`](Self::place) whose memory is still mapped,
+/// Every `unsafe` method needs a `area` from [`place`](Self::place) whose memory is still mapped,
 /// and is called in the order below: by the creator, then the child, then whoever frees the stack.
 pub(crate) trait Libc: Sized + Sync + 'static {
-    /// A block that the libc counts and lists, but that has no thread yet. Dropping it undoes both.
+    /// An area that the libc counts and lists, but that has no thread yet. Dropping it undoes both.
     type Listed;
 
     /// What to block while a thread is half built or half gone.
@@ -41,39 +41,35 @@ pub(crate) trait Libc: Sized + Sync + 'static {
     /// `mask` as the libc would set it: its own signals stay open.
     fn permitted_mask(mask: SignalSet) -> SignalSet;
 
-    /// The bytes that one block needs.
-    fn block_size(&self) -> usize;
+    /// The bytes that one area needs.
+    fn area_size(&self) -> usize;
 
-    /// The block in `memory`, which is whole pages and at least [`block_size`](Self::block_size).
-    fn place(&self, memory: Range<usize>) -> Block;
+    /// The area in `memory`, which is whole pages and at least [`area_size`](Self::area_size).
+    fn place(&self, memory: Range<usize>) -> Area;
 
-    /// The block's [`ANNEX`], aligned to 8. It shares a page with what every thread touches anyway.
-    fn annex(&self, block: Block) -> *mut u8;
+    /// The area's [`ANNEX`], aligned to 8. It shares a page with what every thread touches anyway.
+    fn annex(&self, area: Area) -> *mut u8;
 
-    /// The `pthread_t` of the block's thread.
+    /// The `pthread_t` of the area's thread.
     ///
     /// # Safety
     ///
-    /// The block was given a thread.
-    unsafe fn pthread(&self, block: Block) -> usize;
+    /// The area was given a thread.
+    unsafe fn pthread(&self, area: Area) -> usize;
 
-    /// Creator: fills the block in for a new thread on `stack`, and tells the libc of it.
+    /// Creator: fills the area in for a new thread on `stack`, and tells the libc of it.
     ///
     /// # Safety
     ///
-    /// No thread uses the block, whatever it holds, and [`HELD_SIGNALS`](Self::HELD_SIGNALS) are blocked.
-    unsafe fn build(
-        &'static self,
-        block: Block,
-        stack: &StackLayout,
-    ) -> Result<Self::Listed, Errno>;
+    /// No thread uses the area, whatever it holds, and [`HELD_SIGNALS`](Self::HELD_SIGNALS) are blocked.
+    unsafe fn build(&'static self, area: Area, stack: &StackLayout) -> Result<Self::Listed, Errno>;
 
-    /// Creator: gives the block its thread, with one `clone`. Returns the tid.
+    /// Creator: gives the area its thread, with one `clone`. Returns the tid.
     ///
     /// # Safety
     ///
     /// As for [`raw::clone`](crate::raw::clone), with the signals still blocked. `entry` calls
-    /// [`enter`](Self::enter) and [`run`](Self::run). The block stays mapped until this returns.
+    /// [`enter`](Self::enter) and [`run`](Self::run). The area stays mapped until this returns.
     unsafe fn clone_thread(
         &self,
         listed: Self::Listed,
@@ -88,7 +84,7 @@ pub(crate) trait Libc: Sized + Sync + 'static {
     /// # Safety
     ///
     /// This is the thread's first call into the libc.
-    unsafe fn enter(&self, block: Block) -> u32;
+    unsafe fn enter(&self, area: Area) -> u32;
 
     /// Child: calls `body`, then `exit`. If `body` ends by `pthread_exit` or is cancelled, the thread
     /// still takes all the steps of [`exit`](Self::exit).
@@ -97,7 +93,7 @@ pub(crate) trait Libc: Sized + Sync + 'static {
     ///
     /// Both are sound to call with `argument`, and hold nothing that has a destructor. `exit` calls
     /// [`exit`](Self::exit).
-    unsafe fn run(&self, block: Block, body: Unwinding, exit: Unwinding, argument: *mut c_void);
+    unsafe fn run(&self, area: Area, body: Unwinding, exit: Unwinding, argument: *mut c_void);
 
     /// Child: runs the destructors, blocks signals, calls `finish`, and leaves the libc. If this
     /// returns, the thread returns from its entry function with no further call into the libc. Where
@@ -107,28 +103,28 @@ pub(crate) trait Libc: Sized + Sync + 'static {
     ///
     /// `finish` runs none of the program's code and allocates nothing: an allocator would set up
     /// state for the thread that nothing takes down. It may call `free`, as the libc itself does here.
-    unsafe fn exit(&self, block: Block, finish: unsafe fn(*mut c_void), argument: *mut c_void);
+    unsafe fn exit(&self, area: Area, finish: unsafe fn(*mut c_void), argument: *mut c_void);
 
-    /// Whether the thread will never touch its stack or its block again.
+    /// Whether the thread will never touch its stack or its area again.
     ///
     /// # Safety
     ///
-    /// The block was given a thread, and has not been released.
-    unsafe fn is_gone(&self, block: Block) -> bool;
+    /// The area was given a thread, and has not been released.
+    unsafe fn is_gone(&self, area: Area) -> bool;
 
     /// Waits until the thread [is gone](Self::is_gone). With a timeout, it may return early.
     ///
     /// # Safety
     ///
     /// As for [`is_gone`](Self::is_gone).
-    unsafe fn wait(&self, block: Block, timeout: Option<Duration>);
+    unsafe fn wait(&self, area: Area, timeout: Option<Duration>);
 
     /// Frees what the libc allocated for the thread. False if it never reached [`exit`](Self::exit):
-    /// it was killed, the libc still lists it, and the block must stay as it is for good.
+    /// it was killed, the libc still lists it, and the area must stay as it is for good.
     ///
     /// # Safety
     ///
     /// The thread is gone. This is called once.
     #[must_use]
-    unsafe fn release(&self, block: Block) -> bool;
+    unsafe fn release(&self, area: Area) -> bool;
 }

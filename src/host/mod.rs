@@ -18,7 +18,7 @@ mod musl;
 mod refusal;
 mod sanitizer;
 
-pub(crate) use contract::{ANNEX, Block, Libc};
+pub(crate) use contract::{ANNEX, Area, Libc};
 #[cfg(stand_in)]
 pub(crate) use glibc::standin::*;
 pub(crate) use lazy_key::LazyKey;

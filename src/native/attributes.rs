@@ -21,7 +21,7 @@ pub(crate) struct Attributes<'a> {
 pub(crate) enum StackSource {
     /// We map it, or take it from the cache.
     Mapped(Shape),
-    /// The caller has mapped and guarded `layout`. We map the control block, and a signal stack of
+    /// The caller has mapped and guarded `layout`. We map the thread area, and a signal stack of
     /// this many bytes.
     Supplied { layout: StackLayout, signal_stack: usize },
 }

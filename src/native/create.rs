@@ -55,11 +55,11 @@ unsafe fn make_thread(
     record.mask.set(attributes.signal_mask.unwrap_or(held.before));
 
     // Build control block. Without one, the child would share our `errno` and our malloc cache.
-    // SAFETY: the block is in the record's mapping, which has no thread.
-    let build = || unsafe { host.build(record.block, &stack) };
+    // SAFETY: the area is in the record's mapping, which has no thread.
+    let build = || unsafe { host.build(record.area, &stack) };
     let listed = with_room(|| build().map_err(|errno| Step::BuildControlBlock.failed(errno)))?;
     // SAFETY: the caller vouches for the observer.
-    unsafe { (observer.events.built)(observer.context, record.block, &stack, record.notes()) };
+    unsafe { (observer.events.built)(observer.context, record.area, &stack, record.notes()) };
 
     // Clone. The child begins in `thread_entry`, and may be there before this returns.
     let argument = record.as_ptr().as_ptr().cast();

@@ -41,7 +41,7 @@ impl Thread {
     /// The libc's id for the thread.
     pub(crate) fn pthread(&self) -> usize {
         // SAFETY: the record has had a thread.
-        unsafe { self.record.host.pthread(self.record.block) }
+        unsafe { self.record.host.pthread(self.record.area) }
     }
 
     /// Waits until the thread is gone, and frees what it had.
@@ -51,7 +51,7 @@ impl Thread {
         // Wait for the kernel's word, not the thread's: after ZOMBIE it still stands on its stack.
         // SAFETY: the record has had a thread, and that is gone once the wait returns.
         let record = unsafe {
-            record.host.wait(record.block, None);
+            record.host.wait(record.area, None);
             Vacant::release(record).ok_or(Lost::Killed)?
         };
         cache::give_back(record);
@@ -77,7 +77,7 @@ impl Thread {
         let record = &*self.record;
         let has_ended = || !record.generation.is_current() || record.is_gone();
         // SAFETY: the record has had a thread.
-        let sleep = |left| unsafe { record.host.wait(record.block, Some(left)) };
+        let sleep = |left| unsafe { record.host.wait(record.area, Some(left)) };
         has_ended() || !timeout.is_zero() && Deadline::after(timeout).wait(has_ended, sleep)
     }
 

@@ -6,7 +6,7 @@
 //! |---|---|---|
 //! | [`create`] | The creator | All of its steps, in one function |
 //! | [`stack`] | The creator | Map stack, guard stack |
-//! | `host/glibc/block.rs` | Both | Build control block, clone; enter the libc, and leave it |
+//! | `host/glibc/area.rs` | Both | Build control block, clone; enter the libc, and leave it |
 //! | `raw/handshake.rs` | Both | The gate, where the child waits until it may run |
 //! | [`run`] | The child | All of its steps, from the first instruction to the exit |
 //! | [`join`] | Whoever has the thread | Start, join, detach |

@@ -1,6 +1,6 @@
 //! All that a thread, its creator and its joiner share.
 //!
-//! The record lies in the control block's annex, and so inside the mapping that it owns. One
+//! The record lies in the thread area's annex, and so inside the mapping that it owns. One
 //! [`OwnedRecord`] has it at a time: first the creator, then the [`Thread`](super::Thread) or the
 //! list of [retired](super::retired) ones, and last the [cache](super::cache).
 
@@ -13,7 +13,7 @@ use super::attributes::Shape;
 use super::census::Counted;
 use super::routine::{Launch, Notes, Observer};
 use super::schedule::Errand;
-use crate::host::{ANNEX, Block, Host, Libc};
+use crate::host::{ANNEX, Area, Host, Libc};
 use crate::process::Generation;
 use crate::raw::{self, Handshake, SignalSet, StackLayout};
 
@@ -32,7 +32,7 @@ pub(super) struct Mapping {
 pub(super) struct Record {
     pub(super) handshake: Handshake,
     pub(super) host: &'static Host,
-    pub(super) block: Block,
+    pub(super) area: Area,
     /// The stack that the thread runs on: the mapping's, or the caller's.
     pub(super) stack: StackLayout,
     pub(super) observer: Observer,
@@ -61,8 +61,8 @@ impl Record {
 
     /// Whether the thread will never touch its stack again. Only for a record that has had one.
     pub(super) fn is_gone(&self) -> bool {
-        // SAFETY: the block is in our own mapping.
-        unsafe { self.host.is_gone(self.block) }
+        // SAFETY: the area is in our own mapping.
+        unsafe { self.host.is_gone(self.area) }
     }
 }
 
@@ -107,11 +107,11 @@ impl Vacant {
         observer: Observer,
     ) -> Self {
         const { assert!(size_of::<Record>() <= ANNEX && align_of::<Record>() <= 8) };
-        let block = host.place(mapping.stack.layout().control_block());
+        let area = host.place(mapping.stack.layout().thread_area());
         let record = Record {
             handshake: Handshake::new(),
             host,
-            block,
+            area,
             stack,
             observer,
             notes: UnsafeCell::new(Notes::uninit()),
@@ -126,7 +126,7 @@ impl Vacant {
         };
         // SAFETY: the annex is inside the mapping, which no one else uses, and fits the record.
         unsafe {
-            let annex = NonNull::new_unchecked(host.annex(block)).cast();
+            let annex = NonNull::new_unchecked(host.annex(area)).cast();
             annex.write(record);
             Self::assume(OwnedRecord(annex))
         }
@@ -134,7 +134,7 @@ impl Vacant {
 
     /// # Safety
     ///
-    /// No thread runs on the record, and the libc has no more use for its block.
+    /// No thread runs on the record, and the libc has no more use for its area.
     pub(super) unsafe fn assume(record: OwnedRecord) -> Self {
         Self(ManuallyDrop::new(record))
     }
@@ -146,8 +146,8 @@ impl Vacant {
     ///
     /// The thread [is gone](Record::is_gone).
     pub(super) unsafe fn release(record: OwnedRecord) -> Option<Self> {
-        // SAFETY: the record is consumed, so its block is released once, after which it is unused.
-        unsafe { record.host.release(record.block).then(|| Self::assume(record)) }
+        // SAFETY: the record is consumed, so its area is released once, after which it is unused.
+        unsafe { record.host.release(record.area).then(|| Self::assume(record)) }
     }
 
     /// Stops this from freeing the record: a thread or a list has it now.

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::mem::{self, MaybeUninit};
 use std::ptr::NonNull;
 
-use crate::host::Block;
+use crate::host::Area;
 use crate::raw::StackLayout;
 use crate::raw::arch::Unwinding;
 
@@ -57,8 +57,8 @@ pub(crate) type Notes = MaybeUninit<[usize; 8]>;
 pub(crate) struct Events {
     /// On the creator, once there is a stack. A later step may fail, and then the child's events never come.
     pub(crate) allocated: unsafe fn(*const c_void, stack: &StackLayout),
-    /// On the creator, just before `clone`. The control block is built, and signals are blocked.
-    pub(crate) built: unsafe fn(*const c_void, Block, stack: &StackLayout, NonNull<Notes>),
+    /// On the creator, just before `clone`. The thread area is built, and signals are blocked.
+    pub(crate) built: unsafe fn(*const c_void, Area, stack: &StackLayout, NonNull<Notes>),
     /// On the child, before the gate. It can use the libc, but signals are still blocked.
     pub(crate) initialized: unsafe fn(*const c_void, tid: u32, mapping: &StackLayout),
     /// On the child, just before its function. Not for a thread that is cancelled at the gate.

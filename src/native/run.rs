@@ -35,16 +35,16 @@ unsafe extern "C-unwind" fn thread_entry(argument: *mut c_void) {
     // keeps the errand until we are at the gate.
     unsafe {
         // Register rseq, register robust list. Only now may the thread call into the libc.
-        let tid = record.host.enter(record.block);
+        let tid = record.host.enter(record.area);
 
         // Signal stack, name, affinity: all that must be in force before the function's first instruction.
         (events.initialized)(context, tid, &record.mapping.stack.layout());
         record.errand.get().inspect(|errand| errand.as_ref().run());
 
         // The libc sits in between, so that a `pthread_exit` inside `run` also leads to `exit`.
-        record.host.run(record.block, run, exit, argument);
+        record.host.run(record.area, run, exit, argument);
     }
-    // Back in the assembly the thread exits, and the kernel clears the join word.
+    // Back in the assembly the thread exits, and the kernel clears the tid word.
 }
 
 /// The handshake, and the thread's function.
@@ -79,7 +79,7 @@ unsafe extern "C-unwind" fn exit(argument: *mut c_void) {
 
     // Destructors, block signals, `finish`, leave the libc.
     // SAFETY: the thread is exiting, and `finish` keeps to the rules for that.
-    unsafe { record.host.exit(record.block, finish, argument) };
+    unsafe { record.host.exit(record.area, finish, argument) };
 }
 
 /// The thread's last steps. None of the program's code runs any more.

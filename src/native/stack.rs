@@ -3,7 +3,7 @@
 //! One mapping holds all that a thread needs:
 //!
 //! ```text
-//! low | red zone | yellow zone | usable, filled downward | control block | guard page | signal stack |
+//! low | red zone | yellow zone | usable, filled downward | thread area | guard page | signal stack |
 //! ```
 
 use std::cell::Cell;
@@ -44,7 +44,7 @@ pub(super) fn take(
 }
 
 fn map(host: &Host, shape: Shape) -> Result<Mapping, Failure> {
-    let sizes = shape.sizes.control_block(host.block_size());
+    let sizes = shape.sizes.thread_area(host.area_size());
     with_room(|| map_and_guard(sizes, shape.guard)).map_err(|error| {
         let bytes = sizes.lay_out(page_size()).map_or(0, |layout| layout.whole().len());
         Failure::from(error).needing(bytes)
@@ -62,7 +62,7 @@ fn map_and_guard(sizes: StackSizes, guard: Guard) -> Result<Mapping, Error> {
     // Guard stack. Without the zones, an overflow would write on in whatever is mapped below.
     stack.close_zones(guard)?;
 
-    // The signal stack can overflow too, and the control block lies below it. A guard region saves
+    // The signal stack can overflow too, and the thread area lies below it. A guard region saves
     // two mappings, but gdb leaves a mapping that has one out of the cores that it writes.
     stack.guard_signal_stack(if others < FEW { guard } else { Guard::Region })?;
 

@@ -87,14 +87,14 @@ fn took_page_faults() -> bool {
 
 /// Whether the program has more than a few pages of thread-locals.
 pub(super) fn has_large_tls(record: &Record) -> bool {
-    record.mapping.stack.layout().control_block().len() > page_size().max(32 << 10)
+    record.mapping.stack.layout().thread_area().len() > page_size().max(32 << 10)
 }
 
-/// Gives back the memory of the control block, but for the record's own page.
+/// Gives back the memory of the thread area, but for the record's own page.
 pub(super) fn discard_tls(record: &Vacant) {
-    let block = record.mapping.stack.layout().control_block();
+    let area = record.mapping.stack.layout().thread_area();
     let own = record.as_ptr().addr().get();
-    for part in [block.start..own, own + size_of::<Record>()..block.end] {
+    for part in [area.start..own, own + size_of::<Record>()..area.end] {
         // SAFETY: all but the record is filled in again for the next thread.
         let _ = unsafe { discard(whole_pages(part, page_size())) };
     }

@@ -26,8 +26,8 @@
 //! | Without | Loss |
 //! |---|---|
 //! | `SETTLS` | It shares its creator's thread pointer, so a stray use of a thread-local corrupts the creator's in place of faulting |
-//! | `CHILD_CLEARTID` | The kernel does not know the join word. The thread makes up for it with one more system call, `set_tid_address` |
-//! | `PARENT_SETTID` | The join word does not hold the tid, where a debugger would look. The handle has it from `clone`'s result |
+//! | `CHILD_CLEARTID` | The kernel does not know the tid word. The thread makes up for it with one more system call, `set_tid_address` |
+//! | `PARENT_SETTID` | The tid word does not hold the tid, where a debugger would look. The handle has it from `clone`'s result |
 //! | `SYSVSEM` | Its System V `SEM_UNDO` operations are undone when it exits, not when the process does. qemu-user refuses such a thread |
 
 use core::ffi::c_void;
@@ -38,7 +38,7 @@ use core::sync::atomic::Ordering::{Acquire, Release};
 use linux_raw_sys::general::__NR_set_tid_address;
 
 use super::{
-    CloneArgs, CloneFlags, Errno, Error, Handshake, JoinWord, Phase, SignalSet, Stack, Step,
+    CloneArgs, CloneFlags, Errno, Error, Handshake, Phase, SignalSet, Stack, Step, TidWord,
     Verdict, clone, syscall,
 };
 
@@ -48,7 +48,7 @@ pub type Body = unsafe fn(argument: *mut c_void) -> usize;
 /// What a thread and its handle share. It lies at the top of the stack, so nothing is allocated.
 struct Header {
     handshake: Handshake,
-    join_word: JoinWord,
+    tid_word: TidWord,
     flags: CloneFlags,
     body: Body,
     argument: *mut c_void,
@@ -113,18 +113,18 @@ unsafe fn launch(
     }
     let usable = stack.layout().usable();
     let header = (usable.end - size_of::<Header>().next_multiple_of(16)) as *mut Header;
-    let (handshake, join_word, result) = (Handshake::new(), JoinWord::new(), AtomicUsize::new(0));
+    let (handshake, tid_word, result) = (Handshake::new(), TidWord::new(), AtomicUsize::new(0));
     // SAFETY: the address is aligned and inside the stack, which is at least a page and ours.
-    unsafe { header.write(Header { handshake, join_word, flags, body, argument, result, stack }) };
+    unsafe { header.write(Header { handshake, tid_word, flags, body, argument, result, stack }) };
 
     let mut args = CloneArgs::new(flags, usable.start..header as usize);
     // SAFETY: written just above.
-    args.child_tid = unsafe { (*header).join_word.as_ptr() };
+    args.child_tid = unsafe { (*header).tid_word.as_ptr() };
     args.parent_tid = args.child_tid;
 
     // The child inherits the mask, so it is never without it.
     let mask = SignalSet::ASYNCHRONOUS.block();
-    // SAFETY: the header keeps the stack mapped until the join word is clear.
+    // SAFETY: the header keeps the stack mapped until the tid word is clear.
     let cloned = unsafe { clone(&args, entry, header.cast()) };
     // SAFETY: this is the mask that the caller had.
     unsafe { mask.set_mask() };
@@ -142,11 +142,11 @@ unsafe fn launch(
 /// The child's path.
 unsafe extern "C" fn entry(header: *mut c_void) {
     let header = header.cast::<Header>();
-    // SAFETY: `launch` wrote it, and it stays until the join word is clear.
+    // SAFETY: `launch` wrote it, and it stays until the tid word is clear.
     let shared = unsafe { &*header };
     if !shared.flags.contains(CloneFlags::CHILD_CLEARTID) {
         // SAFETY: the word outlives the thread.
-        let _ = unsafe { syscall(__NR_set_tid_address, [shared.join_word.as_ptr() as usize]) };
+        let _ = unsafe { syscall(__NR_set_tid_address, [shared.tid_word.as_ptr() as usize]) };
     }
     if shared.handshake.arrive() == Verdict::Run {
         // SAFETY: the caller of `spawn` vouched for the body.
@@ -219,7 +219,7 @@ impl Thread {
     /// Waits until the thread is gone. Returns its result, and its stack for another use.
     pub fn join(self) -> (usize, Stack) {
         let this = ManuallyDrop::new(self);
-        this.header().join_word.wait();
+        this.header().tid_word.wait();
         // SAFETY: the thread is gone and was never detached.
         (this.header().result.load(Acquire), unsafe { take_stack(this.header) })
     }
@@ -233,7 +233,7 @@ impl Thread {
 impl Drop for Thread {
     fn drop(&mut self) {
         if self.header().handshake.detach() {
-            self.header().join_word.wait();
+            self.header().tid_word.wait();
             // SAFETY: the thread finished before the detach, so it left the stack to us.
             drop(unsafe { take_stack(self.header) });
         }

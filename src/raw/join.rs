@@ -14,9 +14,9 @@ use super::spin_credit::SpinCredit;
 /// The thread itself cannot give that news: it would still be standing on the stack.
 #[derive(Debug)]
 #[repr(transparent)]
-pub struct JoinWord(AtomicU32);
+pub struct TidWord(AtomicU32);
 
-impl JoinWord {
+impl TidWord {
     /// A word that is not clear.
     pub const fn new() -> Self {
         Self(AtomicU32::new(u32::MAX))
@@ -64,7 +64,7 @@ pub(crate) fn spin_until(is_gone: impl Fn() -> bool) {
 
 static CREDIT: SpinCredit = SpinCredit::new();
 
-impl Default for JoinWord {
+impl Default for TidWord {
     fn default() -> Self {
         Self::new()
     }

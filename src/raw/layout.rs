@@ -11,14 +11,14 @@ pub struct StackSizes {
     usable: usize,
     yellow: usize,
     red: usize,
-    block: usize,
+    area: usize,
     signal: usize,
 }
 
 impl StackSizes {
     /// `usable` bytes of stack, at least a page, with the default zones and no signal stack.
     pub const fn new(usable: usize) -> Self {
-        Self { usable, yellow: 128 << 10, red: 64 << 10, block: 0, signal: 0 }
+        Self { usable, yellow: 128 << 10, red: 64 << 10, area: 0, signal: 0 }
     }
 
     /// Sets the zone that an overflow meets first; it may be 0.
@@ -51,9 +51,9 @@ impl StackSizes {
         Self { signal: bytes, ..self }
     }
 
-    /// Adds room above the usable stack for a libc's control block.
-    pub(crate) const fn control_block(self, bytes: usize) -> Self {
-        Self { block: bytes, ..self }
+    /// Adds room above the usable stack for a libc's thread area.
+    pub(crate) const fn thread_area(self, bytes: usize) -> Self {
+        Self { area: bytes, ..self }
     }
 
     /// The layout at address 0, for pages of `page` bytes. `None` if no address space could hold it.
@@ -61,21 +61,12 @@ impl StackSizes {
         let after = |at: usize, bytes: usize| at.checked_add(bytes.checked_next_multiple_of(page)?);
         let yellow = after(0, self.red)?;
         let usable = after(yellow, self.yellow)?;
-        let block = after(usable, self.usable.max(1))?;
-        let top = after(block, self.block)?;
+        let area = after(usable, self.usable.max(1))?;
+        let top = after(area, self.area)?;
         let signal = after(top, self.signal.min(1))?;
         let end = after(signal, self.signal)?;
         isize::try_from(end).ok()?;
-        Some(StackLayout {
-            red: 0,
-            yellow,
-            usable,
-            block,
-            top,
-            signal,
-            end,
-            guard: Guard::Mprotect,
-        })
+        Some(StackLayout { red: 0, yellow, usable, area, top, signal, end, guard: Guard::Mprotect })
     }
 }
 
@@ -85,14 +76,14 @@ impl StackSizes {
 /// low | red zone | yellow zone | usable, filled downward | guard page | signal stack | high
 /// ```
 ///
-/// On a thread of the safe API, its control block lies between the usable part and the guard page.
+/// On a thread of the safe API, its thread area lies between the usable part and the guard page.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct StackLayout {
     // Where each part begins.
     red: usize,
     yellow: usize,
     usable: usize,
-    block: usize,
+    area: usize,
     top: usize,
     signal: usize,
     end: usize,
@@ -112,7 +103,7 @@ impl StackLayout {
 
     /// Where the thread's frames go.
     pub const fn usable(&self) -> Range<usize> {
-        self.usable..self.block
+        self.usable..self.area
     }
 
     /// The stack for signal handlers; empty if it is not part of this memory.
@@ -135,8 +126,8 @@ impl StackLayout {
         self.red..self.usable
     }
 
-    pub(crate) const fn control_block(&self) -> Range<usize> {
-        self.block..self.top
+    pub(crate) const fn thread_area(&self) -> Range<usize> {
+        self.area..self.top
     }
 
     pub(crate) const fn signal_guard(&self) -> Range<usize> {
@@ -148,16 +139,16 @@ impl StackLayout {
     pub(crate) const fn without_zones(memory: Range<usize>) -> Self {
         let Range { start: red, end } = memory;
         let guard = Guard::Mprotect;
-        Self { red, yellow: red, usable: red, block: end, top: end, signal: end, end, guard }
+        Self { red, yellow: red, usable: red, area: end, top: end, signal: end, end, guard }
     }
 
     /// The same parts, beginning at `address` and guarded by `guard`.
     pub(crate) fn at(&self, address: usize, guard: Guard) -> Self {
         let parts =
-            [self.red, self.yellow, self.usable, self.block, self.top, self.signal, self.end];
-        let [red, yellow, usable, block, top, signal, end] =
+            [self.red, self.yellow, self.usable, self.area, self.top, self.signal, self.end];
+        let [red, yellow, usable, area, top, signal, end] =
             parts.map(|part| part - self.red + address);
-        Self { red, yellow, usable, block, top, signal, end, guard }
+        Self { red, yellow, usable, area, top, signal, end, guard }
     }
 
     /// The same zones at the low end of `memory`, with the rest usable, if that is `least` bytes.
@@ -165,7 +156,7 @@ impl StackLayout {
         let left = memory.len().checked_sub(self.zones().len()).filter(|left| *left >= least)?;
         let top = self.usable + left;
         Some(
-            Self { block: top, top, signal: top, end: top, ..*self }
+            Self { area: top, top, signal: top, end: top, ..*self }
                 .at(memory.start, Guard::Mprotect),
         )
     }

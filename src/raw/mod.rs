@@ -1,11 +1,11 @@
-//! The building blocks of a thread, with no `std`, no allocation and no libc.
+//! The parts of a thread, with no `std`, no allocation and no libc.
 //!
-//! | Block | What it is |
+//! | Part | What it is |
 //! |---|---|
 //! | [`clone`], [`clone3`], [`CloneFlags`] | The system call that makes a thread |
 //! | [`Stack`], [`StackSizes`], [`Guard`] | A stack from `mmap`, with red and yellow zones |
 //! | [`Handshake`] | The gate a new thread waits at |
-//! | [`JoinWord`] | The word the kernel clears when a thread is gone |
+//! | [`TidWord`] | The word the kernel clears when a thread is gone |
 //! | [`SignalSet`], [`futex`], [`syscall`] | What those are built on |
 //! | [`bare`] | All of the above, put together |
 //!
@@ -36,7 +36,11 @@ pub use clone::{CloneArgs, CloneFlags, clone, clone3};
 pub use error::{Errno, Error, Step};
 pub use guard::{Guard, guard_regions_work};
 pub use handshake::{Handshake, Phase, Verdict};
-pub use join::JoinWord;
+pub use join::TidWord;
+
+/// Another name for [`TidWord`].
+#[doc(no_inline)]
+pub use self::TidWord as JoinWord;
 #[cfg(any(stand_in, all(feature = "std", target_env = "musl")))]
 pub(crate) use join::spin_until;
 pub use layout::{StackLayout, StackSizes};

@@ -94,7 +94,7 @@ impl Stack {
         // A signal would need a stack.
         let _ = SignalSet::ALL.block();
         // SAFETY: no one else uses the memory. Without the first call the kernel would clear the
-        // join word at exit, in memory that by then may be someone else's.
+        // tid word at exit, in memory that by then may be someone else's.
         unsafe {
             let _ = syscall(__NR_set_tid_address, [0]);
             arch::unmap_and_exit(memory.start, memory.len())

@@ -89,11 +89,11 @@ unsafe fn initialized(context: *const c_void, tid: u32, mapping: &StackLayout) {
     thread.state.set(State::Initialized);
 }
 
-/// Has the calling thread drop std's handle after that many rounds of key destructors. std drops its
-/// own in the second.
+/// Makes the calling thread drop its parker's `std::thread::Thread` after `rounds` rounds of key
+/// destructors. std drops its own copy in the second round, and ours should be the last.
 ///
-/// The handle lies in this thread's heap. Freed by a joiner, it would wait among malloc's small pieces,
-/// and keep that heap from shrinking.
+/// That handle was allocated in this thread's heap. If a joiner freed it, it would stay in the joiner's
+/// malloc cache, and keep this heap from shrinking.
 fn disconnect_parker_in(rounds: usize) {
     static KEY: LazyKey = LazyKey::new(Some(next_round));
     extern "C" fn next_round(rounds: *mut c_void) {
@@ -102,7 +102,7 @@ fn disconnect_parker_in(rounds: usize) {
             rounds => disconnect_parker_in(rounds - 1),
         }
     }
-    // If this fails, the handle goes with ours.
+    // If this fails, the handle is dropped later, with our `Thread`.
     // SAFETY: the destructor takes any number.
     let _ = unsafe { KEY.set(ptr::without_provenance(rounds)) };
 }

@@ -19,8 +19,8 @@ pub unsafe fn thrd_create(id: *mut pthread_t, routine: C11Routine, argument: *mu
     // SAFETY: a `thrd_t` is a `pthread_t`, and the program vouches for the rest.
     unsafe {
         match setup::prepare() {
-            Some(descriptors) => {
-                code(create(descriptors, id, null(), Start::C11(routine), argument))
+            Some(control_blocks) => {
+                code(create(control_blocks, id, null(), Start::C11(routine), argument))
             }
             None => next::thrd_create(id, routine, argument),
         }

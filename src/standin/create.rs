@@ -10,7 +10,7 @@ use libc::{pthread_attr_t, pthread_t};
 use super::pthread::{C11Routine, Fate, Pthread, Routine};
 use super::summary::{self, Counted, Tally};
 use super::{next, setup, stack, wait};
-use crate::host::{Block, Descriptors, PthreadAttributes, Scheduling};
+use crate::host::{Area, ControlBlocks, PthreadAttributes, Scheduling};
 use crate::native::{self, Attributes, Events, Failure, Launch, Notes, Observer, Residence};
 use crate::native::{Schedule, Thread};
 use crate::raw::{CloneFlags, Errno, StackLayout, Step};
@@ -22,9 +22,9 @@ pub(super) enum Start {
     C11(C11Routine),
 }
 
-/// What the creator knows, for the moment between building the control block and `clone`.
+/// What the creator knows, for the moment between building the thread area and `clone`.
 struct Request<'a> {
-    descriptors: &'static Descriptors,
+    control_blocks: &'static ControlBlocks,
     id: *mut pthread_t,
     attributes: &'a PthreadAttributes,
     scheduling: Scheduling,
@@ -45,8 +45,8 @@ pub unsafe fn pthread_create(
     // SAFETY: the arguments are what glibc's function takes.
     unsafe {
         match setup::prepare() {
-            Some(descriptors) => {
-                create(descriptors, id, attributes, Start::Posix(routine), argument)
+            Some(control_blocks) => {
+                create(control_blocks, id, attributes, Start::Posix(routine), argument)
             }
             None => next::pthread_create(id, attributes, routine, argument),
         }
@@ -59,7 +59,7 @@ pub unsafe fn pthread_create(
 ///
 /// As for `pthread_create`.
 pub(super) unsafe fn create(
-    descriptors: &'static Descriptors,
+    control_blocks: &'static ControlBlocks,
     id: *mut pthread_t,
     attributes: *const pthread_attr_t,
     start: Start,
@@ -71,30 +71,31 @@ pub(super) unsafe fn create(
         return unsafe {
             let mut error = pthread_getattr_default_np(defaults.as_mut_ptr());
             if error == 0 {
-                error = create(descriptors, id, defaults.as_ptr(), start, argument);
+                error = create(control_blocks, id, defaults.as_ptr(), start, argument);
                 libc::pthread_attr_destroy(defaults.as_mut_ptr());
             }
             error
         };
     }
-    // SAFETY: the program has initialised them, and `Descriptors::find` has checked their layout.
+    // SAFETY: the program has initialised them, and `ControlBlocks::find` has checked their layout.
     let attributes = unsafe { &*attributes.cast::<PthreadAttributes>() };
     let (routine, run) = match start {
         Start::Posix(routine) => (routine as *const (), run::<false> as _),
         Start::C11(routine) => (routine as *const (), run::<true> as _),
     };
     let request = Request {
-        descriptors,
+        control_blocks,
         id,
         attributes,
-        scheduling: descriptors.scheduling(attributes),
+        scheduling: control_blocks.scheduling(attributes),
         routine,
         argument,
         tally: summary::tally_of(routine),
         built: Cell::new(None),
     };
-    // SAFETY: `run` finds all that it needs through its descriptor, so there is nothing to discard.
-    let launch = unsafe { Launch::new(run, |_| (), ptr::from_ref(descriptors).cast_mut().cast()) };
+    // SAFETY: `run` finds all that it needs through its control block, so there is nothing to discard.
+    let launch =
+        unsafe { Launch::new(run, |_| (), ptr::from_ref(control_blocks).cast_mut().cast()) };
 
     // SAFETY: the program vouches for `id`, the routine, and a stack that it supplies.
     match (unsafe { make(&request, launch) }, request.built.get()) {
@@ -125,7 +126,7 @@ unsafe fn make(request: &Request<'_>, launch: Launch) -> Result<Thread, Failure>
     static EVENTS: Events =
         Events { allocated: |_, _| (), built, initialized: |_, _, _| (), runnable: |_| (), zombie };
     let attributes = Attributes {
-        stack: stack::source(request.descriptors, request.attributes)?,
+        stack: stack::source(request.control_blocks, request.attributes)?,
         residence: Residence::OnDemand,
         flags: CloneFlags::USABLE,
         // glibc's rules are looser than those of a `Schedule`, so we apply them below.
@@ -147,20 +148,20 @@ unsafe fn make(request: &Request<'_>, launch: Launch) -> Result<Thread, Failure>
     }
 }
 
-/// Creator: finishes the descriptor. The program must have the id before the thread can run.
-unsafe fn built(request: *const c_void, block: Block, stack: &StackLayout, notes: NonNull<Notes>) {
+/// Creator: finishes the control block. The program must have the id before the thread can run.
+unsafe fn built(request: *const c_void, area: Area, stack: &StackLayout, notes: NonNull<Notes>) {
     // SAFETY: the context is the creator's request.
     let request = unsafe { &*request.cast::<Request<'_>>() };
-    let Request { descriptors, attributes, routine, argument, .. } = *request;
+    let Request { control_blocks, attributes, routine, argument, .. } = *request;
     let is_ours = attributes.supplied_stack().is_none();
     let (counted, alive) = request.tally.map(|tally| Counted::new(tally, stack, is_ours)).unzip();
     let fate = attributes.is_detached().then_some(Fate::Detached);
     let pthread = notes.cast::<Pthread>();
 
-    // SAFETY: the notes and the block have no thread yet, and the program vouches for `id`.
+    // SAFETY: the notes and the area have no thread yet, and the program vouches for `id`.
     unsafe {
         pthread.write(Pthread::new(routine, argument, counted, fate));
-        let id = descriptors.describe(block, attributes, request.scheduling, pthread.cast());
+        let id = control_blocks.describe(area, attributes, request.scheduling, pthread.cast());
         request.id.write(id);
     }
     request.built.set(Some((pthread, alive.unwrap_or(0))));
@@ -168,12 +169,12 @@ unsafe fn built(request: *const c_void, block: Block, stack: &StackLayout, notes
 
 /// Child: the start routine. `pthread_exit` and cancellation unwind through here, and store the
 /// result themselves.
-unsafe extern "C-unwind" fn run<const IS_C11: bool>(descriptors: *mut c_void) {
+unsafe extern "C-unwind" fn run<const IS_C11: bool>(control_blocks: *mut c_void) {
     // SAFETY: the launch has this argument, the thread's own notes stay while it runs, and the
     // routine is of the kind that `create` chose this function for.
     unsafe {
-        let (descriptors, id) = (&*descriptors.cast::<Descriptors>(), libc::pthread_self());
-        let Some(&Pthread { routine, argument, .. }) = Pthread::find(descriptors, id) else {
+        let (control_blocks, id) = (&*control_blocks.cast::<ControlBlocks>(), libc::pthread_self());
+        let Some(&Pthread { routine, argument, .. }) = Pthread::find(control_blocks, id) else {
             return;
         };
         let result = match IS_C11 {
@@ -182,7 +183,7 @@ unsafe extern "C-unwind" fn run<const IS_C11: bool>(descriptors: *mut c_void) {
         };
         // The way out takes locks, and so must not be cancelled at just any instruction.
         wait::defer_cancellation();
-        descriptors.result(id).write(result);
+        control_blocks.result(id).write(result);
     }
 }
 

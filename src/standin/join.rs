@@ -11,12 +11,12 @@ use libc::{CLOCK_MONOTONIC, CLOCK_REALTIME, clockid_t, pthread_t, timespec};
 use super::pthread::{Fate, Pthread};
 use super::wait::{self, Until};
 use super::{next, setup};
-use crate::host::Descriptors;
+use crate::host::ControlBlocks;
 
 /// A thread that the stand-in made.
 #[derive(Clone, Copy)]
 struct Ours {
-    descriptors: &'static Descriptors,
+    control_blocks: &'static ControlBlocks,
     id: pthread_t,
     pthread: NonNull<Pthread>,
 }
@@ -90,17 +90,17 @@ pub unsafe fn pthread_detach(id: pthread_t) -> c_int {
 /// Each method needs a thread that has not been freed, and pointers that are null or valid.
 impl Ours {
     unsafe fn find(id: pthread_t) -> Option<Self> {
-        let descriptors = setup::prepared().filter(|_| id != 0)?;
+        let control_blocks = setup::prepared().filter(|_| id != 0)?;
         // SAFETY: the thread has not been freed.
-        let pthread = NonNull::from(unsafe { Pthread::find(descriptors, id) }?);
-        Some(Self { descriptors, id, pthread })
+        let pthread = NonNull::from(unsafe { Pthread::find(control_blocks, id) }?);
+        Some(Self { control_blocks, id, pthread })
     }
 
     /// In the child of a fork, the threads that stayed behind count as ended.
     unsafe fn has_ended(self) -> bool {
         // SAFETY: the thread has not been freed.
         unsafe {
-            self.descriptors.join_word(self.id).is_clear()
+            self.control_blocks.tid_word(self.id).is_clear()
                 || !self.pthread.as_ref().generation.get().is_current()
         }
     }
@@ -111,7 +111,7 @@ impl Ours {
         clock: clockid_t,
         time: *const timespec,
     ) -> c_int {
-        let rules = self.descriptors.join_rules();
+        let rules = self.control_blocks.join_rules();
         // SAFETY: only we may free the thread, and do so last. No frame here has a destructor.
         unsafe {
             if rules.cancels_after_the_end {
@@ -131,8 +131,11 @@ impl Ours {
                 }
                 let until =
                     time.as_ref().copied().filter(is_valid).map(|time| Until { clock, time });
-                if !wait::until_clear(self.descriptors, self.descriptors.join_word(self.id), until)
-                {
+                if !wait::until_clear(
+                    self.control_blocks,
+                    self.control_blocks.tid_word(self.id),
+                    until,
+                ) {
                     return libc::ETIMEDOUT;
                 }
             }
@@ -144,7 +147,7 @@ impl Ours {
     unsafe fn collect(self, result: *mut *mut c_void) -> c_int {
         // SAFETY: the result is read before the thread is freed.
         unsafe {
-            let value = self.descriptors.result(self.id).read();
+            let value = self.control_blocks.result(self.id).read();
             if let Err(fate) = Pthread::give_up(self.pthread, Fate::Joined) {
                 return error_after(fate);
             }
@@ -156,12 +159,12 @@ impl Ours {
     }
 
     unsafe fn detach(self) -> c_int {
-        // SAFETY: the descriptor is marked before the thread can be freed.
+        // SAFETY: the control block is marked before the thread can be freed.
         unsafe {
             if let Some(fate) = self.pthread.as_ref().fate() {
                 return error_after(fate);
             }
-            self.descriptors.show_as_detached(self.id);
+            self.control_blocks.show_as_detached(self.id);
             Pthread::give_up(self.pthread, Fate::Detached).map_or_else(error_after, |()| 0)
         }
     }

@@ -1,8 +1,8 @@
 //! The stand-in: `pthread_create`, the joins and the detach of an unmodified program, done by
 //! the `native` layer.
 //!
-//! Our threads have descriptors that glibc takes for its own. So its `pthread_exit`, `pthread_cancel`,
-//! `pthread_kill`, keys and all the rest work on them, and need no stand-in.
+//! Our threads have control blocks that glibc takes for its own. So its `pthread_exit`,
+//! `pthread_cancel`, `pthread_kill`, keys and all the rest work on them, and need no stand-in.
 //!
 //! This module is not part of the API. It is public only for `src/bin/rawthread-stand-in`, which gives
 //! these functions their C names.

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use libc::pthread_t;
 
 use super::summary::Counted;
-use crate::host::Descriptors;
+use crate::host::ControlBlocks;
 use crate::native::{Notes, Thread};
 use crate::process::Generation;
 
@@ -19,7 +19,7 @@ pub type Routine = unsafe extern "C-unwind" fn(*mut c_void) -> *mut c_void;
 /// A start routine of `thrd_create`.
 pub type C11Routine = unsafe extern "C-unwind" fn(*mut c_void) -> c_int;
 
-/// It lies in the native thread's notes, so nothing is allocated. The descriptor points at it.
+/// It lies in the native thread's notes, so nothing is allocated. The control block points at it.
 pub(super) struct Pthread {
     /// A [`Routine`] or a [`C11Routine`].
     pub(super) routine: *const (),
@@ -73,9 +73,12 @@ impl Pthread {
     /// # Safety
     ///
     /// `id` is a thread of this process, and is not freed while the result is used.
-    pub(super) unsafe fn find<'a>(descriptors: &Descriptors, id: pthread_t) -> Option<&'a Self> {
-        // SAFETY: only `create` marks a descriptor, and does it with a `Pthread`.
-        unsafe { descriptors.mark(id).map(|mark| mark.cast().as_ref()) }
+    pub(super) unsafe fn find<'a>(
+        control_blocks: &ControlBlocks,
+        id: pthread_t,
+    ) -> Option<&'a Self> {
+        // SAFETY: only `create` marks a control block, and does it with a `Pthread`.
+        unsafe { control_blocks.mark(id).map(|mark| mark.cast().as_ref()) }
     }
 
     /// How the program has given the thread up, if it has.

@@ -32,10 +32,11 @@ pub extern "C" fn at_exit() {
 
 /// The workers of a pool never end, and so never measure themselves.
 fn measure_the_living() {
-    if let Some(descriptors) = setup::prepared() {
+    if let Some(control_blocks) = setup::prepared() {
         // SAFETY: a thread is not freed while it is listed, and measuring allocates nothing.
-        descriptors.each_thread(|id| unsafe {
-            if let Some(Pthread { counted: Some(counted), .. }) = Pthread::find(descriptors, id) {
+        control_blocks.each_thread(|id| unsafe {
+            if let Some(Pthread { counted: Some(counted), .. }) = Pthread::find(control_blocks, id)
+            {
                 counted.measure();
             }
         });

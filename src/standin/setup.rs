@@ -10,13 +10,13 @@ use once_cell::race::OnceBox;
 
 use super::pthread::Pthread;
 use super::{next, settings, stderr, summary};
-use crate::host::{self, Descriptors, Refusal};
+use crate::host::{self, ControlBlocks, Refusal};
 use crate::native;
 use crate::process::Generation;
 use crate::process::fork::{Registration, Reset};
 
 /// `None` inside if the libc was refused.
-static DESCRIPTORS: OnceBox<Option<Descriptors>> = OnceBox::new();
+static CONTROL_BLOCKS: OnceBox<Option<ControlBlocks>> = OnceBox::new();
 
 /// Reads the settings, before the program can change its environment.
 pub extern "C" fn at_load() {
@@ -32,13 +32,13 @@ pub extern "C" fn at_load() {
 }
 
 /// What it takes to make a thread. `None` if glibc has to.
-pub(super) fn prepare() -> Option<&'static Descriptors> {
-    DESCRIPTORS.get_or_init(|| host::undisturbed(|| Box::new(first_thread()))).as_ref()
+pub(super) fn prepare() -> Option<&'static ControlBlocks> {
+    CONTROL_BLOCKS.get_or_init(|| host::undisturbed(|| Box::new(first_thread()))).as_ref()
 }
 
 /// The same, if a thread has been asked for. Until then no thread is ours.
-pub(super) fn prepared() -> Option<&'static Descriptors> {
-    DESCRIPTORS.get()?.as_ref()
+pub(super) fn prepared() -> Option<&'static ControlBlocks> {
+    CONTROL_BLOCKS.get()?.as_ref()
 }
 
 /// The calling thread's, if it is ours.
@@ -47,16 +47,16 @@ pub(super) fn own_pthread() -> Option<&'static Pthread> {
     unsafe { Pthread::find(prepared()?, libc::pthread_self()) }
 }
 
-fn first_thread() -> Option<Descriptors> {
+fn first_thread() -> Option<ControlBlocks> {
     static HAS_SAID_SO: AtomicBool = AtomicBool::new(false);
     // Another library's constructor may make a thread before ours has run.
     at_load();
     next::look_up_all();
-    match Descriptors::find() {
-        Ok(descriptors) => {
+    match ControlBlocks::find() {
+        Ok(control_blocks) => {
             AFTER_FORK.ensure(&AfterFork);
             native::set_cache_limit(settings::cache_size());
-            Some(descriptors)
+            Some(control_blocks)
         }
         Err(Refusal(why)) => {
             if !HAS_SAID_SO.swap(true, Relaxed) {
@@ -75,10 +75,10 @@ struct AfterFork;
 impl Reset for AfterFork {
     unsafe fn reset(&self, child: Generation) {
         let own = own_pthread();
-        if let Some((descriptors, own)) = prepared().zip(own) {
+        if let Some((control_blocks, own)) = prepared().zip(own) {
             // The thread that forked lives on, so a join must wait for it.
             own.generation.set(child);
-            descriptors.watch_own_end();
+            control_blocks.watch_own_end();
         }
         summary::start_over(own.is_some().into());
         stderr::let_go();

@@ -1,7 +1,7 @@
 //! The stack that a program's attributes ask for, by glibc's rules.
 
 use super::settings;
-use crate::host::{Descriptors, PthreadAttributes};
+use crate::host::{ControlBlocks, PthreadAttributes};
 use crate::native::{Failure, Shape, StackSource};
 use crate::raw::{Errno, StackLayout, StackSizes, Step, page_size};
 
@@ -13,10 +13,10 @@ const LEAST_GUARD: usize = if cfg!(target_arch = "aarch64") { 64 << 10 } else { 
 const TOO_LARGE: usize = 1 << 60;
 
 pub(super) fn source(
-    descriptors: &Descriptors,
+    control_blocks: &ControlBlocks,
     attributes: &PthreadAttributes,
 ) -> Result<StackSource, Failure> {
-    let (size, tls) = (attributes.stack_size(), descriptors.static_tls_size());
+    let (size, tls) = (attributes.stack_size(), control_blocks.static_tls_size());
     if size < tls + LEAST_ROOM {
         let why = format!("{size} bytes leave no room beside {tls} of thread-locals");
         return Err(Failure::bad_option("stack size", why));
@@ -34,7 +34,7 @@ pub(super) fn source(
     if guard + size > TOO_LARGE {
         return Err(Failure::from(Step::MapStack.failed(Errno::NOMEM)).needing(guard + size));
     }
-    let sizes = StackSizes::new(usable_size(size, tls, descriptors.block_size()));
+    let sizes = StackSizes::new(usable_size(size, tls, control_blocks.area_size()));
     let sizes = match guard {
         0 => sizes.without_zones(),
         _ => sizes.yellow_zone(0).red_zone(guard),
@@ -42,12 +42,12 @@ pub(super) fn source(
     Ok(StackSource::Mapped(Shape { sizes, guard: settings::guard() }))
 }
 
-/// glibc takes the thread-locals out of the size that was asked for, to the byte. Our control block
+/// glibc takes the thread-locals out of the size that was asked for, to the byte. Our thread area
 /// takes whole pages. A large stack bears the difference, and so has just the size that was asked
 /// for. A small one might need those bytes, and grows instead.
-fn usable_size(size: usize, tls: usize, block: usize) -> usize {
+fn usable_size(size: usize, tls: usize, area: usize) -> usize {
     /// More than our frames below the start routine exceed glibc's.
     const FRAMES: usize = 1024;
-    let block = block.next_multiple_of(page_size());
-    if block - tls <= (size - tls) / 32 { size - block } else { size - tls + FRAMES }
+    let area = area.next_multiple_of(page_size());
+    if area - tls <= (size - tls) / 32 { size - area } else { size - tls + FRAMES }
 }

@@ -53,7 +53,7 @@ impl Counted {
     /// Also returns how many are alive with it.
     pub(super) fn new(tally: &'static Tally, stack: &StackLayout, is_ours: bool) -> (Self, usize) {
         tally.made.fetch_add(1, Relaxed);
-        tally.largest_stack.fetch_max(stack.usable().len() + stack.control_block().len(), Relaxed);
+        tally.largest_stack.fetch_max(stack.usable().len() + stack.thread_area().len(), Relaxed);
         let stack = if is_ours { stack.usable() } else { 0..0 };
         (Self { tally, stack }, ALIVE.fetch_add(1, Relaxed) + 1)
     }

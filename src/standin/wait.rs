@@ -10,8 +10,8 @@ use linux_raw_sys::general::{
     __NR_futex, FUTEX_BITSET_MATCH_ANY, FUTEX_CLOCK_REALTIME, FUTEX_WAIT_BITSET,
 };
 
-use crate::host::Descriptors;
-use crate::raw::{JoinWord, arch, spin_until};
+use crate::host::ControlBlocks;
+use crate::raw::{TidWord, arch, spin_until};
 
 const DEFERRED: c_int = 0;
 const ASYNCHRONOUS: c_int = 1;
@@ -50,8 +50,8 @@ pub(super) fn defer_cancellation() {
 ///
 /// As for [`test_cancellation`].
 pub(super) unsafe fn until_clear(
-    descriptors: &Descriptors,
-    word: &JoinWord,
+    control_blocks: &ControlBlocks,
+    word: &TidWord,
     until: Option<Until>,
 ) -> bool {
     // The kernel's wake is a shared one, so this wait is not private.
@@ -66,7 +66,7 @@ pub(super) unsafe fn until_clear(
         spin_until(|| word.is_clear());
     }
     loop {
-        // SAFETY: a join word is an atomic.
+        // SAFETY: a tid word is an atomic.
         let value = unsafe { AtomicU32::from_ptr(word.as_ptr()) }.load(Acquire);
         if value == 0 {
             return true;
@@ -75,7 +75,7 @@ pub(super) unsafe fn until_clear(
         let arguments = [address, operation as usize, value as usize, time as usize, 0, any];
         // SAFETY: the kernel only reads the word and the time.
         let answer = unsafe { cancellable_futex(&arguments) };
-        descriptors.await_cancel_signal();
+        control_blocks.await_cancel_signal();
         if answer == -libc::ETIMEDOUT as isize {
             return false;
         }

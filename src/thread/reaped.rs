@@ -7,7 +7,7 @@ use linux_raw_sys::general::__NR_rt_sigpending;
 
 use crate::raw::syscall::{signal_thread, syscall};
 
-/// Waits until the kernel has forgotten the joined thread `tid`. It clears the join word early in a
+/// Waits until the kernel has forgotten the joined thread `tid`. It clears the tid word early in a
 /// thread's exit, and gives no sign of the rest.
 pub(super) fn wait_until_reaped(tid: u32) {
     /// How long to wait if `/proc` cannot tell us that the id has gone to a new thread.

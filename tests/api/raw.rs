@@ -13,7 +13,7 @@ use std::time::Duration;
 use bitflags::iter::{Iter, IterNames};
 use rawthread::raw::{
     self, CloneArgs, CloneFlags, Entry, Errno, Error, Guard, Handshake, JoinWord, Phase, SignalSet,
-    Stack, StackLayout, StackSizes, Step, Verdict, bare, futex,
+    Stack, StackLayout, StackSizes, Step, TidWord, Verdict, bare, futex,
 };
 
 use crate::checks::{Auto, aliases, const_functions, fields, items, traits};
@@ -73,6 +73,7 @@ items! {
     Handshake::finish: fn(&Handshake) -> bool;
     Handshake::detach: fn(&Handshake) -> bool;
 
+    TidWord::new: fn() -> JoinWord;
     JoinWord::is_clear: fn(&JoinWord) -> bool;
     JoinWord::wait: fn(&JoinWord);
 

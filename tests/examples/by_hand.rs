@@ -119,7 +119,7 @@ impl Calls {
 
 /// What to put in place of each number that changes from run to run.
 struct Names {
-    /// Functions, and the descriptor's fields, whose offsets are glibc's secret.
+    /// Functions, and the control block's fields, whose offsets are glibc's secret.
     known: HashMap<String, &'static str>,
     tids: Vec<u32>,
     /// Any other address in here must be at the same offset.
@@ -136,8 +136,8 @@ impl Names {
         for (field, name) in [
             ("sa_handler", "handler"),
             ("sa_restorer", "restorer"),
-            ("child_tidptr", "join_word"),
-            ("child_tid", "join_word"),
+            ("child_tidptr", "tid_word"),
+            ("child_tid", "tid_word"),
             ("parent_tid", "tid_word"),
         ] {
             let values = creator.iter().filter_map(|call| call.try_field(field));

@@ -18,7 +18,7 @@ fn hello_runs_one_guarded_thread_that_glibc_did_not_make() {
     let (pid, clone) = (trace.pid(), trace.only_clone());
     let (tid, stack) = (clone.child(), trace.stack_of(clone));
     assert_eq!((&*clone.name, clone.field("flags")), ("clone", NINE_FLAGS));
-    // The control block lies above the stack, in the same mapping.
+    // The thread area lies above the stack, in the same mapping.
     assert!((number(clone.field("child_stack"))..stack.end).contains(&number(clone.field("tls"))));
 
     let zones = stack.start..stack.start + (192 << 10);

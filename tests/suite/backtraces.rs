@@ -7,7 +7,7 @@ use std::process::Command;
 use std::{env, ptr};
 
 use object::{Object, ObjectSymbol};
-use rawthread::raw::{self, CloneArgs, CloneFlags, Guard, JoinWord, Stack, StackSizes};
+use rawthread::raw::{self, CloneArgs, CloneFlags, Guard, Stack, StackSizes, TidWord};
 
 use crate::probe::{KIB, function, load, on, on_thread};
 use crate::support::{Case, cases, fixture, program, run, tool};
@@ -30,7 +30,7 @@ fn a_captured_backtrace_ends_at_the_entry_frame() {
 /// The entry function is in C, since Rust need not keep frame pointers.
 fn a_frame_pointer_walk_ends_at_the_entry_frame() {
     let stack = Stack::map(StackSizes::new(64 * KIB), Guard::Mprotect).unwrap();
-    let (gone, mut outermost) = (JoinWord::new(), ptr::null_mut::<std::ffi::c_void>());
+    let (gone, mut outermost) = (TidWord::new(), ptr::null_mut::<std::ffi::c_void>());
     let mut args =
         CloneArgs::new(CloneFlags::MINIMAL | CloneFlags::CHILD_CLEARTID, stack.layout().usable());
     args.child_tid = gone.as_ptr();

@@ -1,4 +1,4 @@
-//! The cache of stacks and control blocks stays bounded.
+//! The cache of stacks and thread areas stays bounded.
 
 use std::hint::black_box;
 use std::sync::{Arc, Barrier};

@@ -7,7 +7,7 @@ use std::time::Duration;
 use once_cell::race::OnceBox;
 
 use super::pthreads::Pthreads;
-use crate::host::{Block, Known, Libc, Refusal};
+use crate::host::{Area, Known, Libc, Refusal};
 use crate::raw::arch::Unwinding;
 use crate::raw::{CloneFlags, Entry, Errno, SignalSet, StackLayout};
 
@@ -57,29 +57,29 @@ impl Libc for Either {
         Known::permitted_mask(mask)
     }
 
-    fn block_size(&self) -> usize {
-        forward!(self.block_size())
+    fn area_size(&self) -> usize {
+        forward!(self.area_size())
     }
 
-    fn place(&self, memory: Range<usize>) -> Block {
+    fn place(&self, memory: Range<usize>) -> Area {
         forward!(self.place(memory))
     }
 
-    fn annex(&self, block: Block) -> *mut u8 {
-        forward!(self.annex(block))
+    fn annex(&self, area: Area) -> *mut u8 {
+        forward!(self.annex(area))
     }
 
-    unsafe fn pthread(&self, block: Block) -> usize {
+    unsafe fn pthread(&self, area: Area) -> usize {
         // SAFETY: as in `build`.
-        unsafe { forward!(self.pthread(block)) }
+        unsafe { forward!(self.pthread(area)) }
     }
 
-    unsafe fn build(&'static self, block: Block, stack: &StackLayout) -> Result<Listed, Errno> {
-        // SAFETY: the choice never changes, so the host that placed the block gets every call for it.
+    unsafe fn build(&'static self, area: Area, stack: &StackLayout) -> Result<Listed, Errno> {
+        // SAFETY: the choice never changes, so the host that placed the area gets every call for it.
         unsafe {
             match self {
-                Self::Known(host) => host.build(block, stack).map(Listed::Known),
-                Self::Pthreads(host, _) => host.build(block, stack).map(Listed::Pthreads),
+                Self::Known(host) => host.build(area, stack).map(Listed::Known),
+                Self::Pthreads(host, _) => host.build(area, stack).map(Listed::Pthreads),
             }
         }
     }
@@ -101,38 +101,38 @@ impl Libc for Either {
                 (Self::Pthreads(host, _), Listed::Pthreads(listed)) => {
                     host.clone_thread(listed, flags, stack, entry, argument)
                 }
-                _ => unreachable!("the other host built the block"),
+                _ => unreachable!("the other host built the area"),
             }
         }
     }
 
-    unsafe fn enter(&self, block: Block) -> u32 {
+    unsafe fn enter(&self, area: Area) -> u32 {
         // SAFETY: as in `build`.
-        unsafe { forward!(self.enter(block)) }
+        unsafe { forward!(self.enter(area)) }
     }
 
-    unsafe fn run(&self, block: Block, body: Unwinding, exit: Unwinding, argument: *mut c_void) {
+    unsafe fn run(&self, area: Area, body: Unwinding, exit: Unwinding, argument: *mut c_void) {
         // SAFETY: as in `build`.
-        unsafe { forward!(self.run(block, body, exit, argument)) }
+        unsafe { forward!(self.run(area, body, exit, argument)) }
     }
 
-    unsafe fn exit(&self, block: Block, finish: unsafe fn(*mut c_void), argument: *mut c_void) {
+    unsafe fn exit(&self, area: Area, finish: unsafe fn(*mut c_void), argument: *mut c_void) {
         // SAFETY: as in `build`.
-        unsafe { forward!(self.exit(block, finish, argument)) }
+        unsafe { forward!(self.exit(area, finish, argument)) }
     }
 
-    unsafe fn is_gone(&self, block: Block) -> bool {
+    unsafe fn is_gone(&self, area: Area) -> bool {
         // SAFETY: as in `build`.
-        unsafe { forward!(self.is_gone(block)) }
+        unsafe { forward!(self.is_gone(area)) }
     }
 
-    unsafe fn wait(&self, block: Block, timeout: Option<Duration>) {
+    unsafe fn wait(&self, area: Area, timeout: Option<Duration>) {
         // SAFETY: as in `build`.
-        unsafe { forward!(self.wait(block, timeout)) }
+        unsafe { forward!(self.wait(area, timeout)) }
     }
 
-    unsafe fn release(&self, block: Block) -> bool {
+    unsafe fn release(&self, area: Area) -> bool {
         // SAFETY: as in `build`.
-        unsafe { forward!(self.release(block)) }
+        unsafe { forward!(self.release(area)) }
     }
 }

@@ -1,10 +1,10 @@
 //! Any libc as the host, through its public functions alone.
 //!
-//! `pthread_create` is given our stack and the control block above it, as one stack. It takes its
-//! descriptor and the thread-locals from the top, and the thread then steps down to where ours begin.
+//! `pthread_create` is given our stack and the thread area above it, as one stack. It takes its
+//! control block and the thread-locals from the top, and the thread then steps down to where ours begin.
 //!
 //! ```text
-//! | zones | usable | room for the libc's frames, TLS and descriptor | head |
+//! | zones | usable | room for the libc's frames, TLS and control block | head |
 //! ```
 
 use std::ffi::{c_int, c_void};
@@ -18,7 +18,7 @@ use std::time::Duration;
 use linux_raw_sys::general::{__NR_sigaltstack, __NR_unshare};
 use once_cell::race::OnceBox;
 
-use crate::host::{ANNEX, Block, Known, LazyKey, Libc, Refusal, cancellation};
+use crate::host::{ANNEX, Area, Known, LazyKey, Libc, Refusal, cancellation};
 use crate::process::loader::each_loaded_object;
 use crate::raw::arch::{self, Unwinding};
 use crate::raw::futex::{self, Kind};
@@ -29,10 +29,10 @@ unsafe extern "C" {
 }
 
 pub(crate) struct Pthreads {
-    block_size: usize,
+    area_size: usize,
 }
 
-/// What a block holds of ours. The creator writes it before the thread exists.
+/// What an area holds of ours. The creator writes it before the thread exists.
 struct Head {
     annex: [u64; ANNEX / 8],
     thread: libc::pthread_t,
@@ -64,13 +64,13 @@ const JOINED: u32 = 2;
 /// Its value is the thread's [`Head`].
 static KEY: LazyKey = LazyKey::new(Some(take_turn));
 
-fn head(block: Block) -> *mut Head {
-    block.thread_pointer as *mut Head
+fn head(area: Area) -> *mut Head {
+    area.thread_pointer as *mut Head
 }
 
 impl Libc for Pthreads {
-    /// The block, and the stack to give to the libc.
-    type Listed = (Block, Range<usize>);
+    /// The area, and the stack to give to the libc.
+    type Listed = (Area, Range<usize>);
 
     const HELD_SIGNALS: SignalSet = Known::HELD_SIGNALS;
 
@@ -80,12 +80,12 @@ impl Libc for Pthreads {
         static PTHREADS: OnceBox<Pthreads> = OnceBox::new();
         PTHREADS.get_or_try_init(|| {
             KEY.create().map_err(|_| Refusal("all of the libc's keys are taken".to_owned()))?;
-            let mut block_size = SPARE + page_size();
+            let mut area_size = SPARE + page_size();
             each_loaded_object(|_, segments| {
                 let tls = segments.iter().filter(|segment| segment.p_type == libc::PT_TLS);
-                block_size += tls.map(|it| (it.p_memsz + 2 * it.p_align) as usize).sum::<usize>();
+                area_size += tls.map(|it| (it.p_memsz + 2 * it.p_align) as usize).sum::<usize>();
             });
-            Ok(Box::new(Self { block_size }))
+            Ok(Box::new(Self { area_size }))
         })
     }
 
@@ -93,40 +93,40 @@ impl Libc for Pthreads {
         Known::permitted_mask(mask)
     }
 
-    fn block_size(&self) -> usize {
-        self.block_size
+    fn area_size(&self) -> usize {
+        self.area_size
     }
 
-    fn place(&self, memory: Range<usize>) -> Block {
-        Block { thread_pointer: memory.end - size_of::<Head>().next_multiple_of(64) }
+    fn place(&self, memory: Range<usize>) -> Area {
+        Area { thread_pointer: memory.end - size_of::<Head>().next_multiple_of(64) }
     }
 
-    fn annex(&self, block: Block) -> *mut u8 {
-        head(block).cast::<u8>().wrapping_add(mem::offset_of!(Head, annex))
+    fn annex(&self, area: Area) -> *mut u8 {
+        head(area).cast::<u8>().wrapping_add(mem::offset_of!(Head, annex))
     }
 
-    unsafe fn pthread(&self, block: Block) -> usize {
-        // SAFETY: the block is mapped, and `pthread_create` has stored this.
-        unsafe { (*head(block)).thread as usize }
+    unsafe fn pthread(&self, area: Area) -> usize {
+        // SAFETY: the area is mapped, and `pthread_create` has stored this.
+        unsafe { (*head(area)).thread as usize }
     }
 
-    unsafe fn build(&self, block: Block, stack: &StackLayout) -> Result<Self::Listed, Errno> {
-        // A supplied stack has no control block above it, so there the libc takes from the stack.
-        let (usable, head) = (stack.usable(), block.thread_pointer);
-        let end = if stack.control_block().contains(&head) { head } else { usable.end };
-        Ok((block, usable.start..end))
+    unsafe fn build(&self, area: Area, stack: &StackLayout) -> Result<Self::Listed, Errno> {
+        // A supplied stack has no thread area above it, so there the libc takes from the stack.
+        let (usable, head) = (stack.usable(), area.thread_pointer);
+        let end = if stack.thread_area().contains(&head) { head } else { usable.end };
+        Ok((area, usable.start..end))
     }
 
     unsafe fn clone_thread(
         &self,
-        (block, whole): Self::Listed,
+        (area, whole): Self::Listed,
         flags: CloneFlags,
         stack: Range<usize>,
         entry: Entry,
         argument: *mut c_void,
     ) -> Result<u32, Errno> {
-        let head = head(block);
-        // SAFETY: the block is ours until the thread exists, and the outcome once it is announced.
+        let head = head(area);
+        // SAFETY: the area is ours until the thread exists, and the outcome once it is announced.
         // The stack is the thread's until it has been joined.
         unsafe {
             (&raw mut (*head).progress).write(AtomicU32::new(NEW));
@@ -153,32 +153,32 @@ impl Libc for Pthreads {
             while (*head).progress.load(Acquire) == NEW {
                 futex::wait(&(*head).progress, NEW, Kind::Private, None);
             }
-            (*head).outcome.inspect_err(|_| self.wait(block, None))
+            (*head).outcome.inspect_err(|_| self.wait(area, None))
         }
     }
 
-    unsafe fn enter(&self, _: Block) -> u32 {
+    unsafe fn enter(&self, _: Area) -> u32 {
         raw::tid()
     }
 
-    unsafe fn run(&self, block: Block, body: Unwinding, exit: Unwinding, argument: *mut c_void) {
+    unsafe fn run(&self, area: Area, body: Unwinding, exit: Unwinding, argument: *mut c_void) {
         // SAFETY: the field is the thread's own, and the caller vouches for both functions.
         unsafe {
-            (*head(block)).exit = Some(exit);
+            (*head(area)).exit = Some(exit);
             body(argument);
             exit(argument);
         }
     }
 
     /// The destructors run once the thread has returned to the libc, and [`take_turn`] among them.
-    unsafe fn exit(&self, block: Block, finish: unsafe fn(*mut c_void), argument: *mut c_void) {
+    unsafe fn exit(&self, area: Area, finish: unsafe fn(*mut c_void), argument: *mut c_void) {
         // SAFETY: the fields are the thread's own.
-        unsafe { ((*head(block)).finish, (*head(block)).argument) = (Some(finish), argument) };
+        unsafe { ((*head(area)).finish, (*head(area)).argument) = (Some(finish), argument) };
     }
 
-    unsafe fn is_gone(&self, block: Block) -> bool {
-        let head = head(block);
-        // SAFETY: the block is mapped, and the thread is joined by one caller at a time, until one succeeds.
+    unsafe fn is_gone(&self, area: Area) -> bool {
+        let head = head(area);
+        // SAFETY: the area is mapped, and one caller at a time tries to join, until one succeeds.
         unsafe {
             if let Err(state) = (*head).join.compare_exchange(UNJOINED, TRYING, Acquire, Acquire) {
                 return state == JOINED;
@@ -191,11 +191,11 @@ impl Libc for Pthreads {
         }
     }
 
-    unsafe fn wait(&self, block: Block, timeout: Option<Duration>) {
+    unsafe fn wait(&self, area: Area, timeout: Option<Duration>) {
         /// From FINISHED to gone is a few system calls, and nothing wakes us at the end of them.
         const LAST_STEPS: Duration = Duration::from_micros(50);
-        let head = head(block);
-        // SAFETY: the block is mapped. A wait with no timeout is its owner's, and has no company.
+        let head = head(area);
+        // SAFETY: the area is mapped. A wait with no timeout is its owner's, and has no company.
         unsafe {
             match (timeout, (*head).progress.load(Acquire)) {
                 (Some(left), FINISHED) => futex::wait(
@@ -220,9 +220,9 @@ impl Libc for Pthreads {
         }
     }
 
-    unsafe fn release(&self, block: Block) -> bool {
-        // SAFETY: the block is mapped.
-        unsafe { (*head(block)).progress.load(Acquire) == FINISHED }
+    unsafe fn release(&self, area: Area) -> bool {
+        // SAFETY: the area is mapped.
+        unsafe { (*head(area)).progress.load(Acquire) == FINISHED }
     }
 }
 

@@ -1,12 +1,12 @@
 //! The flag that keeps `pthread_kill` from reaching a thread that took over an ended thread's tid.
 //!
-//! `pthread_kill` holds a lock in the descriptor while it sends, and sends nothing once the flag
+//! `pthread_kill` holds a lock in the control block while it sends, and sends nothing once the flag
 //! before that lock is set. glibc tells debuggers of neither, so we find them by that behaviour.
 
 use std::ffi::c_int;
 use std::sync::atomic::AtomicU32;
 
-use super::descriptor::{Descriptor, Field};
+use super::control_block::{ControlBlock, Field};
 use super::layout::Layout;
 use super::library::{Library, Symbols};
 use super::lock::Lock;
@@ -34,17 +34,17 @@ impl Exiting {
             Version(36) => &[9, 17, 129],
             Version(_) => &[17, 9],
         };
-        let (base, size) = (layout.fields.resolver.end(), layout.descriptor_size());
+        let (base, size) = (layout.fields.resolver.end(), layout.control_block_size());
         // SAFETY: that is its type.
         let kill: unsafe extern "C" fn(*mut u64, c_int) -> c_int =
             unsafe { library.get(c"pthread_kill") }?;
         let stops_kill = |&flag: &usize| {
-            let mut descriptor = vec![0u64; size.div_ceil(8)];
-            // SAFETY: the flag is inside this stand-alone descriptor, whose tid is 0 and so no thread's.
+            let mut control_block = vec![0u64; size.div_ceil(8)];
+            // SAFETY: the flag is inside this dummy control block, whose tid of 0 is no thread's.
             flag + 8 <= size
                 && unsafe {
-                    descriptor.as_mut_ptr().cast::<u8>().add(flag).write(1);
-                    kill(descriptor.as_mut_ptr(), 0) == 0
+                    control_block.as_mut_ptr().cast::<u8>().add(flag).write(1);
+                    kill(control_block.as_mut_ptr(), 0) == 0
                 }
         };
         let flag = places.iter().map(|place| base + place).find(stops_kill);
@@ -53,7 +53,7 @@ impl Exiting {
         Ok(Self { flag: flag.map(Field::at), lock })
     }
 
-    /// The offset in the descriptor just past the lock.
+    /// The offset in the control block just past the lock.
     pub(super) fn end(&self) -> usize {
         self.lock.end()
     }
@@ -63,9 +63,9 @@ impl Exiting {
     /// # Safety
     ///
     /// `own` is the calling thread's, which blocks signals: a handler might want the lock.
-    pub(super) unsafe fn set(&self, own: Descriptor, symbols: &Symbols) {
+    pub(super) unsafe fn set(&self, own: ControlBlock, symbols: &Symbols) {
         if let Some(flag) = self.flag {
-            // SAFETY: `find` saw that both are inside the descriptor, and the lock guards the flag.
+            // SAFETY: `find` saw that both are inside the control block, and the lock guards the flag.
             unsafe {
                 let lock = Lock::new(AtomicU32::from_ptr(own.address(self.lock)), symbols);
                 let _guard = lock.lock();

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::mem;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::descriptor::{Descriptor, KEYS_PER_BLOCK, Key, Value};
+use super::control_block::{ControlBlock, KEYS_PER_BLOCK, Key, Value};
 use super::probe::Glibc;
 use crate::host::lazy_key::LASTING;
 
@@ -17,7 +17,7 @@ impl Glibc {
     ///
     /// The thread is exiting.
     pub(super) unsafe fn destroy_key_values(&self) -> bool {
-        let (own, fields) = (Descriptor::current(), &self.layout.fields);
+        let (own, fields) = (ControlBlock::current(), &self.layout.fields);
         // SAFETY: only this thread uses its keys.
         if !unsafe { own.address(fields.keys_used).replace(false) } {
             return false;
@@ -47,7 +47,7 @@ impl Glibc {
         if self.symbols.keys[KEYS_PER_BLOCK].sequence.load(Relaxed) == 0 {
             return;
         }
-        let blocks = Descriptor::current().address(self.layout.fields.key_blocks);
+        let blocks = ControlBlock::current().address(self.layout.fields.key_blocks);
         // SAFETY: only this thread uses its keys.
         for block in unsafe { &mut *blocks }[1..].iter_mut().filter(|block| !block.is_null()) {
             // SAFETY: glibc got it from calloc, and no longer points at it.

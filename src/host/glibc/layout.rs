@@ -1,7 +1,7 @@
-//! Where things lie in a control block, checked against live ones.
+//! Where things lie in a thread area, checked against live ones.
 //!
 //! glibc tells debuggers the offsets of a few fields (`*` below). We count the others from those,
-//! and hold them against the calling thread's descriptor.
+//! and hold them against the calling thread's control block.
 //!
 //! ```text
 //! header | list* | tid* | robust list | cleanup | cancelhandling* | first key block | key blocks*
@@ -18,8 +18,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use linux_raw_sys::general::{__NR_get_robust_list, __NR_prctl};
 use linux_raw_sys::prctl::PR_GET_TID_ADDRESS;
 
-use super::descriptor::{
-    Descriptor, Field, Key, KeyBlock, KeyBlocks, Resolver, RobustList, StackBlock, header,
+use super::control_block::{
+    ControlBlock, Field, Key, KeyBlock, KeyBlocks, Resolver, RobustList, StackBlock, header,
 };
 use super::library::Library;
 use super::list::{Node, ThreadList};
@@ -37,9 +37,9 @@ pub(super) const MOST_LIBC_TLS: usize = 1024;
 
 pub(super) struct Layout {
     pub(super) fields: Fields,
-    /// What a control block covers. This and the next three are seen from the thread pointer.
+    /// What a thread area covers. This and the next three are seen from the thread pointer.
     pub(super) extent: Range<isize>,
-    pub(super) descriptor: isize,
+    pub(super) control_block: isize,
     /// libc's own thread-locals: `errno`, the locale, malloc's cache.
     pub(super) libc_tls: Range<isize>,
     /// `__resp`, among those.
@@ -60,7 +60,7 @@ pub(super) struct Fields {
     pub(super) user_stack: (Field<u8>, u8),
     pub(super) setxid_futex: Field<u32>,
     /// The word that the kernel clears: `tid`, or from 2.43 `joinstate`.
-    pub(super) join_word: Field<u32>,
+    pub(super) tid_word: Field<u32>,
     pub(super) stack_block: Field<StackBlock>,
     pub(super) priorities: Field<*mut c_void>,
     pub(super) resolver: Field<Resolver>,
@@ -81,8 +81,8 @@ impl Layout {
             &mut alignment,
         );
         let extent = header::extent(size, static_tls);
-        let descriptor = header::descriptor_offset(size);
-        check(from_thread_pointer(Descriptor::current().0) == descriptor, "thread pointer")?;
+        let control_block = header::control_block_offset(size);
+        check(from_thread_pointer(ControlBlock::current().0) == control_block, "thread pointer")?;
 
         // SAFETY: a plain address; for a thread-local, that of the calling thread's copy.
         let resolver_pointer = from_thread_pointer(unsafe { library.get(c"__resp") }?);
@@ -94,7 +94,7 @@ impl Layout {
         check(fits && alignment.is_power_of_two(), "thread-local storage")?;
 
         let fields = Fields::find(library, version, size, threads)?;
-        Ok(Self { fields, extent, descriptor, libc_tls, resolver_pointer, alignment })
+        Ok(Self { fields, extent, control_block, libc_tls, resolver_pointer, alignment })
     }
 }
 
@@ -107,12 +107,12 @@ impl Fields {
     ) -> Result<Self, Refusal> {
         let published = Published::read(library)?;
         let (rules, tid) = (Rules::of(version), Field::<u32>::at(published.tid));
-        // SAFETY: glibc says that the field is inside our own descriptor. No other thread writes it.
-        check(unsafe { Descriptor::current().get(tid) } == raw::tid(), "tid field")?;
+        // SAFETY: glibc says that the field is inside our own control block. No other thread writes it.
+        check(unsafe { ControlBlock::current().get(tid) } == raw::tid(), "tid field")?;
         let marker = find_marker(&published, threads)?.unwrap_or(rules.marker);
         let mut fields = Self::count(&published, rules, marker)?;
-        check(fields.resolver.end() <= size, "thread descriptor")?;
-        fields.join_word = fields.find_join_word()?;
+        check(fields.resolver.end() <= size, "control block")?;
+        fields.tid_word = fields.find_tid_word()?;
         fields.check_on_this_thread(library)?;
         Ok(fields)
     }
@@ -136,27 +136,27 @@ impl Fields {
             keys_used: Field::at(report_events - 1),
             user_stack: (Field::at(report_events + marker.offset), marker.user_stack),
             setxid_futex,
-            join_word: Field::at(if rules.has_join_state { setxid_futex.end() } else { tid }),
+            tid_word: Field::at(if rules.has_join_state { setxid_futex.end() } else { tid }),
             stack_block,
             priorities,
             resolver: Field::at(priorities.end()),
         })
     }
 
-    /// The join word that the rules give, unless the kernel shows that `joinstate` was backported.
-    fn find_join_word(&self) -> Result<Field<u32>, Refusal> {
-        let (own, join_state) = (Descriptor::current(), Field::at(self.setxid_futex.end()));
+    /// The tid word that the rules give, unless the kernel shows that `joinstate` was backported.
+    fn find_tid_word(&self) -> Result<Field<u32>, Refusal> {
+        let (own, join_state) = (ControlBlock::current(), Field::at(self.setxid_futex.end()));
         let mut word = std::ptr::null_mut::<u32>();
         // SAFETY: the kernel stores one pointer, or, if built without this request, nothing.
         let _ =
             unsafe { syscall(__NR_prctl, [PR_GET_TID_ADDRESS as usize, &raw mut word as usize]) };
         let is = |field| word == own.address(field);
-        check(word.is_null() || is(self.tid) || is(join_state), "join word")?;
+        check(word.is_null() || is(self.tid) || is(join_state), "tid word")?;
         // After fork the kernel has `tid`, whatever the version.
-        if self.join_word.0 == self.tid.0 && !is(join_state) {
+        if self.tid_word.0 == self.tid.0 && !is(join_state) {
             return Ok(self.tid);
         }
-        // SAFETY: the word is in our own descriptor. Others change it only atomically.
+        // SAFETY: the word is in our own control block. Others change it only atomically.
         let state = unsafe { AtomicU32::from_ptr(own.address(join_state)) };
         // Exiting, joinable or detached.
         check((1..=3).contains(&state.load(Relaxed)), "join state")?;
@@ -164,14 +164,14 @@ impl Fields {
     }
 
     fn check_on_this_thread(&self, library: &Library) -> Result<(), Refusal> {
-        let own = Descriptor::current();
-        // SAFETY: these fields are inside our own descriptor, and no other thread writes them.
+        let own = ControlBlock::current();
+        // SAFETY: these fields are inside our own control block, and no other thread writes them.
         let (robust, key_blocks, stack) = unsafe {
             (own.get(self.robust_list), own.get(self.key_blocks), own.get(self.stack_block))
         };
         // SAFETY: as above.
         let points_at_itself = |&field| unsafe { own.get(field) } == own.0;
-        check(header::SELF_POINTERS.iter().all(points_at_itself), "descriptor header")?;
+        check(header::SELF_POINTERS.iter().all(points_at_itself), "control block header")?;
 
         let head = own.0 + self.robust_list.0 + offset_of!(RobustList, head);
         let registered = registered_robust_list().is_none_or(|registered| registered == head);
@@ -181,7 +181,7 @@ impl Fields {
             && self.key_blocks.end() == self.keys_used.0;
         check(in_order && key_blocks[0] == own.address(self.first_key_block), "key storage")?;
 
-        // The main thread has no block, and keeps its stack's end in the size.
+        // The main thread has no area, and keeps its stack's end in the size.
         let top = match stack.start {
             // SAFETY: the variable is a pointer, constant once the program runs.
             0 => Some(*unsafe { library.get::<&usize>(c"__libc_stack_end") }?),
@@ -222,7 +222,7 @@ impl Published {
 /// As a rule that is the main thread.
 fn find_marker(published: &Published, threads: &ThreadList) -> Result<Option<Marker>, Refusal> {
     let threads = threads.lock();
-    let Some(witness) = threads.first().map(|node| Descriptor(node as usize - published.list))
+    let Some(witness) = threads.first().map(|node| ControlBlock(node as usize - published.list))
     else {
         return Ok(None);
     };
@@ -295,7 +295,7 @@ mod tests {
         all.into_iter().filter(|member| member.0).map(|(_, a, b, c)| (a, b, c)).collect()
     }
 
-    /// Where a C compiler puts the member `wanted`, after the descriptor's header.
+    /// Where a C compiler puts the member `wanted`, after the control block's header.
     fn offset(minor: u32, x86_64: bool, wanted: &str) -> Option<usize> {
         let mut end: usize = if x86_64 { 704 } else { 192 };
         members(minor, x86_64).into_iter().find_map(|(name, size, alignment)| {
@@ -331,7 +331,7 @@ mod tests {
                     (fields.keys_used.0, &["specific_used"]),
                     (fields.user_stack.0.0, &["stack_mode", "user_stack"]),
                     (fields.setxid_futex.0, &["setxid_futex"]),
-                    (fields.join_word.0, &["joinstate", "tid"]),
+                    (fields.tid_word.0, &["joinstate", "tid"]),
                     (fields.stack_block.0, &["stackblock"]),
                     (fields.priorities.0, &["tpp"]),
                     (fields.resolver.0, &["res"]),
@@ -344,7 +344,7 @@ mod tests {
     }
 
     #[test]
-    fn a_descriptor_that_breaks_its_versions_rules_is_refused() {
+    fn a_control_block_that_breaks_its_versions_rules_is_refused() {
         let rules = Rules::of(Version(36));
         for other in [35, 42] {
             assert!(

@@ -1,7 +1,7 @@
 //! What an ended thread owns in glibc and we cannot free. The next new thread takes it over.
 //!
 //! glibc frees a thread's share of a malloc arena, and its state for `getrandom`, in a function that
-//! it does not export. They hang from libc's own thread-locals and from the descriptor's tail, so an
+//! it does not export. They hang from libc's own thread-locals and from the control block's tail, so an
 //! exiting thread copies both to a pool.
 //!
 //! The last to end is the first taken, so threads that run in turn share one arena, as pthreads do.
@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::slice;
 
 use super::layout::Layout;
-use crate::host::Block;
+use crate::host::Area;
 use crate::process::ForkLocal;
 use crate::raw::stack::{map_memory, unmap_memory};
 
@@ -72,10 +72,10 @@ pub(super) struct Leftovers {
 }
 
 impl Leftovers {
-    /// `tail` is the offset in the descriptor from which on it holds only such buffers, and rseq's area.
+    /// From the offset `tail` on, the control block holds only such buffers and the rseq area.
     pub(super) fn new(layout: &Layout, tail: usize) -> Self {
         let [tail, end] =
-            [tail, layout.descriptor_size()].map(|at| layout.descriptor + at as isize);
+            [tail, layout.control_block_size()].map(|at| layout.control_block + at as isize);
         let parts = [layout.libc_tls.clone(), tail..end];
         let size = parts.iter().map(Range::len).sum();
         POOL.lock().make_room(size);
@@ -86,15 +86,15 @@ impl Leftovers {
     ///
     /// # Safety
     ///
-    /// `block` is the calling thread's, which will not call malloc or use those buffers again.
-    pub(super) unsafe fn hand_on(&self, block: Block) {
-        let resolver_pointer = block.thread_pointer.wrapping_add_signed(self.resolver_pointer);
-        // SAFETY: the word is in the block, and the thread has closed its resolver.
+    /// `area` is the calling thread's, which will not call malloc or use those buffers again.
+    pub(super) unsafe fn hand_on(&self, area: Area) {
+        let resolver_pointer = area.thread_pointer.wrapping_add_signed(self.resolver_pointer);
+        // SAFETY: the word is in the area, and the thread has closed its resolver.
         unsafe { (resolver_pointer as *mut usize).write(0) };
         let mut pool = POOL.lock();
         if pool.make_room(self.size) {
-            for (part, length) in self.parts_of(block) {
-                // SAFETY: the part is inside the block, and the pool has room for all of them.
+            for (part, length) in self.parts_of(area) {
+                // SAFETY: the part is inside the area, and the pool has room for all of them.
                 unsafe { part.copy_to((pool.memory.start + pool.used) as *mut u8, length) };
                 pool.used += length;
             }
@@ -102,24 +102,24 @@ impl Leftovers {
         }
     }
 
-    /// Creator: moves the newest leftovers, if there are any, into `block`.
+    /// Creator: moves the newest leftovers, if there are any, into `area`.
     ///
     /// # Safety
     ///
-    /// The block is filled in and has no thread yet. If it gets none, they are handed on again.
-    pub(super) unsafe fn take_over(&self, block: Block) {
+    /// The area is filled in and has no thread yet. If it gets none, they are handed on again.
+    pub(super) unsafe fn take_over(&self, area: Area) {
         let mut pool = POOL.lock();
         if pool.used != 0 {
-            for (part, length) in self.parts_of(block).rev() {
+            for (part, length) in self.parts_of(area).rev() {
                 pool.used -= length;
-                // SAFETY: the part is inside the block, and `hand_on` stored these bytes for it.
+                // SAFETY: the part is inside the area, and `hand_on` stored these bytes for it.
                 unsafe { part.copy_from((pool.memory.start + pool.used) as *const u8, length) };
             }
         }
     }
 
-    fn parts_of(&self, block: Block) -> impl DoubleEndedIterator<Item = (*mut u8, usize)> {
-        let at = move |offset| block.thread_pointer.wrapping_add_signed(offset) as *mut u8;
+    fn parts_of(&self, area: Area) -> impl DoubleEndedIterator<Item = (*mut u8, usize)> {
+        let at = move |offset| area.thread_pointer.wrapping_add_signed(offset) as *mut u8;
         self.parts.iter().map(move |part| (at(part.start), part.len()))
     }
 }

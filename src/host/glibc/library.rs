@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU32;
 
 #[cfg(target_feature = "crt-static")]
 use super::archive::Source;
-use super::descriptor::Key;
+use super::control_block::Key;
 #[cfg(not(target_feature = "crt-static"))]
 use super::shared::Source;
 use super::versions::Version;

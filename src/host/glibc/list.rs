@@ -104,7 +104,7 @@ impl Locked<'_> {
 
     /// # Safety
     ///
-    /// `node` is in a descriptor that is on no list, and stays until it is unlinked.
+    /// `node` is in a control block that is on no list, and stays until it is unlinked.
     pub(super) unsafe fn link(&self, node: *mut Node) {
         // SAFETY: the node is free, and will stay.
         unsafe { self.link_after(self.list.user, node) }

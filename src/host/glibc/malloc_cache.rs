@@ -23,7 +23,8 @@ type Free = unsafe extern "C" fn(*mut c_void);
 
 /// Freeing this much makes malloc merge its small free pieces, and see whether the heap can shrink.
 const LARGE: usize = 64 << 10;
-/// So many pieces are only what any thread frees of its creator's: its closure, say.
+/// Any thread frees up to this many of its creator's pieces, such as its closure. They are no sign
+/// that it has used the heap.
 const FEW: usize = 3;
 
 #[repr(C)]
@@ -207,8 +208,9 @@ impl MallocCache {
         Some(Self { pointer: offset(word), words, initial, shape, malloc, free })
     }
 
-    /// Frees the calling thread's cache and all that it holds, but for what does no harm. A later
-    /// `malloc` or `free` would fill it again, so this comes after the last of those.
+    /// Frees the calling thread's cache and its pieces, except those at the heap's
+    /// [low end](Self::low_end_of_heap). A later `malloc` or `free` would fill the cache again, so
+    /// this comes after the last of those.
     ///
     /// # Safety
     ///
@@ -243,8 +245,9 @@ impl MallocCache {
         }
     }
 
-    /// The first bytes of the thread's arena, if `header` lies there; else nothing. What lies there
-    /// keeps no heap from shrinking, so it can go to the next thread, which is much faster.
+    /// The first bytes of the thread's arena, or an empty range if `header` is not among them. A heap
+    /// shrinks from its top, so pieces down here cost nothing. We hand them on to the next thread,
+    /// which is much faster than freeing them.
     ///
     /// # Safety
     ///

@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 
 use linux_raw_sys::general::__NR_set_robust_list;
 
-use super::descriptor::{Descriptor, RobustHead, RobustList};
+use super::control_block::{ControlBlock, RobustHead, RobustList};
 use super::probe::Glibc;
-use crate::host::Block;
+use crate::host::Area;
 use crate::raw::{arch, syscall};
 
 impl Glibc {
@@ -16,13 +16,13 @@ impl Glibc {
     ///
     /// # Safety
     ///
-    /// `block` is the calling thread's.
-    pub(super) unsafe fn register_robust_list(&self, block: Block) {
-        let head = self.descriptor(block).0
+    /// `area` is the calling thread's.
+    pub(super) unsafe fn register_robust_list(&self, area: Area) {
+        let head = self.control_block(area).0
             + self.layout.fields.robust_list.0
             + offset_of!(RobustList, head);
         // Where this fails, it failed for the main thread too, and glibc has no robust mutexes.
-        // SAFETY: the block outlives the thread.
+        // SAFETY: the area outlives the thread.
         let _ = unsafe { syscall(__NR_set_robust_list, [head, size_of::<RobustHead>()]) };
     }
 
@@ -68,11 +68,11 @@ impl Glibc {
     ///
     /// # Safety
     ///
-    /// `block` is the calling thread's.
-    pub(super) unsafe fn refuse_cancellation(&self, block: Block) {
+    /// `area` is the calling thread's.
+    pub(super) unsafe fn refuse_cancellation(&self, area: Area) {
         const EXITING: u32 = 1 << 4;
-        // SAFETY: the block outlives the thread.
-        unsafe { self.word(block, self.layout.fields.cancel_handling) }.fetch_or(EXITING, Relaxed);
+        // SAFETY: the area outlives the thread.
+        unsafe { self.word(area, self.layout.fields.cancel_handling) }.fetch_or(EXITING, Relaxed);
     }
 
     /// Frees those of the thread's buffers that we can reach.
@@ -81,7 +81,7 @@ impl Glibc {
     ///
     /// The calling thread has run its destructors.
     pub(super) unsafe fn free_buffers(&self) {
-        let (own, fields) = (Descriptor::current(), &self.layout.fields);
+        let (own, fields) = (ControlBlock::current(), &self.layout.fields);
         // SAFETY: all of this is the exiting thread's own, and glibc frees it the same way.
         unsafe {
             self.free_key_blocks();
@@ -108,14 +108,14 @@ impl Glibc {
     ///
     /// # Safety
     ///
-    /// `block` is the calling thread's, which makes no further call into glibc.
-    pub(super) unsafe fn unlist(&self, block: Block) {
+    /// `area` is the calling thread's, which makes no further call into glibc.
+    pub(super) unsafe fn unlist(&self, area: Area) {
         let fields = &self.layout.fields;
         // SAFETY: the creator linked it. After a fork, glibc linked it again.
-        unsafe { self.threads.lock().unlink(self.node(block)) };
-        if fields.join_word.0 != fields.tid.0 {
-            // SAFETY: the block outlives the thread. The kernel clears only the join word.
-            unsafe { self.word(block, fields.tid) }.store(0, Relaxed);
+        unsafe { self.threads.lock().unlink(self.node(area)) };
+        if fields.tid_word.0 != fields.tid.0 {
+            // SAFETY: the area outlives the thread. The kernel clears only the tid word.
+            unsafe { self.word(area, fields.tid) }.store(0, Relaxed);
         }
     }
 }

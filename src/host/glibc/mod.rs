@@ -1,15 +1,15 @@
 //! glibc as the host.
 //!
-//! [`block`] does for a raw thread what `pthread_create` does for its own; read it first. The other
+//! [`area`] does for a raw thread what `pthread_create` does for its own; read it first. The other
 //! files are its steps.
 //!
-//! Symbols are looked up ([`library`]) and offsets are checked on a live descriptor ([`layout`])
+//! Symbols are looked up ([`library`]) and offsets are checked on a live control block ([`layout`])
 //! before the first write. A static link differs only in how they are found, and in [`remains`].
 
 #[cfg(target_feature = "crt-static")]
 mod archive;
-mod block;
-mod descriptor;
+mod area;
+mod control_block;
 mod exiting;
 mod fill;
 mod keys;

@@ -1,11 +1,11 @@
-//! Where a control block lies in the pages that it is given.
+//! Where a thread area lies in the pages that it is given.
 //!
 //! ```text
-//! x86_64   | spare TLS, for dlopen | TLS | descriptor | annex |
-//! aarch64                          | annex | descriptor | TLS | spare TLS, for dlopen |
+//! x86_64   | spare TLS, for dlopen | TLS | control block | annex |
+//! aarch64                          | annex | control block | TLS | spare TLS, for dlopen |
 //! ```
 //!
-//! A block's busy end is at a page's edge, so a thread of an ordinary program touches one page.
+//! An area's busy end is at a page's edge, so a thread of an ordinary program touches one page.
 
 use std::ops::Range;
 
@@ -14,7 +14,7 @@ use crate::host::ANNEX;
 
 impl Layout {
     /// With room to align the thread pointer, wherever the pages are.
-    pub(super) fn block_size(&self) -> usize {
+    pub(super) fn area_size(&self) -> usize {
         let (below, above) = self.room();
         below + above + self.alignment
     }
@@ -33,15 +33,15 @@ impl Layout {
         if self.tls_lies_below() { self.extent.end } else { self.extent.start - ANNEX as isize }
     }
 
-    pub(super) fn descriptor_size(&self) -> usize {
+    pub(super) fn control_block_size(&self) -> usize {
         if self.tls_lies_below() { self.extent.end } else { self.extent.start }.unsigned_abs()
     }
 
     fn tls_lies_below(&self) -> bool {
-        self.descriptor == 0
+        self.control_block == 0
     }
 
-    /// The bytes that a block needs below and above its thread pointer.
+    /// The bytes that an area needs below and above its thread pointer.
     fn room(&self) -> (usize, usize) {
         let below = self.extent.start.min(self.annex()).unsigned_abs();
         let above = self.extent.end.max(self.annex() + ANNEX as isize).unsigned_abs();

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::AtomicU32;
 
-use super::descriptor::{Descriptor, Field};
+use super::control_block::{ControlBlock, Field};
 use super::exiting::Exiting;
 use super::layout::Layout;
 use super::library::{Library, Symbols};
@@ -10,7 +10,7 @@ use super::list::{Node, ThreadList};
 use super::remains::Remains;
 use super::rseq::Rseq;
 use super::versions::Version;
-use crate::host::{Block, Refusal};
+use crate::host::{Area, Refusal};
 
 /// glibc's signal for `pthread_cancel`.
 pub(super) const SIGCANCEL: i32 = 32;
@@ -41,22 +41,22 @@ impl Glibc {
         Ok(Self { version, symbols, layout, threads, rseq, exiting, remains })
     }
 
-    pub(super) fn descriptor(&self, block: Block) -> Descriptor {
-        Descriptor(block.thread_pointer.wrapping_add_signed(self.layout.descriptor))
+    pub(super) fn control_block(&self, area: Area) -> ControlBlock {
+        ControlBlock(area.thread_pointer.wrapping_add_signed(self.layout.control_block))
     }
 
-    /// The block's place on the list of threads.
-    pub(super) fn node(&self, block: Block) -> *mut Node {
-        self.descriptor(block).address(self.layout.fields.list)
+    /// The area's place on the list of threads.
+    pub(super) fn node(&self, area: Area) -> *mut Node {
+        self.control_block(area).address(self.layout.fields.list)
     }
 
-    /// A word of the descriptor that several threads use.
+    /// A word of the control block that several threads use.
     ///
     /// # Safety
     ///
-    /// The block stays mapped, and is not rebuilt, for as long as the result is used.
-    pub(super) unsafe fn word<'a>(&self, block: Block, field: Field<u32>) -> &'a AtomicU32 {
+    /// The area stays mapped, and is not rebuilt, for as long as the result is used.
+    pub(super) unsafe fn word<'a>(&self, area: Area, field: Field<u32>) -> &'a AtomicU32 {
         // SAFETY: `Layout::find` checked the field, and glibc too changes it only atomically.
-        unsafe { AtomicU32::from_ptr(self.descriptor(block).address(field)) }
+        unsafe { AtomicU32::from_ptr(self.control_block(area).address(field)) }
     }
 }

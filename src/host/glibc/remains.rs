@@ -1,6 +1,6 @@
 //! What becomes of the things that glibc keeps for a thread: its malloc cache and arena, and its buffers.
 
-use super::descriptor::Descriptor;
+use super::control_block::ControlBlock;
 use super::layout::Layout;
 use super::leftovers::Leftovers;
 use super::library::{IS_STATIC, Library};
@@ -49,7 +49,7 @@ impl Remains {
                 }
                 Self::Freed { free, free_random } => {
                     free();
-                    free_random.iter().for_each(|free| free(Descriptor::current().0));
+                    free_random.iter().for_each(|free| free(ControlBlock::current().0));
                 }
             }
         }

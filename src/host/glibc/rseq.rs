@@ -1,4 +1,4 @@
-//! The area where the kernel keeps a thread's CPU number, which `sched_getcpu` reads (glibc 2.35).
+//! The rseq area, where the kernel keeps a thread's CPU number, which `sched_getcpu` reads (glibc 2.35).
 
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,7 +12,7 @@ use crate::raw::{arch, syscall};
 
 /// What must precede an abort handler. All threads of a process use glibc's choice.
 const SIGNATURE: usize = if cfg!(target_arch = "x86_64") { 0x5305_3053 } else { 0xd428_bc00 };
-/// The kernel takes no smaller area.
+/// The kernel takes no smaller rseq area.
 const LEAST_SIZE: usize = 32;
 
 // `cpu_id` before the kernel has written it.
@@ -37,13 +37,13 @@ impl Rseq {
         Ok(Some(Self { offset, size }))
     }
 
-    /// Creator: clears the area. The new thread is to register it if the caller has its own.
+    /// Creator: clears the rseq area. The new thread is to register it if the caller has its own.
     ///
     /// # Safety
     ///
-    /// `thread_pointer` is that of a control block that no thread uses.
+    /// `thread_pointer` is that of a thread area that no thread uses.
     pub(super) unsafe fn reset(&self, thread_pointer: usize) {
-        // SAFETY: `find` saw that the area lies inside any control block.
+        // SAFETY: `find` saw that it lies inside any thread area.
         unsafe {
             let wanted = self.cpu_id(arch::thread_pointer()).load(Relaxed) >= 0;
             (thread_pointer.wrapping_add_signed(self.offset) as *mut u8).write_bytes(0, self.size);
@@ -51,13 +51,13 @@ impl Rseq {
         }
     }
 
-    /// Child: registers the area.
+    /// Child: registers the rseq area.
     ///
     /// # Safety
     ///
-    /// The calling thread is new, and its control block was [`reset`](Self::reset).
+    /// The calling thread is new, and its thread area was [`reset`](Self::reset).
     pub(super) unsafe fn register(&self) {
-        // SAFETY: the block outlives the thread, so the kernel may write to it until the end.
+        // SAFETY: the thread area outlives the thread, so the kernel may write to it until the end.
         unsafe {
             let own = arch::thread_pointer();
             let arguments = [own.wrapping_add_signed(self.offset), self.size, 0, SIGNATURE];
@@ -71,9 +71,9 @@ impl Rseq {
 
     /// # Safety
     ///
-    /// `thread_pointer` is that of a control block.
+    /// `thread_pointer` is that of a thread area.
     unsafe fn cpu_id(&self, thread_pointer: usize) -> &AtomicI32 {
-        // SAFETY: it is the area's second word.
+        // SAFETY: it is the rseq area's second word.
         unsafe {
             AtomicI32::from_ptr(thread_pointer.wrapping_add_signed(self.offset + 4) as *mut i32)
         }

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::probe::Glibc;
-use crate::host::Block;
+use crate::host::Area;
 use crate::raw::futex::{self, Kind};
 
 const CLONING: u32 = -1i32 as u32;
@@ -14,20 +14,20 @@ impl Glibc {
     ///
     /// # Safety
     ///
-    /// The block is mapped.
-    pub(super) unsafe fn hold_off_setuid(&self, block: Block) {
+    /// The area is mapped.
+    pub(super) unsafe fn hold_off_setuid(&self, area: Area) {
         // SAFETY: the word is used only within this call.
-        unsafe { self.word(block, self.layout.fields.setxid_futex) }.store(CLONING, Relaxed);
+        unsafe { self.word(area, self.layout.fields.setxid_futex) }.store(CLONING, Relaxed);
     }
 
     /// Child, or the creator if there is none. Not always the creator, since the child may fork first.
     ///
     /// # Safety
     ///
-    /// The block is mapped.
-    pub(super) unsafe fn admit_setuid(&self, block: Block) {
+    /// The area is mapped.
+    pub(super) unsafe fn admit_setuid(&self, area: Area) {
         // SAFETY: the word is used only within this call.
-        let word = unsafe { self.word(block, self.layout.fields.setxid_futex) };
+        let word = unsafe { self.word(area, self.layout.fields.setxid_futex) };
         if word.swap(0, Release) == CLONING_AND_AWAITED {
             futex::wake_all(word, Kind::Private);
         }

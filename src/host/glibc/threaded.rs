@@ -5,7 +5,7 @@ use std::{mem, ptr};
 
 use linux_raw_sys::general::__NR_rt_sigaction;
 
-use super::descriptor::{Descriptor, header};
+use super::control_block::{ControlBlock, header};
 use super::probe::{Glibc, SIGSETXID};
 use super::versions::Version;
 use crate::host::refusal::{Refusal, check};
@@ -16,13 +16,13 @@ impl Glibc {
         self.fail_a_pthread_create()?;
         check(has_handler(SIGSETXID), "handler for signal 33")?;
         // SAFETY: only the thread itself writes its flag.
-        let was_alone = unsafe { Descriptor::current().get(header::MULTIPLE_THREADS) } == 0;
+        let was_alone = unsafe { ControlBlock::current().get(header::MULTIPLE_THREADS) } == 0;
         if was_alone && self.version < Version(36) {
             self.set_hidden_flag();
         }
         // SAFETY: as above; and from now on `getc` and `putc` must lock, as after `pthread_create`.
         unsafe {
-            Descriptor::current().set(header::MULTIPLE_THREADS, 1);
+            ControlBlock::current().set(header::MULTIPLE_THREADS, 1);
             (self.symbols.enable_stdio_locks)();
         }
         Ok(())
@@ -50,7 +50,7 @@ impl Glibc {
     /// itself. So we do the second, with cancellation off, and take the request back.
     fn set_hidden_flag(&self) {
         const DISABLE: i32 = 1;
-        let (own, requests) = (Descriptor::current(), self.layout.fields.cancel_handling);
+        let (own, requests) = (ControlBlock::current(), self.layout.fields.cancel_handling);
         let mut state = 0;
         // SAFETY: a disabled request is only a bit in this word, and no other thread is there yet
         // to change it.

@@ -1,4 +1,4 @@
-//! The releases of glibc that we accept, and how their thread descriptors differ.
+//! The releases of glibc that we accept, and how their control blocks differ.
 
 use crate::host::Refusal;
 
@@ -31,7 +31,7 @@ impl Version {
     }
 }
 
-/// How the descriptor is laid out from one release until the next in [`RULES`].
+/// How the control block is laid out from one release until the next in [`RULES`].
 pub(super) struct Rules {
     since: Version,
     /// The distances allowed from `setxid_futex` to `schedparam`.

@@ -10,8 +10,8 @@ use std::ptr::null_mut;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::layout::{Descriptor, Head};
-use crate::host::{Block, LazyKey};
+use super::layout::{ControlBlock, Head};
+use crate::host::{Area, LazyKey};
 use crate::raw::SignalSet;
 
 /// musl's signals for timers, for `pthread_cancel`, and for carrying `setuid` to every thread.
@@ -30,22 +30,18 @@ const ROUNDS: u32 = 4;
 
 /// # Safety
 ///
-/// The block is the calling thread's, [`KEY`] has been made, and `finish` is as the contract says.
-pub(super) unsafe fn exit(
-    block: Block,
-    finish: unsafe fn(*mut c_void),
-    argument: *mut c_void,
-) -> ! {
-    let head = Head::of(block);
+/// The area is the calling thread's, [`KEY`] has been made, and `finish` is as the contract says.
+pub(super) unsafe fn exit(area: Area, finish: unsafe fn(*mut c_void), argument: *mut c_void) -> ! {
+    let head = Head::of(area);
     // SAFETY: all of this is the thread's own, and no frame that is left has a destructor.
     unsafe {
         (*head).notes.finish = Some(finish);
         (*head).notes.argument = argument;
         // The one that is left would lead here again.
-        (*head).descriptor.cleanups = null_mut();
+        (*head).control_block.cleanups = null_mut();
         // musl's `pthread_setspecific` cannot fail.
         let _ = KEY.set(head.cast());
-        libc::pthread_exit((*head).descriptor.result)
+        libc::pthread_exit((*head).control_block.result)
     }
 }
 
@@ -61,7 +57,7 @@ unsafe extern "C" fn take_turn(head: *mut c_void) {
         }
         if is_clear(keys) {
             // Once the main thread has called `pthread_exit`, the last to exit ends the process.
-            if (*head).descriptor.next.load(Relaxed) == Descriptor::current() {
+            if (*head).control_block.next.load(Relaxed) == ControlBlock::current() {
                 libc::exit(0);
             }
             let _ = HELD_SIGNALS.block();
@@ -78,7 +74,7 @@ unsafe extern "C" fn take_turn(head: *mut c_void) {
         // Starting it over gives those theirs, between our next two turns.
         if turn == ROUNDS {
             KEY.create().into_iter().for_each(|own| clear(&keys[..own as usize]));
-            libc::pthread_exit((*head).descriptor.result);
+            libc::pthread_exit((*head).control_block.result);
         }
     }
 }

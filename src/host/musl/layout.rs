@@ -1,27 +1,27 @@
-//! musl's private structures, and where things lie in a control block.
+//! musl's private structures, and where things lie in a thread area.
 //!
 //! ```text
-//! x86_64   | table | TLS | descriptor | keys | notes | annex |
-//! aarch64                | keys | notes | annex | descriptor | TLS | table |
+//! x86_64   | table | TLS | control block | keys | notes | annex |
+//! aarch64                | keys | notes | annex | control block | TLS | table |
 //! ```
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicI8, AtomicI32, AtomicPtr, AtomicU8, AtomicU32};
 
-use crate::host::{ANNEX, Block};
+use crate::host::{ANNEX, Area};
 
-/// On x86_64 the thread pointer points at the descriptor. On aarch64 it points past it.
+/// On x86_64 the thread pointer points at the control block. On aarch64 it points past it.
 pub(super) const TLS_LIES_BELOW: bool = cfg!(target_arch = "x86_64");
 
 /// `struct pthread`. Its address is the thread's `pthread_t`.
 #[repr(C)]
-pub(super) struct Descriptor {
-    pub(super) itself: *mut Descriptor,
+pub(super) struct ControlBlock {
+    pub(super) itself: *mut ControlBlock,
     #[cfg(target_arch = "x86_64")]
     pub(super) table: AtomicPtr<usize>,
     /// The ring of all threads.
-    pub(super) previous: AtomicPtr<Descriptor>,
-    pub(super) next: AtomicPtr<Descriptor>,
+    pub(super) previous: AtomicPtr<ControlBlock>,
+    pub(super) next: AtomicPtr<ControlBlock>,
     pub(super) system_call_entry: usize,
     #[cfg(target_arch = "x86_64")]
     pub(super) canary: usize,
@@ -51,13 +51,13 @@ pub(super) struct Descriptor {
     pub(super) table: AtomicPtr<usize>,
 }
 
-const _: () = assert!(size_of::<Descriptor>() == 200);
+const _: () = assert!(size_of::<ControlBlock>() == 200);
 
 pub(super) const EXITED: u32 = 0;
 pub(super) const JOINABLE: u32 = 2;
 pub(super) const DETACHED: u32 = 3;
 
-impl Descriptor {
+impl ControlBlock {
     /// The calling thread's.
     pub(super) fn current() -> *mut Self {
         // SAFETY: pthread_self has no preconditions.
@@ -119,21 +119,21 @@ pub(super) struct Module {
     pub(super) offset: usize,
 }
 
-/// All of a control block that is not thread-locals.
+/// All of a thread area that is not thread-locals.
 #[repr(C)]
 pub(super) struct Head {
     #[cfg(target_arch = "x86_64")]
-    pub(super) descriptor: Descriptor,
+    pub(super) control_block: ControlBlock,
     pub(super) keys: Keys,
     pub(super) notes: Notes,
     pub(super) annex: [u64; ANNEX / 8],
     #[cfg(target_arch = "aarch64")]
-    pub(super) descriptor: Descriptor,
+    pub(super) control_block: ControlBlock,
 }
 
 impl Head {
-    pub(super) fn of(block: Block) -> *mut Self {
-        (block.thread_pointer - if TLS_LIES_BELOW { 0 } else { size_of::<Self>() }) as *mut Self
+    pub(super) fn of(area: Area) -> *mut Self {
+        (area.thread_pointer - if TLS_LIES_BELOW { 0 } else { size_of::<Self>() }) as *mut Self
     }
 }
 
@@ -141,7 +141,7 @@ impl Head {
 pub(super) struct Notes {
     /// musl clears its own copy before the thread is gone.
     pub(super) tid: u32,
-    /// From `calloc`, or null: the thread-locals that the block has no room for.
+    /// From `calloc`, or null: the thread-locals that the area has no room for.
     pub(super) late_tls: *mut c_void,
     /// What is to follow the destructors, and its argument.
     pub(super) finish: Option<unsafe fn(*mut c_void)>,

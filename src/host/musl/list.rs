@@ -2,7 +2,7 @@
 //!
 //! `setuid` signals the threads on the ring, `dlopen` gives them new thread-locals, and
 //! `pthread_key_delete` clears their values. An exiting thread takes the lock and dies with it: the
-//! kernel unlocks it, as the word that it clears. So the lock is every thread's join word too.
+//! kernel unlocks it, as the word that it clears. So the lock is every thread's tid word too.
 
 use std::mem;
 use std::ptr::null_mut;
@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 
 use linux_raw_sys::general::{__NR_futex, FUTEX_WAKE};
 
-use super::layout::{Descriptor, Globals};
+use super::layout::{ControlBlock, Globals};
 use crate::host::cancellation;
 use crate::raw::syscall;
 
@@ -25,8 +25,8 @@ impl ThreadList {
     /// Takes the lock. The program's signals must be blocked, since a handler may want it. musl's
     /// signal 34 must not be: the holder may be waiting for us to answer it.
     pub(super) fn lock(&self) -> Locked<'_> {
-        // SAFETY: the descriptor is our own, and so is its tid until we exit.
-        let tid = unsafe { (*Descriptor::current()).tid };
+        // SAFETY: the control block is our own, and so is its tid until we exit.
+        let tid = unsafe { (*ControlBlock::current()).tid };
         while self.lock.compare_exchange(0, tid, Acquire, Relaxed).is_err() {
             self.wait_for_holder();
         }
@@ -42,9 +42,9 @@ impl ThreadList {
     /// musl wakes only the waiters that it has counted, in a variable that we cannot reach. But this
     /// wait is the last step of `pthread_join`, so we join a thread that has exited and owns nothing.
     pub(super) fn wait_for_holder(&self) {
-        // SAFETY: zeroes are such a descriptor, and the call only reads it.
+        // SAFETY: zeroes are such a control block, and the call only reads it.
         cancellation::disabled(|| unsafe {
-            let mut exited: Descriptor = mem::zeroed();
+            let mut exited: ControlBlock = mem::zeroed();
             libc::pthread_join(&raw mut exited as libc::pthread_t, null_mut())
         });
     }
@@ -73,9 +73,9 @@ impl Locked<'_> {
     /// # Safety
     ///
     /// `new` has a thread, which was counted and is on no ring.
-    pub(super) unsafe fn link(&self, new: *mut Descriptor) {
-        let own = Descriptor::current();
-        // SAFETY: no thread can exit while we have the lock, so all three descriptors stay.
+    pub(super) unsafe fn link(&self, new: *mut ControlBlock) {
+        let own = ControlBlock::current();
+        // SAFETY: no thread can exit while we have the lock, so all three control blocks stay.
         unsafe {
             let next = (*own).next.load(Relaxed);
             (*new).next.store(next, Relaxed);

@@ -1,6 +1,6 @@
 //! musl as the host.
 //!
-//! [`block`] does for a raw thread what `pthread_create` does for its own; read it first. The other
+//! [`area`] does for a raw thread what `pthread_create` does for its own; read it first. The other
 //! files are its steps.
 //!
 //! musl has had one layout in all the [`versions`] that we accept, so [`layout`] declares it, and
@@ -8,7 +8,7 @@
 
 #[cfg(target_feature = "crt-static")]
 mod archive;
-mod block;
+mod area;
 mod exit;
 mod layout;
 mod list;

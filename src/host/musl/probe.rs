@@ -6,7 +6,7 @@ use std::{mem, ptr};
 
 use super::exit::KEY;
 use super::layout::{
-    Cleanup, DETACHED, Descriptor, EXITED, GLOBAL_LOCALE, Globals, Library, TLS_LIES_BELOW,
+    Cleanup, ControlBlock, DETACHED, EXITED, GLOBAL_LOCALE, Globals, Library, TLS_LIES_BELOW,
 };
 use super::list::ThreadList;
 use super::tls::Tls;
@@ -36,7 +36,7 @@ impl Musl {
         sanitizer::refuse_if_present()?;
         let Library { version, globals, list_lock } = Library::find()?;
         Version::accept(&version, trusts_newer())?;
-        check_descriptor()?;
+        check_control_block()?;
         check_globals(globals)?;
         check_keys()?;
         let tls = Tls::find(globals)?;
@@ -66,15 +66,15 @@ impl Musl {
 }
 
 /// Holds each field that has a public witness against it.
-fn check_descriptor() -> Result<(), Refusal> {
+fn check_control_block() -> Result<(), Refusal> {
     extern "C-unwind" fn never_run(_: *mut c_void) {}
-    let own = Descriptor::current();
-    // SAFETY: the descriptor is our own, and the calls leave the thread as it was.
+    let own = ControlBlock::current();
+    // SAFETY: the control block is our own, and the calls leave the thread as it was.
     unsafe {
-        let before_pointer = if TLS_LIES_BELOW { 0 } else { size_of::<Descriptor>() };
+        let before_pointer = if TLS_LIES_BELOW { 0 } else { size_of::<ControlBlock>() };
         check(own as usize + before_pointer == arch::thread_pointer(), "thread pointer")?;
         let has_table = is_readable((*own).table.load(Relaxed) as usize);
-        check((*own).itself == own && has_table, "descriptor header")?;
+        check((*own).itself == own && has_table, "control block header")?;
         check((*own).tid == raw::tid(), "tid field")?;
         check(libc::__errno_location() == &raw mut (*own).errno, "errno field")?;
         check((EXITED + 1..=DETACHED).contains(&(*own).state.load(Relaxed)), "join state")?;
@@ -102,10 +102,10 @@ fn check_descriptor() -> Result<(), Refusal> {
 }
 
 fn check_globals(globals: &Globals) -> Result<(), Refusal> {
-    // SAFETY: the thread gets its locale back, and the word is in its own descriptor.
+    // SAFETY: the thread gets its locale back, and the word is in its own control block.
     let locale = unsafe {
         let before = libc::uselocale(GLOBAL_LOCALE);
-        let global = (*Descriptor::current()).locale;
+        let global = (*ControlBlock::current()).locale;
         libc::uselocale(before);
         global
     };
@@ -123,10 +123,11 @@ fn check_globals(globals: &Globals) -> Result<(), Refusal> {
 
 fn check_keys() -> Result<(), Refusal> {
     let key = KEY.create().map_err(|_| Refusal("all 128 of musl's keys are taken".to_owned()))?;
-    // SAFETY: the descriptor is our own. The key is cleared before its destructor could be called,
+    // SAFETY: the control block is our own. The key is cleared before its destructor could be called,
     // and the word is read only if the kernel could.
     unsafe {
-        let slot = (*Descriptor::current()).keys.cast::<*const c_void>().wrapping_add(key as usize);
+        let slot =
+            (*ControlBlock::current()).keys.cast::<*const c_void>().wrapping_add(key as usize);
         let _ = KEY.set(slot.cast());
         let is_there = is_readable(slot as usize) && slot.read() == slot.cast();
         let _ = KEY.set(ptr::null());

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use linux_raw_sys::general::__NR_prctl;
 use linux_raw_sys::prctl::PR_GET_TID_ADDRESS;
 
-use super::layout::{Descriptor, GLOBAL_LOCALE, Globals, Library};
+use super::layout::{ControlBlock, GLOBAL_LOCALE, Globals, Library};
 use super::versions::Version;
 use crate::host::refusal::{Refusal, check};
 use crate::process::loader::each_loaded_object;
@@ -63,12 +63,12 @@ fn tid_address() -> usize {
     word
 }
 
-/// The address of the global locale, which `uselocale` puts in the descriptor.
+/// The address of the global locale, which `uselocale` puts in the control block.
 fn global_locale() -> usize {
-    // SAFETY: the thread gets its locale back, and the word is in its own descriptor.
+    // SAFETY: the thread gets its locale back, and the word is in its own control block.
     unsafe {
         let before = libc::uselocale(GLOBAL_LOCALE);
-        let global = (*Descriptor::current()).locale;
+        let global = (*ControlBlock::current()).locale;
         libc::uselocale(before);
         global as usize
     }

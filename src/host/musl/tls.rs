@@ -1,6 +1,6 @@
 //! A new thread's thread-locals, and its table of where they are.
 //!
-//! musl gives a thread those of every loaded object at its birth. A control block has room for the
+//! musl gives a thread those of every loaded object at its birth. A thread area has room for the
 //! objects that were there at our first look, each at its fixed distance from the thread pointer.
 //! Code reaches those of later ones only through the table, so they can lie on the heap.
 
@@ -8,8 +8,8 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::{mem, ptr};
 
-use super::layout::{Descriptor, Globals, Head, Module, TLS_LIES_BELOW};
-use crate::host::Block;
+use super::layout::{ControlBlock, Globals, Head, Module, TLS_LIES_BELOW};
+use crate::host::Area;
 use crate::host::refusal::{Refusal, check};
 use crate::process::loader::each_loaded_object;
 use crate::raw::Errno;
@@ -18,7 +18,7 @@ const WORD: usize = size_of::<usize>();
 
 pub(super) struct Tls {
     globals: &'static Globals,
-    /// How many modules a block has room for.
+    /// How many modules an area has room for.
     early: usize,
     /// The bytes that those take beside the thread pointer. The table comes next.
     size: usize,
@@ -30,7 +30,7 @@ pub(super) struct Tls {
 /// only once it can no longer fail.
 pub(super) fn module_count() -> usize {
     // SAFETY: a table begins with its length, and musl never frees one.
-    unsafe { (*Descriptor::current()).table.load(Acquire).read() }
+    unsafe { (*ControlBlock::current()).table.load(Acquire).read() }
 }
 
 impl Tls {
@@ -62,7 +62,7 @@ impl Tls {
     }
 
     /// With room to align the thread pointer, wherever the pages are.
-    pub(super) fn block_size(&self) -> usize {
+    pub(super) fn area_size(&self) -> usize {
         size_of::<Head>() + self.size + table_size(self.early) + self.alignment
     }
 
@@ -75,17 +75,17 @@ impl Tls {
         }
     }
 
-    /// Gives the block the first `count` modules, with their initial values.
+    /// Gives the area the first `count` modules, with their initial values.
     ///
     /// # Safety
     ///
-    /// The block is the caller's, with its head filled in. `count` is from [`module_count`].
-    pub(super) unsafe fn fill(&self, block: Block, count: usize) -> Result<(), Errno> {
-        let (pointer, head) = (block.thread_pointer, Head::of(block));
-        // SAFETY: `block_size` has room for the early modules and their table, and `late_size` for
+    /// The area is the caller's, with its head filled in. `count` is from [`module_count`].
+    pub(super) unsafe fn fill(&self, area: Area, count: usize) -> Result<(), Errno> {
+        let (pointer, head) = (area.thread_pointer, Head::of(area));
+        // SAFETY: `area_size` has room for the early modules and their table, and `late_size` for
         // the others and theirs. A module's image is part of an object, which is never unloaded.
         unsafe {
-            self.free(block);
+            self.free(area);
             let (start, mut table) = match TLS_LIES_BELOW {
                 true => (pointer - self.size, pointer - self.size - table_size(self.early)),
                 false => (pointer, pointer + self.size),
@@ -113,7 +113,7 @@ impl Tls {
                 module.image.copy_to_nonoverlapping(place as *mut u8, module.image_size);
                 table.add(index + 1).write(place);
             }
-            (*head).descriptor.table.store(table, Relaxed);
+            (*head).control_block.table.store(table, Relaxed);
         }
         Ok(())
     }
@@ -122,11 +122,11 @@ impl Tls {
     ///
     /// # Safety
     ///
-    /// The block has its head filled in, is on no ring, and no thread uses it.
-    pub(super) unsafe fn free(&self, block: Block) {
+    /// The area has its head filled in, is on no ring, and no thread uses it.
+    pub(super) unsafe fn free(&self, area: Area) {
         // SAFETY: the pointer is null or from `calloc`, and is forgotten here.
         unsafe {
-            let late = mem::take(&mut (*Head::of(block)).notes.late_tls);
+            let late = mem::take(&mut (*Head::of(area)).notes.late_tls);
             if !late.is_null() {
                 libc::free(late);
             }

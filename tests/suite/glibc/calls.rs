@@ -119,7 +119,7 @@ fn the_first_calls_give_right_results() {
     for call in calls {
         let run =
             || crate::probe::on(rawthread::Builder::new().affinity([last_cpu]), || call(last_cpu));
-        // On a control block that no thread has used, and on one that has been.
+        // On a thread area that no thread has used, and on one that has been.
         run();
         run();
         // Keeps that block from the next call.

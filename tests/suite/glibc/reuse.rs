@@ -39,7 +39,7 @@ fn key(destructor: Option<unsafe extern "C" fn(*mut c_void)>) -> libc::pthread_k
 
 fn a_dirty_thread_leaves_nothing_to_the_next() {
     thread_local!(static NUMBER: Cell<u32> = const { Cell::new(7) });
-    // The first 32 keys are in the descriptor, the rest on the heap.
+    // The first 32 keys are in the control block, the rest on the heap.
     let keys: Vec<_> = (0..40).map(|_| key(None)).collect();
 
     // SAFETY: each call gets valid arguments, and changes only this thread.

@@ -4,7 +4,7 @@ use linux_raw_sys::prctl::{PR_GET_SECCOMP, PR_GET_TID_ADDRESS, PR_SET_VMA};
 use syscalls::Sysno;
 
 use super::StepKind::{self, *};
-use super::descriptor::Libc;
+use super::control_block::Libc;
 use super::handshake::{self, is_hotspot_mask};
 use super::record::Record;
 use super::space::overlap;
@@ -170,7 +170,7 @@ fn at_start(call: &Call, record: &Record, earlier: &[Option<StepKind>]) -> Optio
         Op::Other(Sysno::set_tid_address, _) => RegisterTidWord,
         Op::Other(Sysno::gettid, _) => LearnTid,
         Op::Other(Sysno::sched_getaffinity, [tid, ..])
-            if tid as i32 == record.tid && record.descriptor.is_some() =>
+            if tid as i32 == record.tid && record.control_block.is_some() =>
         {
             FindStack
         }

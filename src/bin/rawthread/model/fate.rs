@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::descriptor::{Afterlife, Descriptor, Libc};
+use super::control_block::{Afterlife, ControlBlock, Libc};
 use crate::event::{Call, Memory, Tid, Tracee};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,37 +26,37 @@ impl Fate {
         }
     }
 
-    /// Of the thread `tid`, which has ended, as its descriptor shows it now. The outer `None` says
-    /// that the descriptor cannot be read.
+    /// Of the thread `tid`, which has ended, as its control block shows it now. The outer `None` says
+    /// that the control block cannot be read.
     pub(super) fn so_far(
-        descriptor: &Descriptor,
+        control_block: &ControlBlock,
         tid: Tid,
         memory: &impl Memory,
     ) -> Option<Option<Self>> {
-        Some(match descriptor.afterlife(tid, memory)? {
+        Some(match control_block.afterlife(tid, memory)? {
             Afterlife::Kept => Some(Self::Leaked),
             Afterlife::Joined => Some(Self::Joined),
             Afterlife::Detached => Some(Self::Detached),
-            Afterlife::Reused if descriptor.is_supplied => Some(Self::Joined),
+            Afterlife::Reused if control_block.is_supplied => Some(Self::Joined),
             Afterlife::Reused | Afterlife::Unknown => None,
         })
     }
 
-    /// Of a thread that had ended undetached, and whose descriptor `caller` is about to reuse or
+    /// Of a thread that had ended undetached, and whose control block `caller` is about to reuse or
     /// unmap. It has been joined since, or detached.
-    pub(super) fn on_release(descriptor: &Descriptor, caller: &mut Tracee) -> Self {
-        let is_joined = match descriptor.libc {
+    pub(super) fn on_release(control_block: &ControlBlock, caller: &mut Tracee) -> Self {
+        let is_joined = match control_block.libc {
             Libc::Musl => !is_detaching(caller),
             // A program knows only from a join that it may reuse its own stack.
-            Libc::Glibc => descriptor.is_supplied || descriptor.is_marked_joined(caller),
+            Libc::Glibc => control_block.is_supplied || control_block.is_marked_joined(caller),
             // A detach that comes this late is done by joining, and leaves no sign of its own.
             Libc::GlibcWithJoinState => true,
         };
         if is_joined { Self::Joined } else { Self::Detached }
     }
 
-    /// Of a thread that has ended. `read` is what its descriptor said, and `late` holds the waits
-    /// for it: a joiner that has been woken may not have got to say so in the descriptor.
+    /// Of a thread that has ended. `read` is what its control block said, and `late` holds the waits
+    /// for it: a joiner that has been woken may not have got to say so in the control block.
     pub(super) fn in_the_end(read: Option<Self>, late: &[Call]) -> Option<Self> {
         let last_wait = late.iter().rfind(|call| call.futex().is_some());
         let was_awaited =

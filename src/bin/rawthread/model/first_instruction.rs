@@ -1,6 +1,6 @@
 //! A new thread's registers and memory, read before it has run.
 
-use super::descriptor::Libc;
+use super::control_block::Libc;
 use crate::event::{Memory, Tracee};
 
 #[derive(Clone, Debug, Default)]

@@ -35,7 +35,7 @@ pub fn find_gate(record: &Record) -> Option<u64> {
     candidates.into_iter().map(|futex| futex.word).find(creator_meets)
 }
 
-/// The word at which a pthread waited for its attributes: glibc's is in the descriptor, and musl's
+/// The word at which a pthread waited for its attributes: glibc's is in the control block, and musl's
 /// on the stack.
 pub fn find_start_lock(record: &Record) -> Option<u64> {
     let is_own = |futex: &Futex| record.map.touches_stack(&(futex.word..futex.word + WORD));

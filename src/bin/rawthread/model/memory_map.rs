@@ -1,11 +1,11 @@
 //! Where a thread's stack, guard, thread-locals and control block lie.
 
 use super::FirstInstruction;
-use super::descriptor::{Descriptor, Libc};
+use super::control_block::{ControlBlock, Libc};
 use super::space::{AddressSpace, PAGE, overlap};
 use crate::event::{CloneRequest, Span};
 
-/// No libc's thread descriptor is larger. glibc's is a little over 2 KiB.
+/// No libc's control block is larger. glibc's is a little over 2 KiB.
 const LARGEST_CONTROL_BLOCK: u64 = 8 << 10;
 
 /// HotSpot's gate is a condition variable, whose waiters take turns at two neighbouring words.
@@ -78,46 +78,54 @@ impl MemoryMap {
     /// The stack and its guard, at the moment of the clone.
     pub(super) fn new(
         request: &CloneRequest,
-        descriptor: Option<&Descriptor>,
+        control_block: Option<&ControlBlock>,
         space: &AddressSpace,
     ) -> Self {
-        let musls = descriptor.filter(|descriptor| descriptor.libc == Libc::Musl);
+        let musls = control_block.filter(|control_block| control_block.libc == Libc::Musl);
         let mut map = Self {
             stack_top: Some(request.stack_top).filter(|&top| top != 0),
             tid_word: request.tid_word(),
-            join_word: musls.map(Descriptor::join_word).or(request.tid_word()),
+            join_word: musls.map(ControlBlock::join_word).or(request.tid_word()),
             ..Self::default()
         };
-        let block = descriptor.and_then(|descriptor| descriptor.block.as_ref());
-        map.find_stack(request.stack_bottom.or(block.map(|it| it.start)), request.stack_top, space);
+        let stack_block =
+            control_block.and_then(|control_block| control_block.stack_block.as_ref());
+        map.find_stack(
+            request.stack_bottom.or(stack_block.map(|it| it.start)),
+            request.stack_top,
+            space,
+        );
         // We saw no `mmap` of a stack that is static, or older than the trace.
-        if let Some(descriptor) = descriptor.filter(|_| map.stack_mapping.is_none()) {
-            map.take_stack_from(descriptor, request.stack_top);
+        if let Some(control_block) = control_block.filter(|_| map.stack_mapping.is_none()) {
+            map.take_stack_from(control_block, request.stack_top);
         }
         map
     }
 
     /// The stack and guard of a thread that is older than the trace. Its libc's thread-locals, in
-    /// `tls_blocks`, and its descriptor begin where the stack ends.
-    pub(super) fn of_running(descriptor: &Descriptor, tls_blocks: &[u64]) -> Self {
-        let mut map = Self { join_word: Some(descriptor.join_word()), ..Self::default() };
-        map.tid_word = map.join_word.filter(|_| descriptor.libc != Libc::Musl);
-        if let Some(block) = &descriptor.block {
-            let above = tls_blocks.iter().copied().chain([descriptor.address()]);
-            let top = above.filter(|address| block.contains(address)).min().unwrap_or(block.end);
+    /// `tls_blocks`, and its control block begin where the stack ends.
+    pub(super) fn of_running(control_block: &ControlBlock, tls_blocks: &[u64]) -> Self {
+        let mut map = Self { join_word: Some(control_block.join_word()), ..Self::default() };
+        map.tid_word = map.join_word.filter(|_| control_block.libc != Libc::Musl);
+        if let Some(stack_block) = &control_block.stack_block {
+            let above = tls_blocks.iter().copied().chain([control_block.address()]);
+            let top = above
+                .filter(|address| stack_block.contains(address))
+                .min()
+                .unwrap_or(stack_block.end);
             map.stack_top = Some(top);
-            map.take_stack_from(descriptor, top);
+            map.take_stack_from(control_block, top);
         }
         map
     }
 
-    fn take_stack_from(&mut self, descriptor: &Descriptor, top: u64) {
-        let Some(block) = &descriptor.block else { return };
-        let bottom = block.start + descriptor.guard;
+    fn take_stack_from(&mut self, control_block: &ControlBlock, top: u64) {
+        let Some(stack_block) = &control_block.stack_block else { return };
+        let bottom = stack_block.start + control_block.guard;
         self.parts.clear();
         self.add(Part::Stack, bottom..top);
-        self.add(Part::Guard, block.start..bottom);
-        self.stack_mapping = Some(block.clone());
+        self.add(Part::Guard, stack_block.start..bottom);
+        self.stack_mapping = Some(stack_block.clone());
     }
 
     fn find_stack(&mut self, bottom: Option<u64>, top: u64, space: &AddressSpace) {

@@ -8,9 +8,9 @@
 //! ```
 
 mod classify;
+mod control_block;
 mod crash;
 mod depth;
-mod descriptor;
 mod failure;
 mod fate;
 mod first_instruction;

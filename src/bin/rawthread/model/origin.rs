@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::descriptor::{Descriptor, Libc};
+use super::control_block::{ControlBlock, Libc};
 use super::space::AddressSpace;
 use crate::event::{Backtrace, CloneRequest, Code, Memory, Registers, Tracee};
 
@@ -31,7 +31,7 @@ impl Origin {
     /// Of the thread that `creator`, which has just entered `clone`, asks for.
     pub(super) fn of_new(
         request: &CloneRequest,
-        descriptor: Option<&Descriptor>,
+        control_block: Option<&ControlBlock>,
         space: &AddressSpace,
         creator: &mut Tracee,
     ) -> Self {
@@ -40,11 +40,11 @@ impl Origin {
         let symbol = clone.and_then(|code| creator.inspect.symbol(code)).unwrap_or_default();
         let is_libcs_wrapper = matches!(symbol, "clone" | "__clone");
         let stack = space.mapping_at(request.stack_top.wrapping_sub(1));
-        let from_libc = descriptor.and_then(|descriptor| descriptor.start_routine);
-        let maker = match descriptor {
+        let from_libc = control_block.and_then(|control_block| control_block.start_routine);
+        let maker = match control_block {
             _ if symbol.contains("rawthread") => Some(Maker::Rawthread),
-            Some(descriptor) if from_libc.is_some() => Some(libc(descriptor)),
-            // Nothing else fills in a libc's descriptor.
+            Some(control_block) if from_libc.is_some() => Some(libc(control_block)),
+            // Nothing else fills in a libc's control block.
             Some(_) => Some(Maker::Rawthread),
             None if clone.is_some_and(|code| creator.inspect.is_go(code)) => Some(Maker::Go),
             None if !is_libcs_wrapper && stack.is_some_and(|it| it.is_like_rawthreads()) => {
@@ -70,15 +70,15 @@ impl Origin {
 
     /// Of a thread that is older than the trace.
     pub(super) fn of_running(
-        descriptor: Option<&Descriptor>,
+        control_block: Option<&ControlBlock>,
         registers: &Registers,
         thread: &mut Tracee,
     ) -> Self {
-        let start_routine = descriptor.and_then(|descriptor| descriptor.start_routine);
+        let start_routine = control_block.and_then(|control_block| control_block.start_routine);
         let place = thread.code_at(registers.instruction);
-        let maker = match descriptor {
-            Some(descriptor) if start_routine.is_some() || descriptor.libc == Libc::Musl => {
-                Some(libc(descriptor))
+        let maker = match control_block {
+            Some(control_block) if start_routine.is_some() || control_block.libc == Libc::Musl => {
+                Some(libc(control_block))
             }
             Some(_) => Some(Maker::Rawthread),
             None => thread.inspect.is_go(place).then_some(Maker::Go),
@@ -93,6 +93,6 @@ impl Origin {
     }
 }
 
-fn libc(descriptor: &Descriptor) -> Maker {
-    if descriptor.libc == Libc::Musl { Maker::Musl } else { Maker::Glibc }
+fn libc(control_block: &ControlBlock) -> Maker {
+    if control_block.libc == Libc::Musl { Maker::Musl } else { Maker::Glibc }
 }

@@ -21,7 +21,7 @@ pub struct Process {
     /// The last thread to have each stack top, and each word that a joiner sleeps on.
     stacks: BTreeMap<u64, usize>,
     join_words: BTreeMap<u64, usize>,
-    /// The pthreads that have ended and may yet be joined, by their descriptors' tid fields.
+    /// The pthreads that have ended and may yet be joined, by their control blocks' tid fields.
     unjoined: BTreeMap<u64, usize>,
 }
 
@@ -67,20 +67,20 @@ impl Process {
     pub fn see_exit(&mut self, index: usize, record: &mut Record, thread: &Tracee) {
         record.has_exited = true;
         let is_open = record.origin.is_pthread() && record.fate.is_none();
-        match record.descriptor.as_ref().filter(|_| is_open) {
-            Some(descriptor) if descriptor.is_detached(thread) => {
+        match record.control_block.as_ref().filter(|_| is_open) {
+            Some(control_block) if control_block.is_detached(thread) => {
                 record.fate = Some(Fate::Detached)
             }
-            Some(descriptor) => self.unjoined.extend([(descriptor.tid_field, index)]),
+            Some(control_block) => self.unjoined.extend([(control_block.tid_field, index)]),
             None => {}
         }
     }
 
-    /// The descriptors in `span` are about to be reused or unmapped: the last chance to read them.
+    /// The control blocks in `span` are about to be reused or unmapped: the last chance to read them.
     pub fn reclaim(&mut self, span: &Span, records: &mut [Record], caller: &mut Tracee) {
         for index in take_range(&mut self.unjoined, span) {
             let record = &mut records[index];
-            record.fate = record.descriptor.as_ref().map(|it| Fate::on_release(it, caller));
+            record.fate = record.control_block.as_ref().map(|it| Fate::on_release(it, caller));
         }
     }
 
@@ -88,8 +88,8 @@ impl Process {
     pub fn survey(&mut self, records: &mut [Record], any_thread: &Tracee) -> bool {
         self.unjoined.retain(|_, &mut index| {
             let record = &mut records[index];
-            let descriptor = record.descriptor.as_ref();
-            let read = descriptor.and_then(|it| Fate::so_far(it, record.tid, any_thread));
+            let control_block = record.control_block.as_ref();
+            let read = control_block.and_then(|it| Fate::so_far(it, record.tid, any_thread));
             record.fate = read.unwrap_or(record.fate);
             read.is_none_or(|fate| fate == Some(Fate::Leaked))
         });

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use super::control_block::{ControlBlock, Libc};
 use super::depth::Depth;
-use super::descriptor::{Descriptor, Libc};
 use super::first_instruction::{FirstInstruction, tls_blocks};
 use super::space::AddressSpace;
 use super::{Fate, Maker, MemoryMap, Origin, Part};
@@ -22,7 +22,7 @@ pub enum Keep {
 /// What is read as a creator enters `clone`, before the child can change it.
 #[derive(Debug, Default)]
 pub struct Launch {
-    pub descriptor: Option<Descriptor>,
+    pub control_block: Option<ControlBlock>,
     pub origin: Origin,
     pub creator_thread_pointer: u64,
 }
@@ -33,7 +33,7 @@ pub struct Record {
     pub pid: Tid,
     pub name: Option<String>,
     pub origin: Origin,
-    pub descriptor: Option<Descriptor>,
+    pub control_block: Option<ControlBlock>,
     pub creator_thread_pointer: u64,
     pub first_instruction: Option<FirstInstruction>,
     pub map: MemoryMap,
@@ -50,7 +50,7 @@ pub struct Record {
     pub ended: Option<Duration>,
     /// Whether it ended by its own `exit`, and not with its process.
     pub has_exited: bool,
-    /// As far as its descriptor has told.
+    /// As far as its control block has told.
     pub fate: Option<Fate>,
     /// Whether its creation failed after the clone.
     pub is_stillborn: bool,
@@ -75,11 +75,11 @@ pub struct Record {
 
 impl Launch {
     pub fn read(request: &CloneRequest, space: &AddressSpace, creator: &mut Tracee) -> Self {
-        let descriptor = Descriptor::of_new(request, creator);
+        let control_block = ControlBlock::of_new(request, creator);
         Self {
-            origin: Origin::of_new(request, descriptor.as_ref(), space, creator),
+            origin: Origin::of_new(request, control_block.as_ref(), space, creator),
             creator_thread_pointer: creator.registers().unwrap_or_default().thread_pointer,
-            descriptor,
+            control_block,
         }
     }
 }
@@ -87,33 +87,33 @@ impl Launch {
 impl Record {
     /// Of the thread `task`, which the call `clone` has just made.
     pub fn cloned(task: Task, clone: Call, launch: Launch, space: &AddressSpace) -> Self {
-        let Launch { descriptor, origin, creator_thread_pointer } = launch;
+        let Launch { control_block, origin, creator_thread_pointer } = launch;
         let mut record =
             Self { tid: task.tid, pid: task.pid, creator_thread_pointer, ..Self::default() };
         if let Op::Clone(request) = &clone.op {
-            record.map = MemoryMap::new(request, descriptor.as_ref(), space);
+            record.map = MemoryMap::new(request, control_block.as_ref(), space);
             record.map.has_zones = origin.maker == Some(Maker::Rawthread);
             let above = record.map.stack_mapping.as_ref().map(|it| request.stack_top..it.end);
             record.closed_above = above.map(|above| space.closed(&above)).unwrap_or_default();
         }
-        Self { clone: Some(clone), descriptor, origin, ..record }
+        Self { clone: Some(clone), control_block, origin, ..record }
     }
 
     /// Of a thread that is older than the trace.
     pub fn found(at: Duration, thread: &mut Tracee) -> Self {
         let (Task { pid, tid }, registers) = (thread.task, thread.registers().unwrap_or_default());
         let pointer = registers.thread_pointer;
-        let descriptor = Descriptor::of_running(tid, pointer, registers.stack_pointer, thread);
-        let map = descriptor.as_ref().map(|descriptor| {
-            let blocks = tls_blocks(descriptor.libc, pointer, thread).unwrap_or_default();
-            MemoryMap::of_running(descriptor, &blocks)
+        let control_block = ControlBlock::of_running(tid, pointer, registers.stack_pointer, thread);
+        let map = control_block.as_ref().map(|control_block| {
+            let blocks = tls_blocks(control_block.libc, pointer, thread).unwrap_or_default();
+            MemoryMap::of_running(control_block, &blocks)
         });
         Self {
             tid,
             pid,
             name: thread.name(),
-            origin: Origin::of_running(descriptor.as_ref(), &registers, thread),
-            descriptor,
+            origin: Origin::of_running(control_block.as_ref(), &registers, thread),
+            control_block,
             map: map.unwrap_or_default(),
             began: at,
             at_work: Some(at),
@@ -149,19 +149,19 @@ impl Record {
     }
 
     pub fn libc(&self) -> Option<Libc> {
-        self.descriptor.as_ref().map(|descriptor| descriptor.libc)
+        self.control_block.as_ref().map(|control_block| control_block.libc)
     }
 
     /// Go, too, sets a thread pointer, but to two words of its own.
     pub fn has_control_block(&self) -> bool {
         let has_pointer =
             |it: &CloneRequest| it.flags.contains(CloneFlags::CLONE_SETTLS) && it.tls != 0;
-        (self.descriptor.is_some() || self.origin.maker == Some(Maker::Rawthread))
+        (self.control_block.is_some() || self.origin.maker == Some(Maker::Rawthread))
             && self.request().is_some_and(has_pointer)
     }
 
     pub fn has_supplied_stack(&self) -> bool {
-        self.origin.is_pthread() && self.descriptor.as_ref().is_some_and(|it| it.is_supplied)
+        self.origin.is_pthread() && self.control_block.as_ref().is_some_and(|it| it.is_supplied)
     }
 
     /// When the thread's runtime was through with it, and let signals in.

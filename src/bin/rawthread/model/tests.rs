@@ -21,7 +21,7 @@ const START_ROUTINE: u64 = 0x40_1000;
 
 const READ_WRITE: Protection = Protection::PROT_READ.union(Protection::PROT_WRITE);
 
-/// A process of which only a descriptor can be read: the words from its tid field on.
+/// A process of which only a control block can be read: the words from its tid field on.
 struct Fake([u64; 128]);
 
 impl Fake {
@@ -388,15 +388,18 @@ fn between_boundaries_an_unknown_call_is_shown_as_such() {
     assert_eq!(unknown.map(|call| call.op.name()).collect::<Vec<_>>(), ["write"]);
 }
 
-/// The descriptor's layouts that the other tests can meet only on a machine with that glibc.
+/// The control block's layouts that the other tests can meet only on a machine with that glibc.
 #[test]
-fn fates_are_read_from_each_glibcs_descriptor() {
-    const DESCRIPTOR: u64 = TID_WORD - if cfg!(target_arch = "x86_64") { 0x2d0 } else { 0xd0 };
+fn fates_are_read_from_each_glibcs_control_block() {
+    const CONTROL_BLOCK: u64 = TID_WORD - if cfg!(target_arch = "x86_64") { 0x2d0 } else { 0xd0 };
     const JOINED: (usize, u64) = (0, u32::MAX as u64);
     const FREED: (usize, u64) = (0x38, 1 << 5);
     // The start routine's offset; the join state at birth, and when detached; the sign of a join.
-    let versions =
-        [(0x368, 0, DESCRIPTOR, JOINED), (0x370, 0, DESCRIPTOR, JOINED), (0x370, 2, 3, FREED)];
+    let versions = [
+        (0x368, 0, CONTROL_BLOCK, JOINED),
+        (0x370, 0, CONTROL_BLOCK, JOINED),
+        (0x370, 2, 3, FREED),
+    ];
     for (start, joinable, detached, (offset, joined)) in versions {
         for fate in [Fate::Joined, Fate::Detached, Fate::Leaked] {
             let mut tape = Tape::new(Keep::Recognised);
@@ -418,7 +421,7 @@ fn fates_are_read_from_each_glibcs_descriptor() {
 }
 
 #[test]
-fn a_thread_without_a_libcs_descriptor_has_no_control_block_and_no_fate() {
+fn a_thread_without_a_libcs_control_block_has_no_control_block_and_no_fate() {
     let mut tape = Tape::new(Keep::Recognised);
     tape.process = Fake([0; 128]);
     tape.map_guarded_stack();

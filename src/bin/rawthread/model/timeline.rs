@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use syscalls::Sysno;
 
-use super::descriptor::Libc;
+use super::control_block::Libc;
 use super::handshake::{find_gate, find_start_lock, is_hotspot_mask};
 use super::record::Record;
 use super::timing::time_steps;

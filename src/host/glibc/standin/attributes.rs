@@ -40,7 +40,7 @@ struct Extension {
 }
 
 bitflags! {
-    /// In the attributes, and in the descriptor, from where `pthread_getattr_np` copies them back.
+    /// In the attributes, and in the control block, from where `pthread_getattr_np` copies them back.
     #[derive(Clone, Copy, PartialEq, Eq)]
     #[repr(transparent)]
     pub(super) struct Flags: u32 {
@@ -53,7 +53,7 @@ bitflags! {
     }
 }
 
-/// What a descriptor remembers of its thread's scheduling. The flags say which parts are known.
+/// What a control block remembers of its thread's scheduling. The flags say which parts are known.
 #[derive(Clone, Copy)]
 pub(crate) struct Scheduling {
     pub(super) flags: Flags,

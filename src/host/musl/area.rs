@@ -1,7 +1,7 @@
-//! A control block's life: what musl does for its own threads, done for ours.
+//! A thread area's life: what musl does for its own threads, done for ours.
 //!
-//! The creator builds the block and clones. The child runs, and leaves through musl's own
-//! `pthread_exit`. Whoever frees the stack releases the block.
+//! The creator builds the area and clones. The child runs, and leaves through musl's own
+//! `pthread_exit`. Whoever frees the stack releases the area.
 
 use std::ffi::c_void;
 use std::mem;
@@ -12,11 +12,11 @@ use std::time::Duration;
 use once_cell::race::OnceBox;
 
 use super::exit::{self, SIGCANCEL, SIGSYNCCALL, SIGTIMER};
-use super::layout::{Cleanup, Descriptor, EXITED, Head, JOINABLE};
+use super::layout::{Cleanup, ControlBlock, EXITED, Head, JOINABLE};
 use super::list::Locked;
 use super::probe::{_pthread_cleanup_push, Musl};
 use super::tls::module_count;
-use crate::host::{Block, Libc, Refusal};
+use crate::host::{Area, Libc, Refusal};
 use crate::raw::arch::Unwinding;
 use crate::raw::futex::{self, Kind};
 use crate::raw::{self, CloneArgs, CloneFlags, Entry, Errno, SignalSet, StackLayout};
@@ -40,38 +40,38 @@ impl Libc for Musl {
         mask.without(SIGTIMER).without(SIGCANCEL).without(SIGSYNCCALL)
     }
 
-    fn block_size(&self) -> usize {
-        self.tls.block_size()
+    fn area_size(&self) -> usize {
+        self.tls.area_size()
     }
 
-    fn place(&self, memory: Range<usize>) -> Block {
-        Block { thread_pointer: self.tls.thread_pointer_in(memory) }
+    fn place(&self, memory: Range<usize>) -> Area {
+        Area { thread_pointer: self.tls.thread_pointer_in(memory) }
     }
 
-    fn annex(&self, block: Block) -> *mut u8 {
-        Head::of(block).cast::<u8>().wrapping_add(mem::offset_of!(Head, annex))
+    fn annex(&self, area: Area) -> *mut u8 {
+        Head::of(area).cast::<u8>().wrapping_add(mem::offset_of!(Head, annex))
     }
 
-    unsafe fn pthread(&self, block: Block) -> usize {
-        Head::of(block) as usize + mem::offset_of!(Head, descriptor)
+    unsafe fn pthread(&self, area: Area) -> usize {
+        Head::of(area) as usize + mem::offset_of!(Head, control_block)
     }
 
-    unsafe fn build(&'static self, block: Block, stack: &StackLayout) -> Result<Listed, Errno> {
-        // SAFETY: the block is ours alone, and each count is the calling thread's.
+    unsafe fn build(&'static self, area: Area, stack: &StackLayout) -> Result<Listed, Errno> {
+        // SAFETY: the area is ours alone, and each count is the calling thread's.
         unsafe {
-            self.fill_head(block, stack);
+            self.fill_head(area, stack);
             let mut modules = module_count();
-            self.tls.fill(block, modules)?;
+            self.tls.fill(area, modules)?;
 
             // The list stays locked until the thread is on it, so that nothing can miss it.
-            let mut listed = Listed::new(self, block);
+            let mut listed = Listed::new(self, area);
             if cfg!(not(target_feature = "crt-static")) {
                 // A `dlopen` counts the threads, and later gives thread-locals to each on the list.
                 // One that counted before we did has none for this thread, so it must end first.
                 listed.list.unlocked(wait_for_dlopen);
                 while modules != module_count() {
                     modules = module_count();
-                    listed.list.unlocked(|| self.tls.fill(block, modules))?;
+                    listed.list.unlocked(|| self.tls.fill(area, modules))?;
                 }
             }
             Ok(listed)
@@ -89,9 +89,9 @@ impl Libc for Musl {
         // SAFETY: musl knows the thread pointer, and the caller vouches for the stack and `entry`.
         // The child cannot exit before it is linked, since that takes the lock.
         unsafe {
-            let new = &raw mut (*Head::of(listed.block)).descriptor;
+            let new = &raw mut (*Head::of(listed.area)).control_block;
             let mut args = CloneArgs::new(flags, stack);
-            args.thread_pointer = listed.block.thread_pointer as *mut c_void;
+            args.thread_pointer = listed.area.thread_pointer as *mut c_void;
             args.parent_tid = &raw mut (*new).tid;
             args.child_tid = self.threads.lock.as_ptr();
             let tid = raw::clone(&args, entry, argument)?;
@@ -101,16 +101,16 @@ impl Libc for Musl {
         }
     }
 
-    unsafe fn enter(&self, block: Block) -> u32 {
-        let head = Head::of(block);
-        // SAFETY: the block is the thread's own. `clone` stored the tid before it ran.
+    unsafe fn enter(&self, area: Area) -> u32 {
+        let head = Head::of(area);
+        // SAFETY: the area is the thread's own. `clone` stored the tid before it ran.
         unsafe {
-            (*head).notes.tid = (*head).descriptor.tid;
+            (*head).notes.tid = (*head).control_block.tid;
             (*head).notes.tid
         }
     }
 
-    unsafe fn run(&self, _: Block, body: Unwinding, exit: Unwinding, argument: *mut c_void) {
+    unsafe fn run(&self, _: Area, body: Unwinding, exit: Unwinding, argument: *mut c_void) {
         let mut cleanup = Cleanup::default();
         // SAFETY: musl's `pthread_exit` does not unwind. It calls the cleanup from where it stands,
         // while this frame is still there; and `exit` does not return.
@@ -121,25 +121,25 @@ impl Libc for Musl {
         }
     }
 
-    unsafe fn exit(&self, block: Block, finish: unsafe fn(*mut c_void), argument: *mut c_void) {
+    unsafe fn exit(&self, area: Area, finish: unsafe fn(*mut c_void), argument: *mut c_void) {
         // SAFETY: the probe made the key, and the caller vouches for the rest.
-        unsafe { exit::exit(block, finish, argument) }
+        unsafe { exit::exit(area, finish, argument) }
     }
 
     /// The thread says EXITED while it holds the list's lock, which the kernel then releases.
-    unsafe fn is_gone(&self, block: Block) -> bool {
-        let head = Head::of(block);
-        // SAFETY: the block is mapped, and the thread noted its tid long before it exited.
+    unsafe fn is_gone(&self, area: Area) -> bool {
+        let head = Head::of(area);
+        // SAFETY: the area is mapped, and the thread noted its tid long before it exited.
         unsafe {
-            (*head).descriptor.state.load(Acquire) == EXITED
+            (*head).control_block.state.load(Acquire) == EXITED
                 && !self.threads.is_held_by((*head).notes.tid)
         }
     }
 
-    unsafe fn wait(&self, block: Block, timeout: Option<Duration>) {
-        // SAFETY: the block is mapped, and has had a thread.
+    unsafe fn wait(&self, area: Area, timeout: Option<Duration>) {
+        // SAFETY: the area is mapped, and has had a thread.
         let (state, is_gone) =
-            unsafe { (&(*Head::of(block)).descriptor.state, || self.is_gone(block)) };
+            unsafe { (&(*Head::of(area)).control_block.state, || self.is_gone(area)) };
         if timeout.is_none() {
             raw::spin_until(is_gone);
         }
@@ -158,11 +158,11 @@ impl Libc for Musl {
         }
     }
 
-    unsafe fn release(&self, block: Block) -> bool {
+    unsafe fn release(&self, area: Area) -> bool {
         // SAFETY: the thread is gone, and `pthread_exit` took it off the list.
         unsafe {
-            self.tls.free(block);
-            (*Head::of(block)).notes.has_finished
+            self.tls.free(area);
+            (*Head::of(area)).notes.has_finished
         }
     }
 }
@@ -170,13 +170,13 @@ impl Libc for Musl {
 impl Musl {
     /// # Safety
     ///
-    /// The block is mapped and the caller's alone.
-    unsafe fn fill_head(&self, block: Block, stack: &StackLayout) {
-        let (head, own) = (Head::of(block), Descriptor::current());
-        // SAFETY: the caller owns the block, zeroes are valid for these parts, and the probe checked
+    /// The area is mapped and the caller's alone.
+    unsafe fn fill_head(&self, area: Area, stack: &StackLayout) {
+        let (head, own) = (Head::of(area), ControlBlock::current());
+        // SAFETY: the caller owns the area, zeroes are valid for these parts, and the probe checked
         // the fields. The annex is left alone.
         unsafe {
-            let new = &raw mut (*head).descriptor;
+            let new = &raw mut (*head).control_block;
             new.write_bytes(0, 1);
             (&raw mut (*head).keys).write_bytes(0, 1);
             (&raw mut (*head).notes).write_bytes(0, 1);
@@ -200,19 +200,20 @@ fn wait_for_dlopen() {
     unsafe { libc::pthread_attr_init(mem::MaybeUninit::uninit().as_mut_ptr()) };
 }
 
-/// A block that musl counts, and the lock on the list. Unless it got a thread, dropping it undoes the build.
+/// An area that musl counts, and the lock on the list. Unless it got a thread, dropping it
+/// undoes the build.
 pub(crate) struct Listed {
     musl: &'static Musl,
-    block: Block,
+    area: Area,
     list: Locked<'static>,
     has_thread: bool,
 }
 
 impl Listed {
-    fn new(musl: &'static Musl, block: Block) -> Self {
+    fn new(musl: &'static Musl, area: Area) -> Self {
         let list = musl.threads.lock();
         list.count_in();
-        Self { musl, block, list, has_thread: false }
+        Self { musl, area, list, has_thread: false }
     }
 }
 
@@ -221,8 +222,8 @@ impl Drop for Listed {
         if !self.has_thread {
             self.list.count_out();
             // `fork` takes malloc's lock before the list's, so we must not take them the other way round.
-            // SAFETY: the block was never linked, and no thread was made to use it.
-            self.list.unlocked(|| unsafe { self.musl.tls.free(self.block) });
+            // SAFETY: the area was never linked, and no thread was made to use it.
+            self.list.unlocked(|| unsafe { self.musl.tls.free(self.area) });
         }
     }
 }

@@ -3,13 +3,13 @@
 //! It holds what no system call shows: the start routine, and whether the thread was joined or
 //! detached. A static, stripped program has no symbol to find it by, but `clone` is given the address
 //! of its tid field. The fields that we need lie at the same distance from that on both processors,
-//! and a pointer that the descriptor has to itself proves what it is.
+//! and a pointer that the control block has to itself proves what it is.
 
 use crate::event::{CloneRequest, Memory, Span, Tid};
 
 /// glibc's fields, from the tid field.
 mod glibc {
-    /// How far the descriptor begins before it.
+    /// How far the control block begins before it.
     pub const START: u64 = if cfg!(target_arch = "x86_64") { 0x2d0 } else { 0xd0 };
     pub const CANCEL_HANDLING: u64 = 0x38;
     /// A bit of that: the stack was given back.
@@ -41,7 +41,7 @@ mod musl {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Libc {
-    /// Up to 2.42: a join sets the tid field to -1, and a detach points `joinid` at the descriptor.
+    /// Up to 2.42: a join sets the tid field to -1, and a detach points `joinid` at the control block.
     Glibc,
     /// From 2.43: one word says whether the thread is joinable, detached or gone.
     GlibcWithJoinState,
@@ -49,7 +49,7 @@ pub enum Libc {
 }
 
 #[derive(Clone, Debug)]
-pub struct Descriptor {
+pub struct ControlBlock {
     pub libc: Libc,
     pub tid_field: u64,
     /// The field that says whether the thread is detached.
@@ -57,26 +57,26 @@ pub struct Descriptor {
     /// `None` if libc's `pthread_create` did not make the thread, or no longer says.
     pub start_routine: Option<u64>,
     /// The stack, with its guard and what libc keeps at its top.
-    pub block: Option<Span>,
+    pub stack_block: Option<Span>,
     pub guard: u64,
     /// Whether the program brought the stack.
     pub is_supplied: bool,
 }
 
-/// What a descriptor says of a thread that has ended and was not detached then.
+/// What a control block says of a thread that has ended and was not detached then.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Afterlife {
     /// libc keeps the stack for a join.
     Kept,
     Joined,
     Detached,
-    /// The descriptor is another thread's now, or no descriptor at all.
+    /// The control block is another thread's now, or no control block at all.
     Reused,
     /// A join would have left no sign.
     Unknown,
 }
 
-impl Descriptor {
+impl ControlBlock {
     /// That of the thread that `request` is about to make.
     pub fn of_new(request: &CloneRequest, memory: &impl Memory) -> Option<Self> {
         let mut found = Self::read(request.parent_tid, request.stack_top.wrapping_sub(1), memory)?;
@@ -118,18 +118,18 @@ impl Descriptor {
         let state = start - JOIN_STATE_BEFORE;
         let has_join_state = (1..=DETACHED).contains(&(word(state) as i32));
         let stack = words[STACK_BLOCK_FROM as usize / 8..].windows(3).find_map(|fields| {
-            let (block, guard) = (fields[0]..fields[0].checked_add(fields[1])?, fields[2]);
-            let is_ours = block.contains(&on_stack) || block.contains(&tid_field);
-            (is_ours && block.start != 0 && guard < fields[1]).then_some((block, guard))
+            let (stack_block, guard) = (fields[0]..fields[0].checked_add(fields[1])?, fields[2]);
+            let is_ours = stack_block.contains(&on_stack) || stack_block.contains(&tid_field);
+            (is_ours && stack_block.start != 0 && guard < fields[1]).then_some((stack_block, guard))
         });
-        let (block, guard) = stack.unzip();
+        let (stack_block, guard) = stack.unzip();
         let mode = word(STACK_MODE);
         Some(Self {
             libc: if has_join_state { Libc::GlibcWithJoinState } else { Libc::Glibc },
             tid_field,
             state: tid_field + state,
             start_routine: Some(word(start)).filter(|&start| start != 0),
-            block,
+            stack_block,
             guard: guard.unwrap_or(0),
             is_supplied: (mode >> 16) as u8 == 1 || mode >> 32 == USER_STACK_MODE,
         })
@@ -148,7 +148,7 @@ impl Descriptor {
             start_routine: None,
             guard: if mapping.is_some() { guard } else { 0 },
             is_supplied: mapping.is_none(),
-            block: mapping.or(Some(stack)),
+            stack_block: mapping.or(Some(stack)),
         })
     }
 

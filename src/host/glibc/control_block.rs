@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
 
-/// The offset of a `T` in the descriptor.
+/// The offset of a `T` in the control block.
 pub(super) struct Field<T>(pub(super) usize, PhantomData<fn() -> T>);
 
 impl<T> Field<T> {
@@ -27,11 +27,11 @@ impl<T> Clone for Field<T> {
 
 impl<T> Copy for Field<T> {}
 
-/// The address of a thread's descriptor: its `pthread_t`.
+/// The address of a thread's control block: its `pthread_t`.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Descriptor(pub(super) usize);
+pub(super) struct ControlBlock(pub(super) usize);
 
-impl Descriptor {
+impl ControlBlock {
     /// The calling thread's.
     pub(super) fn current() -> Self {
         // SAFETY: pthread_self has no preconditions.
@@ -44,9 +44,9 @@ impl Descriptor {
 
     /// # Safety
     ///
-    /// The descriptor is live, the field lies inside it, and no other thread writes it now.
+    /// The control block is live, the field lies inside it, and no other thread writes it now.
     pub(super) unsafe fn get<T: Copy>(self, field: Field<T>) -> T {
-        // SAFETY: the field is inside a live descriptor, and is not being written.
+        // SAFETY: the field is inside a live control block, and is not being written.
         unsafe { self.address(field).read() }
     }
 
@@ -54,7 +54,7 @@ impl Descriptor {
     ///
     /// As for [`get`](Self::get); no other thread reads it now, and glibc can live with the value.
     pub(super) unsafe fn set<T>(self, field: Field<T>, value: T) {
-        // SAFETY: the field is inside a live descriptor, and no one else is using it.
+        // SAFETY: the field is inside a live control block, and no one else is using it.
         unsafe { self.address(field).write(value) }
     }
 }
@@ -107,7 +107,7 @@ pub(super) struct Value {
 
 pub(super) const KEYS_PER_BLOCK: usize = 32;
 pub(super) type KeyBlock = [Value; KEYS_PER_BLOCK];
-/// The first block is in the descriptor. The others come from malloc, on demand.
+/// The first block is in the control block. The others come from malloc, on demand.
 pub(super) type KeyBlocks = [*mut KeyBlock; Key::MOST / KEYS_PER_BLOCK];
 
 /// The public `struct __res_state`, of which we read one field.
@@ -118,7 +118,7 @@ pub(super) struct Resolver {
     _rest: [u8; 548],
 }
 
-/// The descriptor's head on x86_64, where the thread pointer points at it and TLS lies below.
+/// The control block's head on x86_64, where the thread pointer points at it and TLS lies below.
 #[cfg(target_arch = "x86_64")]
 pub(super) mod header {
     use super::{Field, Range};
@@ -132,18 +132,18 @@ pub(super) mod header {
     /// While 0, malloc and glibc's locks skip their atomic instructions.
     pub(in crate::host::glibc) const MULTIPLE_THREADS: Field<i32> = Field::at(0x18);
 
-    /// Where the descriptor begins, seen from the thread pointer.
-    pub(in crate::host::glibc) const fn descriptor_offset(_descriptor: usize) -> isize {
+    /// Where the control block begins, seen from the thread pointer.
+    pub(in crate::host::glibc) const fn control_block_offset(_control_block: usize) -> isize {
         0
     }
 
-    /// What a control block covers, seen from the thread pointer. glibc counts the descriptor in
+    /// What a thread area covers, seen from the thread pointer. glibc counts the control block in
     /// `static_tls`.
     pub(in crate::host::glibc) const fn extent(
-        descriptor: usize,
+        control_block: usize,
         static_tls: usize,
     ) -> Range<isize> {
-        descriptor as isize - static_tls as isize..descriptor as isize
+        control_block as isize - static_tls as isize..control_block as isize
     }
 
     /// The part of that which holds thread-locals.
@@ -152,7 +152,7 @@ pub(super) mod header {
     }
 }
 
-/// The descriptor's head on aarch64, where the thread pointer points past it and TLS lies above.
+/// The control block's head on aarch64, where the thread pointer points past it and TLS lies above.
 #[cfg(target_arch = "aarch64")]
 pub(super) mod header {
     use super::{Field, Range};
@@ -164,17 +164,17 @@ pub(super) mod header {
     /// While 0, the loader skips its atomic instructions.
     pub(in crate::host::glibc) const MULTIPLE_THREADS: Field<i32> = Field::at(0);
 
-    /// Where the descriptor begins, seen from the thread pointer.
-    pub(in crate::host::glibc) const fn descriptor_offset(descriptor: usize) -> isize {
-        -(descriptor as isize)
+    /// Where the control block begins, seen from the thread pointer.
+    pub(in crate::host::glibc) const fn control_block_offset(control_block: usize) -> isize {
+        -(control_block as isize)
     }
 
-    /// What a control block covers, seen from the thread pointer.
+    /// What a thread area covers, seen from the thread pointer.
     pub(in crate::host::glibc) const fn extent(
-        descriptor: usize,
+        control_block: usize,
         static_tls: usize,
     ) -> Range<isize> {
-        -(descriptor as isize)..static_tls as isize
+        -(control_block as isize)..static_tls as isize
     }
 
     /// The part of that which holds thread-locals, after two words of the loader's.

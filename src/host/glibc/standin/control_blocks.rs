@@ -1,4 +1,5 @@
-//! The fields of a descriptor that `pthread_create` and the joins use, beyond those that any thread needs.
+//! The fields of a control block that `pthread_create` and the joins use, beyond those that any
+//! thread needs.
 //!
 //! ```text
 //! cancelhandling* | flags      joinid | result | schedparam* | schedpolicy | start_routine | arg
@@ -15,30 +16,30 @@ use linux_raw_sys::general::{
 };
 
 use super::attributes::{Flags, PthreadAttributes, Scheduling};
-use crate::host::glibc::descriptor::{Descriptor, Field, StackBlock};
+use crate::host::glibc::control_block::{ControlBlock, Field, StackBlock};
 use crate::host::glibc::layout::JOINABLE;
 use crate::host::glibc::library::Library;
 use crate::host::glibc::probe::Glibc;
 use crate::host::glibc::versions::Version;
 use crate::host::refusal::{Refusal, check};
-use crate::host::{Block, Libc};
+use crate::host::{Area, Libc};
 use crate::raw::futex::{self, Kind};
-use crate::raw::{JoinWord, page_size, syscall};
+use crate::raw::{TidWord, page_size, syscall};
 
-/// Its address is in the `start_routine` of each marked descriptor, and can be no function's.
+/// Its address is in the `start_routine` of each marked control block, and can be no function's.
 static MARKER: u8 = 0;
 /// `joinstate` of a thread that runs and has been detached.
 const DETACHED: u32 = 3;
 /// Read, write and execute, as a program header has it and as `mmap` has it.
 const EXECUTABLE: u32 = PROT_READ | PROT_WRITE | PROT_EXEC;
 
-/// Reads and writes the descriptors of the process's threads.
+/// Reads and writes the control blocks of the process's threads.
 ///
 /// Each `unsafe` method that takes an `id` needs that of a thread which has not been freed.
-pub(crate) struct Descriptors {
+pub(crate) struct ControlBlocks {
     glibc: &'static Glibc,
     flags: Field<Flags>,
-    /// The descriptor itself, once the thread is detached. Only where there is no `joinstate`.
+    /// The control block itself, once the thread is detached. Only where there is no `joinstate`.
     join_id: Field<usize>,
     result: Field<*mut c_void>,
     priority: Field<c_int>,
@@ -58,7 +59,7 @@ pub(crate) struct JoinRules {
     pub(crate) cancels_after_the_end: bool,
 }
 
-impl Descriptors {
+impl ControlBlocks {
     /// Checks the libc, and tells it that there are threads.
     pub(crate) fn find() -> Result<Self, Refusal> {
         let (library, _) = Library::open()?;
@@ -89,15 +90,15 @@ impl Descriptors {
         })
     }
 
-    /// What glibc takes out of a stack for thread-locals. On x86_64 the descriptor counts too.
+    /// What glibc takes out of a stack for thread-locals. On x86_64 the control block counts too.
     pub(crate) fn static_tls_size(&self) -> usize {
         let extent = &self.glibc.layout.extent;
         if cfg!(target_arch = "x86_64") { extent.len() } else { extent.end as usize }
     }
 
     /// What we need for the same.
-    pub(crate) fn block_size(&self) -> usize {
-        self.glibc.block_size()
+    pub(crate) fn area_size(&self) -> usize {
+        self.glibc.area_size()
     }
 
     pub(crate) fn join_rules(&self) -> JoinRules {
@@ -110,8 +111,8 @@ impl Descriptors {
 
     /// The scheduling of a thread that the caller makes with `attributes`.
     pub(crate) fn scheduling(&self, attributes: &PthreadAttributes) -> Scheduling {
-        let own = Descriptor::current();
-        // SAFETY: the fields are in our own descriptor, and glibc too reads them with no lock.
+        let own = ControlBlock::current();
+        // SAFETY: the fields are in our own control block, and glibc too reads them with no lock.
         attributes.scheduling(unsafe {
             let (priority, policy) = (own.get(self.priority), own.get(self.policy));
             Scheduling { flags: own.get(self.flags), priority, policy }
@@ -122,16 +123,16 @@ impl Descriptors {
     ///
     /// # Safety
     ///
-    /// The block is built, has no thread yet, and has the stack that `attributes` ask for.
+    /// The area is built, has no thread yet, and has the stack that `attributes` ask for.
     pub(crate) unsafe fn describe(
         &self,
-        block: Block,
+        area: Area,
         attributes: &PthreadAttributes,
         scheduling: Scheduling,
         mark: NonNull<()>,
     ) -> pthread_t {
-        let new = self.glibc.descriptor(block);
-        // SAFETY: the block is the caller's. Others may find it on the list, and read the marker.
+        let new = self.glibc.control_block(area);
+        // SAFETY: the area is the caller's. Others may find it on the list, and read the marker.
         unsafe {
             new.set(self.flags, scheduling.flags);
             new.set(self.priority, scheduling.priority);
@@ -144,7 +145,7 @@ impl Descriptors {
                 *stack = StackBlock { start: memory.start, size: memory.len(), ..*stack };
             } else {
                 stack.reported_guard = attributes.guard_size().next_multiple_of(page_size());
-                self.permit_execution(block, *stack);
+                self.permit_execution(area, *stack);
             }
             new.set(self.argument, mark.as_ptr());
             self.marker(new).store(&raw const MARKER as usize, Release);
@@ -156,14 +157,14 @@ impl Descriptors {
     ///
     /// # Safety
     ///
-    /// The block is built, and `stack` is its own, mapped by us.
-    unsafe fn permit_execution(&self, block: Block, stack: StackBlock) {
+    /// The area is built, and `stack` is its own, mapped by us.
+    unsafe fn permit_execution(&self, area: Area, stack: StackBlock) {
         // Up to 2.40, `dlopen` changes the permissions and then all the stacks that glibc takes for its
         // own. So we join those, and look only afterwards. The child of a fork may reuse or unmap
         // such a stack, which we have given up there in any case.
         if self.glibc.version <= Version(40) {
-            // SAFETY: a built block is listed.
-            unsafe { self.glibc.threads.lock().move_among_glibcs_own(self.glibc.node(block)) };
+            // SAFETY: a built area is listed.
+            unsafe { self.glibc.threads.lock().move_among_glibcs_own(self.glibc.node(area)) };
         }
         if self.stack_permissions.load(Relaxed) == EXECUTABLE {
             // SAFETY: this only adds a permission, and one that the main thread's stack was given.
@@ -174,49 +175,49 @@ impl Descriptors {
 
     /// What was given to [`describe`](Self::describe). `None` for any other thread.
     pub(crate) unsafe fn mark(&self, id: pthread_t) -> Option<NonNull<()>> {
-        let descriptor = Descriptor(id as usize);
-        // SAFETY: both fields are in every descriptor, and the argument is written before the marker.
+        let control_block = ControlBlock(id as usize);
+        // SAFETY: both fields are in every control block, and the argument is written before the marker.
         unsafe {
-            let is_marked = self.marker(descriptor).load(Acquire) == &raw const MARKER as usize;
-            is_marked.then(|| NonNull::new(descriptor.get(self.argument)))?
+            let is_marked = self.marker(control_block).load(Acquire) == &raw const MARKER as usize;
+            is_marked.then(|| NonNull::new(control_block.get(self.argument)))?
         }
     }
 
-    unsafe fn marker<'a>(&self, descriptor: Descriptor) -> &'a AtomicUsize {
+    unsafe fn marker<'a>(&self, control_block: ControlBlock) -> &'a AtomicUsize {
         // SAFETY: the field is an aligned word.
-        unsafe { AtomicUsize::from_ptr(descriptor.address(self.start_routine)) }
+        unsafe { AtomicUsize::from_ptr(control_block.address(self.start_routine)) }
     }
 
     /// Where `pthread_exit` and cancellation leave the thread's result.
     pub(crate) fn result(&self, id: pthread_t) -> *mut *mut c_void {
-        Descriptor(id as usize).address(self.result)
+        ControlBlock(id as usize).address(self.result)
     }
 
-    pub(crate) unsafe fn join_word<'a>(&self, id: pthread_t) -> &'a JoinWord {
-        // SAFETY: a `JoinWord` is an atomic word, and this is the one that `clone` was given.
-        unsafe { &*Descriptor(id as usize).address(self.glibc.layout.fields.join_word).cast() }
+    pub(crate) unsafe fn tid_word<'a>(&self, id: pthread_t) -> &'a TidWord {
+        // SAFETY: a `TidWord` is an atomic word, and this is the one that `clone` was given.
+        unsafe { &*ControlBlock(id as usize).address(self.glibc.layout.fields.tid_word).cast() }
     }
 
     /// Lets glibc's own calls see that the thread is detached.
     pub(crate) unsafe fn show_as_detached(&self, id: pthread_t) {
-        let (descriptor, fields) = (Descriptor(id as usize), &self.glibc.layout.fields);
+        let (control_block, fields) = (ControlBlock(id as usize), &self.glibc.layout.fields);
         // SAFETY: glibc too changes both fields only atomically.
         unsafe {
-            if fields.join_word.0 == fields.tid.0 {
-                AtomicUsize::from_ptr(descriptor.address(self.join_id))
-                    .store(descriptor.0, Relaxed);
+            if fields.tid_word.0 == fields.tid.0 {
+                AtomicUsize::from_ptr(control_block.address(self.join_id))
+                    .store(control_block.0, Relaxed);
             } else {
                 // If the kernel has cleared the word, it must stay clear.
-                let state = AtomicU32::from_ptr(descriptor.address(fields.join_word));
+                let state = AtomicU32::from_ptr(control_block.address(fields.tid_word));
                 let _ = state.compare_exchange(JOINABLE, DETACHED, Relaxed, Relaxed);
             }
         }
     }
 
-    /// Has the kernel clear the caller's join word at its end. A fork asks for `tid` in any case.
+    /// Has the kernel clear the caller's tid word at its end. A fork asks for `tid` in any case.
     pub(crate) fn watch_own_end(&self) {
-        let word = Descriptor::current().address(self.glibc.layout.fields.join_word);
-        // SAFETY: our descriptor outlives us.
+        let word = ControlBlock::current().address(self.glibc.layout.fields.tid_word);
+        // SAFETY: our control block outlives us.
         let _ = unsafe { syscall(__NR_set_tid_address, [word as usize]) };
     }
 
@@ -225,8 +226,8 @@ impl Descriptors {
     pub(crate) fn await_cancel_signal(&self) {
         const CANCELING: u32 = 1 << 2;
         const CANCELED: u32 = 1 << 3;
-        let word = Descriptor::current().address(self.glibc.layout.fields.cancel_handling);
-        // SAFETY: our descriptor outlives us, and glibc too changes the field only atomically.
+        let word = ControlBlock::current().address(self.glibc.layout.fields.cancel_handling);
+        // SAFETY: our control block outlives us, and glibc too changes the field only atomically.
         let word = unsafe { AtomicU32::from_ptr(word) };
         let mut state = word.load(Relaxed);
         while state & (CANCELING | CANCELED) == CANCELING && self.glibc.version <= Version(40) {
