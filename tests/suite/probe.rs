@@ -171,6 +171,13 @@ pub fn bytes(field: &str) -> usize {
     status(field).trim_end_matches(" kB").parse::<usize>().unwrap() * KIB
 }
 
+/// Resident private memory, counted page by page. `RssAnon` may lag by dozens of pages for each CPU.
+pub fn exactly_resident() -> usize {
+    let rollup = fs::read_to_string("/proc/self/smaps_rollup").unwrap();
+    let value = rollup.lines().find_map(|line| line.strip_prefix("Anonymous:"));
+    value.unwrap().trim().trim_end_matches(" kB").parse::<usize>().unwrap() * KIB
+}
+
 /// The bytes that malloc has handed out. musl does not say, so there it is all private memory.
 pub fn heap_in_use() -> usize {
     #[cfg(target_env = "musl")]

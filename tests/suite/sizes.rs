@@ -8,7 +8,7 @@ use proptest::test_runner::{Config, RngSeed, TestRunner};
 use rawthread::raw::StackSizes;
 use rawthread::{Builder, Step, stack};
 
-use crate::probe::{KIB, MIB, bytes, function, on, readable, refused, small, use_stack};
+use crate::probe::{KIB, MIB, exactly_resident, function, on, readable, refused, small, use_stack};
 use crate::support::{Case, cases, fixture, program, run};
 
 pub const TESTS: &[Case] = cases![
@@ -100,9 +100,10 @@ fn large_static_tls_is_not_taken_from_the_stack() {
             small().spawn(body).unwrap().join().unwrap();
             let threads: Vec<_> = (0..3).map(|_| small().spawn(body).unwrap()).collect();
             assert!(threads.into_iter().all(|thread| thread.join().unwrap() == 1));
-            let before = bytes("RssAnon");
+            let before = exactly_resident();
             stack::set_cache_limit(0);
-            assert!(bytes("RssAnon") + 2 * MIB < before);
+            let after = exactly_resident();
+            assert!(after + 2 * MIB < before, "from {before} to {after}");
             stack::set_cache_limit(100 * MIB);
         }
     };

@@ -247,6 +247,8 @@ pub fn by_elimination(call: &Call, lane: Lane, record: &Record) -> StepKind {
         }
         Op::Futex(futex) if futex.private => Lock,
         Op::Other(Sysno::brk, _) => GrowHeap,
+        // An arena grows by `mprotect`, and calls on the stack have their steps already.
+        Op::Protect(..) if lane == Lane::Child => GrowHeap,
         // The kernel drops CPUs that it cannot give, so rawthread reads the set back.
         Op::Other(Sysno::sched_getaffinity, _) => SetAffinity,
         Op::Other(Sysno::prctl, [option, ..]) if option as u32 == PR_GET_SECCOMP => CheckSandbox,
