@@ -83,7 +83,7 @@ old_sysroot() {
 fetch_old_sysroot() {
     local link
     open_archive amd64 bullseye
-    unpack "$1" libc6 libc6-dev libgcc-s1
+    unpack "$1" libc6 libc6-dev linux-libc-dev libgcc-s1
     # Absolute links would lead to the machine's own libraries.
     find "$1" -lname '/*' | while read -r link; do ln -sfn "$1$(readlink "$link")" "$link"; done
 }

@@ -51,9 +51,11 @@ thread_local!(static FINISH: Finish = const { Finish });
 pub fn one(rng: &mut Rng) {
     const CANCELED: usize = usize::MAX;
     let (stack_size, end) = ([256 << 10, 8 << 20][rng.usize(..2)], rng.usize(..8));
-    let end = if end == 0 { End::Exit } else { End::Return };
+    // With `panic=abort`, nothing may unwind through our frames.
+    let may_unwind = cfg!(panic = "unwind");
+    let end = if end == 0 && may_unwind { End::Exit } else { End::Return };
     let create = |end, state| create(end, stack_size, state);
-    let (joinable, way) = (libc::PTHREAD_CREATE_JOINABLE, rng.u8(..16));
+    let (joinable, way) = (libc::PTHREAD_CREATE_JOINABLE, rng.u8(..15 + u8::from(may_unwind)));
     // SAFETY: each thread is joined or detached once, and is not named after that.
     rawthread::blocking(|| unsafe {
         match way {

@@ -21,7 +21,10 @@ mod word {
         KEY.value()
     }
 
-    pub(crate) fn set(value: *const c_void) -> Result<(), Errno> {
+    /// # Safety
+    ///
+    /// `value` is null, or is what the handler expects for as long as it is set.
+    pub(crate) unsafe fn set(value: *const c_void) -> Result<(), Errno> {
         // SAFETY: the key's destructor does nothing.
         unsafe { KEY.set(value) }
     }
@@ -48,7 +51,10 @@ mod word {
         WORD.with(|word| word.load(SeqCst))
     }
 
-    pub(crate) fn set(value: *const c_void) -> Result<(), Errno> {
+    /// # Safety
+    ///
+    /// `value` is null, or is what the handler expects for as long as it is set.
+    pub(crate) unsafe fn set(value: *const c_void) -> Result<(), Errno> {
         WORD.with(|word| word.swap(value.cast_mut(), SeqCst));
         Ok(())
     }

@@ -63,6 +63,8 @@ pub(crate) struct Events {
     pub(crate) initialized: unsafe fn(*const c_void, tid: u32, mapping: &StackLayout),
     /// On the child, just before its function. Not for a thread that is cancelled at the gate.
     pub(crate) runnable: unsafe fn(*const c_void),
+    /// On the child, before its destructors. If `pthread_exit` ended it, its frames may not have unwound.
+    pub(crate) exiting: unsafe fn(*const c_void),
     /// On the child, after its destructors. It must not allocate, free or run the program's code.
     pub(crate) zombie: unsafe fn(*const c_void),
 }

@@ -76,10 +76,14 @@ unsafe extern "C-unwind" fn run(argument: *mut c_void) {
 unsafe extern "C-unwind" fn exit(argument: *mut c_void) {
     // SAFETY: the record stays until the thread is gone.
     let record = unsafe { &*argument.cast::<Record>() };
+    let Observer { events, context } = record.observer;
 
-    // Destructors, block signals, `finish`, leave the libc.
     // SAFETY: the thread is exiting, and `finish` keeps to the rules for that.
-    unsafe { record.host.exit(record.area, finish, argument) };
+    unsafe {
+        (events.exiting)(context);
+        // Destructors, block signals, `finish`, leave the libc.
+        record.host.exit(record.area, finish, argument);
+    }
 }
 
 /// The thread's last steps. None of the program's code runs any more.

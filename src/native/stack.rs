@@ -27,20 +27,28 @@ pub(super) fn take(
         StackSource::Mapped(shape) => {
             // A stack that is all in memory is too dear to keep.
             let is_cached = attributes.residence == Residence::OnDemand;
-            let mapping = match is_cached.then(|| cache::take(shape)).flatten() {
-                Some(mapping) => mapping,
-                None => Mapping { shape: is_cached.then_some(shape), ..map(host, shape)? },
-            };
+            let mapping = if is_cached { reuse_or_map(host, shape) } else { map(host, shape) }?;
             let stack = mapping.stack.layout();
             (mapping, stack)
         }
         StackSource::Supplied { layout, signal_stack } => {
             let sizes = StackSizes::new(0).yellow_zone(0).red_zone(0).signal_stack(signal_stack);
-            (map(host, Shape { sizes, guard: Guard::Mprotect })?, layout)
+            let shape = Shape { sizes, guard: Guard::Mprotect };
+            // A thread area alone needs no tidying. C programs also count on it to outlast its thread
+            // for a moment, as glibc's does in their own memory.
+            let is_cached = signal_stack == 0;
+            (if is_cached { reuse_or_map(host, shape) } else { map(host, shape) }?, layout)
         }
     };
     make_resident(&stack, attributes.residence)?;
     Ok((mapping, stack))
+}
+
+fn reuse_or_map(host: &Host, shape: Shape) -> Result<Mapping, Failure> {
+    match cache::take(shape) {
+        Some(mapping) => Ok(mapping),
+        None => Ok(Mapping { shape: Some(shape), ..map(host, shape)? }),
+    }
 }
 
 fn map(host: &Host, shape: Shape) -> Result<Mapping, Failure> {

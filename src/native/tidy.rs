@@ -29,8 +29,12 @@ pub(super) unsafe fn tidy_own_stack(record: &Record) -> bool {
     /// Room for the calls below.
     const MARGIN: usize = 4096;
     let (stack, top) = (&record.stack, top(&record.stack));
-    let is_in_top = (top.start + MARGIN..top.end).contains(&arch::stack_pointer());
-    if record.mapping.shape.is_none() || !is_in_top {
+    let is_cached = record.mapping.shape.is_some();
+    // A stack that was supplied stays as it is, and only the thread area is kept.
+    if *stack != record.mapping.stack.layout() {
+        return is_cached;
+    }
+    if !is_cached || !(top.start + MARGIN..top.end).contains(&arch::stack_pointer()) {
         return false;
     }
     // SAFETY: the stack is ours, and all that lives on it is in the top, above the stack pointer.

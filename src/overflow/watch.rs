@@ -105,15 +105,18 @@ impl Watch {
                 watch.open_zone(&stack)?;
                 watch.reported.store(true, SeqCst);
             }
-            handler_word::set(ptr::from_ref(watch).cast())?;
-            // SAFETY: the caller vouches for the signal stack.
-            unsafe { signal_stack.install() }
+            // SAFETY: the watch lasts as long as the thread. The caller vouches for the signal stack.
+            unsafe {
+                handler_word::set(ptr::from_ref(watch).cast())?;
+                signal_stack.install()
+            }
         })
     }
 
     /// Ends the watch. The zones are left as they are.
     pub(crate) fn end(&self) {
-        let _ = handler_word::set(ptr::null());
+        // SAFETY: the handler passes a null by.
+        let _ = unsafe { handler_word::set(ptr::null()) };
         self.stack.set(None);
         self.name.set(None);
         self.poll.0.fetch_and(!ZONE_OPEN, SeqCst);

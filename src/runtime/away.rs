@@ -92,6 +92,15 @@ pub(super) fn while_away<T>(state: State, f: impl FnOnce() -> T) -> T {
     })
 }
 
+/// Comes back from the blocking region, if any, that `thread` was in when its frames were abandoned.
+/// A holder may be reading its stack, so it must not end before the hold does.
+pub(super) fn leave_abandoned_region(thread: &Inner) {
+    if thread.safepoint.is_safe() && thread.position.get().stack_pointer != 0 {
+        let position_before = Some(Position::default());
+        drop(Away { thread, state_before: State::Runnable, position_before });
+    }
+}
+
 /// Comes back from a safepoint when dropped, even by a panic.
 struct Away<'a> {
     thread: &'a Inner,

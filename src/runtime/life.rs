@@ -8,7 +8,7 @@ use linux_raw_sys::prctl::PR_SET_NAME;
 
 use super::identity::{Inner, Thread};
 use super::state::State;
-use super::{current, registry};
+use super::{away, current, registry};
 use crate::host::LazyKey;
 use crate::native::{Events, Failure, Observer};
 use crate::overflow::{self, SignalStack, Watch};
@@ -41,7 +41,7 @@ pub(crate) unsafe fn observe<N>(
         }
     }
     static EVENTS: Events =
-        Events { allocated, built: |_, _, _, _| (), initialized, runnable, zombie };
+        Events { allocated, built: |_, _, _, _| (), initialized, runnable, exiting, zombie };
 
     // Listed before it exists, so that no stop of the world can miss it.
     registry::add(thread);
@@ -113,6 +113,14 @@ unsafe fn runnable(context: *const c_void) {
     let thread = unsafe { inner(context) };
     thread.state.set(State::Runnable);
     thread.safepoint.leave();
+}
+
+/// Does what the thread's frames would have done, had they been unwound. musl's `pthread_exit` and
+/// cancellation leave them as they are.
+unsafe fn exiting(context: *const c_void) {
+    Watch::with(Watch::stop_delivery);
+    // SAFETY: ZOMBIE comes later.
+    away::leave_abandoned_region(unsafe { inner(context) });
 }
 
 /// Announces the end to everyone who may wait for it.

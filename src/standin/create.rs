@@ -123,8 +123,14 @@ pub(super) unsafe fn create(
 ///
 /// As for `pthread_create`.
 unsafe fn make(request: &Request<'_>, launch: Launch) -> Result<Thread, Failure> {
-    static EVENTS: Events =
-        Events { allocated: |_, _| (), built, initialized: |_, _, _| (), runnable: |_| (), zombie };
+    static EVENTS: Events = Events {
+        allocated: |_, _| (),
+        built,
+        initialized: |_, _, _| (),
+        runnable: |_| (),
+        exiting: |_| (),
+        zombie,
+    };
     let attributes = Attributes {
         stack: stack::source(request.control_blocks, request.attributes)?,
         residence: Residence::OnDemand,

@@ -22,7 +22,7 @@ fn describes_the_machine() {
         &text,
         &[
             &format!("kernel Linux {}", setting("kernel/osrelease")),
-            "libc glibc 2.",
+            if cfg!(target_env = "musl") { "libc musl" } else { "libc glibc 2." },
             &format!("page size {} KiB", page_size() >> 10),
             if setting("vm/overcommit_memory") == "2" {
                 "overcommit strict"

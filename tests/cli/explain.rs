@@ -20,6 +20,8 @@ pub const CASES: &[Case] = cases![
     is_the_default_and_is_short,
 ];
 
+const IS_MUSL: bool = cfg!(target_env = "musl");
+
 fn explain(arguments: &[&str]) -> Vec<Thread> {
     Report::parse(&rawthread(&[&["explain", "--json"], arguments].concat()).success().stdout)
         .threads
@@ -38,10 +40,9 @@ fn labels_every_call() {
         assert!(thread.steps.iter().all(|step| step.omitted_calls == 0 && step.why.ends_with('.')));
         let run: Vec<_> = thread.step("run").unwrap().calls.iter().map(|call| &call.name).collect();
         assert_eq!(run, ["nanosleep"]);
-        assert_has(
-            &thread.step("clone").unwrap().calls[0].text,
-            &["CLONE_VM|CLONE_FS", "tid word"],
-        );
+        let is_musls = IS_MUSL && thread.kind.as_deref() != Some("bare");
+        let cleared = if is_musls { "child_tid=thread list lock" } else { "child_tid=tid word" };
+        assert_has(&thread.step("clone").unwrap().calls[0].text, &["CLONE_VM|CLONE_FS", cleared]);
     }
 }
 
@@ -89,9 +90,11 @@ fn maps_the_memory() {
 
 fn a_warm_spawn_maps_no_stack() {
     for thread in all_kinds() {
-        let is_first = thread.spawn.as_deref() == Some("first");
+        // musl keeps no stacks.
+        let is_new =
+            thread.spawn.as_deref() == Some("first") || thread.made_by.as_deref() == Some("musl");
         let steps = ["map stack", "guard stack", "reuse stack"].map(|s| thread.step(s).is_some());
-        assert_eq!(steps, [is_first, is_first, !is_first], "{thread:#?}");
+        assert_eq!(steps, [is_new, is_new, !is_new], "{thread:#?}");
     }
 }
 
@@ -149,7 +152,9 @@ fn takes_attributes() {
 
     let detached = explain(&["--detached"]);
     assert_eq!(detached.len(), 6);
-    assert!(detached.iter().all(|it| it.step("join").is_none() && it.step("exit").is_some()));
+    for thread in &detached {
+        assert!(thread.step("join").is_none() && thread.step("exit").is_some(), "{thread:#?}");
+    }
     assert_eq!(detached[0].fate.as_deref(), Some("detached"));
 
     let pinned = explain(&["--affinity", &nix::sched::sched_getcpu().unwrap().to_string()]);
@@ -197,5 +202,8 @@ fn is_the_default_and_is_short() {
         assert_has(text, &["first spawn and join", "warm spawn and join"]);
     }
     assert!(brief.lines().count() < 220, "{brief}");
-    assert_eq!([&brief, &full].map(|text| text.matches("reuse stack").count()), [0, 3]);
+    assert_eq!(
+        [&brief, &full].map(|text| text.matches("reuse stack").count()),
+        [0, if IS_MUSL { 1 } else { 3 }]
+    );
 }

@@ -54,7 +54,9 @@ fn compare_with_strace(command: &Command) {
         let field = |name| Some(clone.args.split_once(name)?.1.split([',', '}']).next().unwrap());
         let ours = thread.step("clone").unwrap().calls.last().unwrap();
         assert_eq!(ours.name, clone.name);
-        assert_eq!(thread.flags.join("|"), field("flags=").unwrap());
+        // strace has no name for this flag of musl's.
+        let flags = field("flags=").unwrap().replace("0x400000", "CLONE_DETACHED");
+        assert_eq!(thread.flags.join("|"), flags);
         assert_eq!(ours.size, field("stack_size=").map(hex));
 
         // The creator's calls since its last clone that map a stack, or change what that mapped.
@@ -97,9 +99,11 @@ fn summarises_each_thread() {
     let (report, _) = trace(&command);
     let [first, again, outer, inner] = &report.threads[..] else { panic!("{report:#?}") };
     let asked = [(first, 256, 64), (again, 256, 64), (outer, 2048, 128), (inner, 8192, 0)];
+    let is_musl = cfg!(target_env = "musl");
     for (thread, stack, guard) in asked {
-        // glibc takes the control block and TLS out of the stack.
-        assert!(((stack - 16) << 10..stack << 10).contains(&thread.stack_size.unwrap()));
+        // glibc takes the control block and TLS out of the stack. musl adds them, and rounds up.
+        let least = if is_musl { stack } else { stack - 16 };
+        assert!((least << 10..(least + 16) << 10).contains(&thread.stack_size.unwrap()));
         assert_eq!(thread.guard_size, Some(guard << 10));
         assert!(thread.lifetime_ns.unwrap() > 0);
     }
@@ -107,7 +111,7 @@ fn summarises_each_thread() {
         [first.creator, outer.creator, inner.creator],
         [first.pid, first.pid, outer.tid].map(Some)
     );
-    assert!(again.step("reuse stack").is_some() && first.step("reuse stack").is_none());
+    assert_eq!([first, again].map(|it| it.step("reuse stack").is_some()), [false, !is_musl]);
 
     let text = run(&mut tracing(&command, &[])).success().stderr;
     assert_fits(&text);

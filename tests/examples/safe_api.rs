@@ -102,10 +102,13 @@ fn stress_makes_the_threads_that_it_counts() {
 
     let (threads, forks): (Vec<&Call>, _) =
         trace.clones().into_iter().partition(|clone| clone.args.contains("CLONE_THREAD"));
-    assert!(threads.iter().all(|clone| clone.field("flags") == NINE_FLAGS));
+    // Some have a working directory of their own.
+    let flags = [NINE_FLAGS, &NINE_FLAGS.replace("CLONE_FS|", "")];
+    assert!(threads.iter().all(|clone| flags.contains(&clone.field("flags"))));
     assert_eq!(forks.len(), count("Forks"));
     // Each fork's child makes one. The rest are the program's own staff: a few for each phase.
-    let staff = threads.len().checked_sub(count("Ours") + count("Std") + forks.len());
+    let staff =
+        threads.len().checked_sub(count("Ours") + count("Std") + count("Pthreads") + forks.len());
     assert!(staff.is_some_and(|staff| staff < 60), "{} threads", threads.len());
     // Each change is made by at least the thread that asks for it and the main thread.
     assert!(trace.named("setresgid").len() >= 2 * count("GroupChanges"));

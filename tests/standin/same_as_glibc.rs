@@ -3,12 +3,13 @@
 use std::process::Command;
 
 use crate::programs::{built, under};
-use crate::support::{Case, cases, run};
+use crate::support::{Case, cases, require_root, run};
 
 pub const CASES: &[Case] = cases![
     attributes,
     joins,
     exits,
+    late_detach,
     forks,
     traces,
     executable_stack,
@@ -53,6 +54,11 @@ fn joins() {
 
 fn exits() {
     compare("exits");
+}
+
+fn late_detach() {
+    require_root();
+    compare("late_detach");
 }
 
 fn forks() {

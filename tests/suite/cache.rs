@@ -47,7 +47,9 @@ fn detached_threads_level_off() {
     drop((0..=AT_ONCE).map(|_| small().create(allocate).unwrap()).collect::<Vec<_>>());
     let before = churn(scaled(2000));
     let after = churn(scaled(50_000));
-    assert!(after.0 <= before.0 && after.1 < before.1 + MIB, "{before:?}, then {after:?}");
+    // musl's malloc maps and unmaps small groups as it goes.
+    let others = if cfg!(target_env = "musl") { 8 } else { 0 };
+    assert!(after.0 <= before.0 + others && after.1 < before.1 + MIB, "{before:?}, then {after:?}");
 }
 
 fn the_limit_can_be_set() {

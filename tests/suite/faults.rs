@@ -52,7 +52,14 @@ fn each_call_of_a_first_spawn_is_failed_in_turn() {
     let creator = clean.calls[before].tid;
     let mut outcomes = Vec::new();
     for (index, call) in clean.calls.iter().enumerate().take(after).skip(before) {
-        if call.tid == creator && ["mmap", "mprotect", "madvise", "clone"].contains(&&*call.name) {
+        // musl's malloc maps as it goes, and any Rust program aborts if that fails.
+        let is_mallocs = cfg!(target_env = "musl")
+            && match &*call.name {
+                "mmap" => !call.args.contains("MAP_STACK"),
+                name => name == "mprotect" && call.args.contains("PROT_READ"),
+            };
+        let may_fail = ["mmap", "mprotect", "madvise", "clone"].contains(&&*call.name);
+        if call.tid == creator && may_fail && !is_mallocs {
             let ordinal = clean.calls[..=index]
                 .iter()
                 .filter(|it| it.tid == creator && it.name == call.name)

@@ -147,7 +147,7 @@ fn regions_cost_no_mappings() {
     let _regions = idle_threads(100, Guard::Region);
     let between = mappings();
     let _protected = idle_threads(100, Guard::Mprotect);
-    let added = (between - before, mappings() - between);
+    let added = (between.saturating_sub(before), mappings() - between);
     // musl's malloc maps small pieces as it goes, and they fall between the stacks.
     let others = if cfg!(target_env = "musl") { 40 } else { 10 };
     assert!(added.0 <= others && (390..=400 + others).contains(&added.1), "{added:?}");

@@ -261,6 +261,9 @@ unsafe extern "C" fn take_turn(argument: *mut c_void) {
         (*head).turns += 1;
         if (*head).turns < LAST_TURN {
             let _ = KEY.set(argument);
+        } else if arch::stack_pointer() > head.addr() {
+            // musl has exited from a handler on our signal stack, which `finish` must see.
+            finish(argument);
         } else {
             arch::call_below((*head).stack_top, finish, argument);
         }

@@ -119,7 +119,9 @@ impl Libc for Glibc {
         // SAFETY: the area is the calling thread's, and each step follows the one that it needs.
         unsafe {
             self.run_destructors();
-            self.refuse_cancellation(area);
+            if self.refuse_cancellation(area) {
+                self.remains.abandon_calls(area);
+            }
             self.free_buffers();
             messages::free(self.exiting.end());
             self.end_process_if_last();

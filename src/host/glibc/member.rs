@@ -2,7 +2,7 @@
 
 use std::mem::offset_of;
 use std::ptr::null_mut;
-use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
 
 use linux_raw_sys::general::__NR_set_robust_list;
 
@@ -10,6 +10,10 @@ use super::control_block::{ControlBlock, RobustHead, RobustList};
 use super::probe::Glibc;
 use crate::host::Area;
 use crate::raw::{arch, syscall};
+
+/// Bits of `cancelhandling`: the thread has begun to exit, and its control block has been given up.
+const EXITING: u32 = 1 << 4;
+const TERMINATED: u32 = 1 << 5;
 
 impl Glibc {
     /// Tells the kernel where the thread lists the robust mutexes that it holds.
@@ -65,14 +69,17 @@ impl Glibc {
     }
 
     /// Makes `pthread_cancel` and `setuid` pass the thread by, now that its destructors have run.
+    /// True if a cancellation or `pthread_exit` brought it here.
     ///
     /// # Safety
     ///
     /// `area` is the calling thread's.
-    pub(super) unsafe fn refuse_cancellation(&self, area: Area) {
-        const EXITING: u32 = 1 << 4;
+    pub(super) unsafe fn refuse_cancellation(&self, area: Area) -> bool {
         // SAFETY: the area outlives the thread.
-        unsafe { self.word(area, self.layout.fields.cancel_handling) }.fetch_or(EXITING, Relaxed);
+        let word = unsafe { self.word(area, self.layout.fields.cancel_handling) };
+        // Up to 2.42, glibc's `pthread_detach` unlists an exiting thread and frees its thread-locals,
+        // unless it is marked as given up. We still need both, so it is marked until `unlist`.
+        word.fetch_or(EXITING | TERMINATED, Relaxed) & EXITING != 0
     }
 
     /// Frees those of the thread's buffers that we can reach.
@@ -113,6 +120,8 @@ impl Glibc {
         let fields = &self.layout.fields;
         // SAFETY: the creator linked it. After a fork, glibc linked it again.
         unsafe { self.threads.lock().unlink(self.node(area)) };
+        // SAFETY: the area outlives the thread.
+        unsafe { self.word(area, fields.cancel_handling) }.fetch_and(!TERMINATED, Release);
         if fields.tid_word.0 != fields.tid.0 {
             // SAFETY: the area outlives the thread. The kernel clears only the tid word.
             unsafe { self.word(area, fields.tid) }.store(0, Relaxed);

@@ -18,6 +18,7 @@ mod leftovers;
 mod library;
 mod list;
 mod lock;
+mod lookups;
 mod malloc_cache;
 mod member;
 mod messages;

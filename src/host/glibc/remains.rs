@@ -4,12 +4,13 @@ use super::control_block::ControlBlock;
 use super::layout::Layout;
 use super::leftovers::Leftovers;
 use super::library::{IS_STATIC, Library};
+use super::lookups::Lookups;
 use super::malloc_cache::MallocCache;
-use crate::host::Refusal;
+use crate::host::{Area, Refusal};
 
 pub(super) enum Remains {
     /// `libc.so.6` hides the function that frees them. We free what we can, and hand on the rest.
-    HandedOn { malloc_cache: Option<MallocCache>, leftovers: Leftovers },
+    HandedOn { malloc_cache: Option<MallocCache>, lookups: Lookups, leftovers: Leftovers },
     /// A static link reaches that function, and the one that 2.41 added for `getrandom`.
     Freed { free: unsafe extern "C" fn(), free_random: Option<unsafe extern "C" fn(usize)> },
 }
@@ -19,7 +20,9 @@ impl Remains {
     pub(super) fn find(library: &Library, layout: &Layout, tail: usize) -> Result<Self, Refusal> {
         if !IS_STATIC {
             let malloc_cache = MallocCache::find(library);
-            return Ok(Self::HandedOn { malloc_cache, leftovers: Leftovers::new(layout, tail) });
+            let (lookups, leftovers) =
+                (Lookups::find(library, layout)?, Leftovers::new(layout, tail));
+            return Ok(Self::HandedOn { malloc_cache, lookups, leftovers });
         }
         // SAFETY: these are their types.
         unsafe {
@@ -32,6 +35,18 @@ impl Remains {
         match self {
             Self::HandedOn { leftovers, .. } => Some(leftovers),
             Self::Freed { .. } => None,
+        }
+    }
+
+    /// Child: ends the calls that a cancellation or a `pthread_exit` has cut short.
+    ///
+    /// # Safety
+    ///
+    /// `area` is the calling thread's, which has run its destructors.
+    pub(super) unsafe fn abandon_calls(&self, area: Area) {
+        if let Self::HandedOn { lookups, .. } = self {
+            // SAFETY: it asks just that.
+            unsafe { lookups.abandon(area) };
         }
     }
 

@@ -220,7 +220,8 @@ impl Listed {
 impl Drop for Listed {
     fn drop(&mut self) {
         if !self.has_thread {
-            self.list.count_out();
+            // SAFETY: `new` counted it in.
+            unsafe { self.list.count_out() };
             // `fork` takes malloc's lock before the list's, so we must not take them the other way round.
             // SAFETY: the area was never linked, and no thread was made to use it.
             self.list.unlocked(|| unsafe { self.musl.tls.free(self.area) });

@@ -62,7 +62,11 @@ impl Locked<'_> {
     }
 
     /// Takes that back.
-    pub(super) fn count_out(&self) {
+    ///
+    /// # Safety
+    ///
+    /// The caller counted a thread in that was never made. Otherwise malloc may drop its locks early.
+    pub(super) unsafe fn count_out(&self) {
         if self.0.globals.other_threads.fetch_sub(1, Relaxed) == 1 {
             self.0.globals.needs_locks.store(-1, Relaxed);
         }
@@ -85,12 +89,18 @@ impl Locked<'_> {
         }
     }
 
-    /// Lets go of the lock while `f` runs, which must not unwind.
+    /// Lets go of the lock while `f` runs.
     pub(super) fn unlocked<T>(&mut self, f: impl FnOnce() -> T) -> T {
+        /// Takes the lock again even if `f` panics, since `self` will unlock it.
+        struct Relock<'a>(&'a ThreadList);
+        impl Drop for Relock<'_> {
+            fn drop(&mut self) {
+                mem::forget(self.0.lock());
+            }
+        }
         drop(Self(self.0));
-        let result = f();
-        mem::forget(self.0.lock());
-        result
+        let _relock = Relock(self.0);
+        f()
     }
 }
 

@@ -3,6 +3,7 @@
 
 use std::ffi::CStr;
 use std::ops::Range;
+use std::slice;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -19,11 +20,18 @@ impl Library {
     pub(super) fn find() -> Result<Self, Refusal> {
         let locale = global_locale();
         let segments = segments_around(locale);
+        // Any version in our own code's object would be that of some other library.
+        if segments.iter().any(|(range, _)| range.contains(&(&raw const LOCK_AT_START).addr())) {
+            return Err(Refusal(LINKED_STATICALLY.to_owned()));
+        }
         let is_variable = |address: usize| {
             segments.iter().any(|(range, is_writable)| *is_writable && range.contains(&address))
         };
         let constants = segments.iter().filter(|(_, is_writable)| !is_writable);
-        let mut versions = constants.flat_map(|(range, _)| versions_in(range.clone()));
+        let mut versions = constants.flat_map(|(range, _)| {
+            // SAFETY: the segment is readable and constant, and libc is never unloaded.
+            versions_in(unsafe { slice::from_raw_parts(range.start as *const u8, range.len()) })
+        });
         let (Some(version), None) = (versions.next(), versions.next()) else {
             return Err(Refusal("this musl does not say which version it is".to_owned()));
         };
@@ -38,6 +46,9 @@ impl Library {
         Ok(Self { version, globals, list_lock })
     }
 }
+
+const LINKED_STATICALLY: &str = "musl is linked statically, but rawthread was built without \
+                                 -C target-feature=+crt-static";
 
 const NO_ANSWER: &str = "prctl(PR_GET_TID_ADDRESS), which finds a dynamically linked musl's list \
                          of threads, gives no answer here";
@@ -92,10 +103,8 @@ fn segments_around(address: usize) -> Vec<(Range<usize>, bool)> {
     found
 }
 
-/// The strings in `segment` that read as a version. The loader keeps one, for its usage message.
-fn versions_in(segment: Range<usize>) -> Vec<String> {
-    // SAFETY: the segment is readable and constant, and libc is never unloaded.
-    let bytes = unsafe { std::slice::from_raw_parts(segment.start as *const u8, segment.len()) };
+/// The strings in `bytes` that read as a version. The loader keeps one, for its usage message.
+fn versions_in(bytes: &[u8]) -> Vec<String> {
     let (mut versions, mut from) = (Vec::new(), 0);
     while let Some(start) = find(&bytes[from..], b"1.").map(|at| from + at) {
         let is_whole = !matches!(bytes[..start].last(), Some(b'0'..=b'9' | b'.'));

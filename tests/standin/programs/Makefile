@@ -8,8 +8,8 @@ BUILD = $< -o $@.$$$$ && mv $@.$$$$ $@
 
 executable_stack_FLAGS := -Wl,-z,execstack
 libexecutable_stack_FLAGS := -Wl,-z,execstack
-# The other glibcs come with no libstdc++.
-unwinding_FLAGS := -static-libstdc++
+# The other glibcs come with no libstdc++. Its unused parts need glibc 2.36.
+unwinding_FLAGS := -static-libstdc++ -Wl,--gc-sections
 
 all: $(LIBRARIES:%.c=$(OUT)/standin_%.so) $(PROGRAMS:%.c=$(OUT)/standin_%) $(OUT)/standin_unwinding
 

@@ -29,13 +29,13 @@ static size_t own_stack(char **low, size_t *guard) {
 static void *show_stack(void *asked) {
     char *low, here;
     size_t guard, size = own_stack(&low, &guard);
-    // Ours is rounded up where a page matters.
-    if (size >= 64 * (size_t)getpagesize()) SHOW(size);
+    // Ours is whole pages, and in between these two it is a little larger.
+    if (size >= 64 * (size_t)getpagesize() || size < 64 << 10) SHOW(size);
     SHOW(size >= (size_t)asked);
     SHOW(guard);
     SHOW(low <= &here && &here < low + size);
     // Collectors look for thread-locals there.
-    SHOW(low <= &own_local && &own_local < low + size);
+    if (size >= 64 << 10) SHOW(low <= &own_local && &own_local < low + size);
     SHOW(is_readable(low));
     if (guard) SHOW(is_readable(low - 1) || is_readable(low - guard));
     return NULL;
@@ -122,6 +122,18 @@ static void *show_supplied(void *memory) {
     SHOW(low <= &here && &here < low + size);
     printf("%.1f\n", 0.5);
     return NULL;
+}
+
+CASE(a_detached_thread_on_a_supplied_stack_cannot_be_joined) {
+    size_t size = 1 << 20;
+    pthread_attr_init(&attributes);
+    MUST(pthread_attr_setstack(&attributes, aligned_alloc(getpagesize(), size), size) == 0);
+    pthread_t thread = start_waiting(&attributes, 0);
+    let_end();
+    SHOW(pthread_detach(thread));
+    // From 2.43 that detach is a join, and so is a second one.
+    int error = pthread_join(thread, NULL);
+    if (glibc_minor() < 43) SHOW(error);
 }
 
 CASE(supplied_stack) {

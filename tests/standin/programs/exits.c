@@ -1,5 +1,8 @@
 // The ways out of a thread: pthread_exit, cancellation, cleanup handlers and key destructors.
 
+#include <arpa/inet.h>
+#include <resolv.h>
+
 #include "cases.h"
 
 static pthread_key_t keys[3];
@@ -155,4 +158,27 @@ CASE(a_robust_mutex_is_released) {
     pthread_mutex_init(&mutex, &attributes);
     SHOW(join(start(lock, NULL)));
     SHOW(pthread_mutex_trylock(&mutex));
+}
+
+// The cancellation acts inside the lookup, before anything is sent.
+static void *look_up_cancelled(void *resolver) {
+    res_state own = resolver;
+    unsigned char answer[512];
+    MUST(res_ninit(own) == 0);
+    own->nscount = 1;
+    own->nsaddr_list[0] = (struct sockaddr_in){AF_INET, htons(9), {htonl(INADDR_LOOPBACK)}};
+    pthread_cancel(pthread_self());
+    res_nquery(own, "a.test", C_IN, T_A, answer, sizeof answer);
+    return NULL;
+}
+
+static void *make_a_query(void *unused) {
+    unsigned char query[512];
+    return (void *)(intptr_t)res_mkquery(QUERY, "a.test", C_IN, T_A, NULL, 0, NULL, query, sizeof query);
+}
+
+CASE(a_cancelled_lookup_is_not_the_next_threads) {
+    static struct __res_state resolver;
+    SHOW(join(start(look_up_cancelled, &resolver)));
+    SHOW(join(start(make_a_query, NULL)));
 }

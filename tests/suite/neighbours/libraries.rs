@@ -5,15 +5,16 @@ use std::hint::black_box;
 use std::ops::Range;
 use std::sync::mpsc;
 
-use rawthread::{Builder, Guard, checkpoint, overflow, raw, stack};
+use rawthread::{Builder, Guard, State, checkpoint, overflow, raw, stack};
 
 use crate::kinds::{on_both, spawn};
 use crate::probe::{KIB, MIB, OnDrop, function, load, on, on_thread, readable, tasks, until_alone};
-use crate::support::{Case, cases, fixture, program, run, skip, until};
+use crate::support::{Case, cases, fixture, inapplicable, program, run, skip, until};
 
 pub const TESTS: &[Case] = cases![
     a_stack_left_changed_does_not_harm_the_next_thread,
     a_library_may_end_the_thread,
+    a_thread_that_is_ended_in_a_region_outlasts_its_hold,
     a_signal_for_an_ended_thread_goes_nowhere,
     a_collector_finds_what_thread_locals_hold,
 ];
@@ -96,6 +97,26 @@ fn a_library_may_end_the_thread() {
         assert!(std.stdout.starts_with(&format!("the library's handler\n{next}\n")), "{std}");
         assert_eq!((ours.status, &ours.stdout), (std.status, &std.stdout), "{ours}\n{std}");
     }
+}
+
+/// musl unwinds nothing, so the region's guard is never dropped.
+fn a_thread_that_is_ended_in_a_region_outlasts_its_hold() {
+    if cfg!(target_env = "gnu") {
+        inapplicable("glibc unwinds, and then the process aborts");
+    }
+    let (go, gone) = mpsc::channel();
+    // SAFETY: nothing depends on the destructors that are skipped.
+    let end = move || gone.recv().map(|()| unsafe { libc::pthread_exit(std::ptr::null_mut()) });
+    let handle = rawthread::spawn(|| rawthread::blocking(end));
+    let thread = handle.thread().clone();
+    until(|| thread.state() == State::Blocked);
+    let stop = || {
+        go.send(()).unwrap();
+        until(|| thread.state() != State::Blocked);
+        assert_eq!(thread.state(), State::Suspended);
+    };
+    rawthread::stop_the_world(std::time::Duration::from_secs(60), stop).unwrap();
+    until(|| handle.is_finished());
 }
 
 /// Its tid may be another thread's by then, so glibc must not ask the kernel at all.

@@ -110,7 +110,9 @@ fn guards_nest_and_do_nothing_on_our_threads() {
 fn a_leaked_guard_is_undone_at_exit() {
     let leak = || (mem::forget(attach()), rawthread::current(), stack::layout().unwrap());
     let ((), thread, layout) = std::thread::spawn(leak).join().unwrap();
-    assert!(threads().is_empty() && readable(layout.red_zone().start));
+    assert!(threads().is_empty());
+    // glibc keeps the stack for its next thread. musl has unmapped it.
+    assert_eq!(readable(layout.red_zone().start), cfg!(target_env = "gnu"));
     thread.suspend();
 }
 

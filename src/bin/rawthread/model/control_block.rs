@@ -162,7 +162,17 @@ impl ControlBlock {
         if self.libc == Libc::Glibc { self.tid_field } else { self.state }
     }
 
-    pub fn is_detached(&self, memory: &impl Memory) -> bool {
+    /// Of a thread that is making its `exit` call.
+    pub fn exits_detached(&self, memory: &impl Memory) -> bool {
+        // From 2.43 the state says only "exiting" by now. But no one else can have freed it yet.
+        self.is_detached(memory) || self.libc != Libc::Musl && self.is_freed(memory) == Some(true)
+    }
+
+    fn is_freed(&self, memory: &impl Memory) -> Option<bool> {
+        Some(memory.int(self.tid_field + glibc::CANCEL_HANDLING)? & glibc::TERMINATED != 0)
+    }
+
+    fn is_detached(&self, memory: &impl Memory) -> bool {
         match self.libc {
             Libc::Glibc => memory.word(self.state) == Some(self.address()),
             Libc::GlibcWithJoinState => memory.int(self.state) == Some(glibc::DETACHED),
@@ -184,8 +194,7 @@ impl ControlBlock {
             });
         }
         let keys = memory.word(self.tid_field + glibc::KEY_TABLE)?;
-        let is_freed =
-            memory.int(self.tid_field + glibc::CANCEL_HANDLING)? & glibc::TERMINATED != 0;
+        let is_freed = self.is_freed(memory)?;
         Some(match () {
             _ if !is_same || keys != self.tid_field + glibc::FIRST_KEYS => Afterlife::Reused,
             _ if now == -1 => Afterlife::Joined,

@@ -68,7 +68,7 @@ impl Process {
         record.has_exited = true;
         let is_open = record.origin.is_pthread() && record.fate.is_none();
         match record.control_block.as_ref().filter(|_| is_open) {
-            Some(control_block) if control_block.is_detached(thread) => {
+            Some(control_block) if control_block.exits_detached(thread) => {
                 record.fate = Some(Fate::Detached)
             }
             Some(control_block) => self.unjoined.extend([(control_block.tid_field, index)]),

@@ -336,6 +336,8 @@ impl Recorder {
             // A large frame uses it all up, and touches none of it.
             record.depth.used = record.map.size(Part::Stack);
         }
+        // Its creator may not have got to do so.
+        own.and_then(|own| self.announce(own));
         let news = News::Crashed(crash.clone());
         self.notices.push(Notice { at: self.now, tid: crash.task.tid, news });
         self.crashes.push(crash);

@@ -145,6 +145,12 @@ impl ControlBlocks {
                 *stack = StackBlock { start: memory.start, size: memory.len(), ..*stack };
             } else {
                 stack.reported_guard = attributes.guard_size().next_multiple_of(page_size());
+                // A small stack has its thread area on top of the size that was asked for. Collectors
+                // look for thread-locals in the reported range, but need larger stacks than this.
+                if attributes.stack_size() < 64 << 10 {
+                    stack.size =
+                        stack.size.min(attributes.stack_size().next_multiple_of(page_size()));
+                }
                 self.permit_execution(area, *stack);
             }
             new.set(self.argument, mark.as_ptr());
