@@ -64,6 +64,8 @@ pub fn one(rng: &mut Rng) {
             10..15 => assert_eq!(libc::pthread_detach(create(end, joinable)), 0),
             _ => {
                 let id = create(End::Cancel, joinable);
+                // musl deadlocks if one of its own threads is cancelled while it answers a `setegid`.
+                let _no_setegid = cfg!(target_env = "musl").then(|| NO_SETEGID.read().unwrap());
                 assert_eq!(libc::pthread_cancel(id), 0);
                 assert_eq!(join(id), CANCELED);
             }

@@ -181,7 +181,7 @@ pub fn exactly_resident() -> usize {
 /// The bytes that malloc has handed out. musl does not say, so there it is all private memory.
 pub fn heap_in_use() -> usize {
     #[cfg(target_env = "musl")]
-    return bytes("RssAnon");
+    return exactly_resident();
     #[cfg(not(target_env = "musl"))]
     // SAFETY: it only reads malloc's counters.
     return unsafe { libc::mallinfo() }.uordblks as usize;

@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::{iter, mem, ptr};
@@ -41,9 +41,13 @@ fn bytes(file: &str, name: &str) -> Option<u64> {
     Some(1024 * field(file, name)?.parse::<u64>().ok()?)
 }
 
-/// A size of this process, such as `VmSize:`.
+/// A size of this process, such as `VmSize:`. Not read into the heap, which at a limit may be full.
 pub(super) fn own_bytes(name: &str) -> Option<u64> {
-    bytes(STATUS, name)
+    let mut text = [0; 4096];
+    let length = File::open(STATUS).ok()?.read(&mut text).ok()?;
+    let mut lines = text[..length].split(|&byte| byte == b'\n');
+    let rest = lines.find_map(|line| line.strip_prefix(name.as_bytes()))?;
+    Some(1024 * str::from_utf8(rest).ok()?.trim().strip_suffix(" kB")?.parse::<u64>().ok()?)
 }
 
 /// Capabilities in any user namespace but the first lift no limit.

@@ -3,8 +3,8 @@
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::sync::Mutex;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU32, AtomicUsize};
 use std::{mem, ptr};
 
 use nix::errno::Errno;
@@ -160,17 +160,22 @@ fn a_destructor_from_a_late_signal_runs_on_its_own_thread() {
             let _ = LATE.try_with(|late| late.0.set(rawthread::raw::tid()));
         }
     }
-    /// The last key destructor. After it, the thread is not inside malloc when the signal comes.
-    unsafe extern "C" fn exiting(_: *mut c_void) {
-        EXITING.set(true);
+    static LAST: AtomicU32 = AtomicU32::new(0);
+    /// Waits for the last round of key destructors. After that, the thread is not inside malloc when
+    /// the signal comes.
+    unsafe extern "C" fn exiting(rounds: *mut c_void) {
+        EXITING.set(rounds.addr() == 1);
+        // SAFETY: the key exists.
+        unsafe { libc::pthread_setspecific(LAST.load(SeqCst), rounds.wrapping_byte_sub(1)) };
     }
     handle(Signal::SIGUSR1, touch, SaFlags::SA_RESTART);
     on_thread(|| ());
     let last = key(Some(exiting));
+    LAST.store(last, SeqCst);
     for _ in 0..scaled(2000) {
         // SAFETY: the key exists.
         let mut thread =
-            rawthread::spawn(move || unsafe { libc::pthread_setspecific(last, ptr::dangling()) });
+            rawthread::spawn(move || unsafe { libc::pthread_setspecific(last, 4 as _) });
         while let Err(running) = thread.try_join() {
             thread = running;
             // SAFETY: the tid is not reused this soon, and any thread of ours can take the signal.
