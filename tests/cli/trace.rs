@@ -65,7 +65,7 @@ fn compare_with_strace(command: &Command) {
         let before = before.rsplit(|call| clones.iter().any(|it| std::ptr::eq(*it, *call))).next();
         let mut stack = 0..0;
         let for_stack = before.unwrap().iter().filter(|call| match &*call.name {
-            "mmap" if call.args.contains("MAP_STACK") => {
+            "mmap" if call.args.contains("MAP_STACK") || is_musls_stack(call) => {
                 stack = hex(&call.result)..hex(&call.result) + name_and_size(call).1;
                 true
             }
@@ -83,6 +83,12 @@ fn compare_with_strace(command: &Command) {
             assert_eq!(ours, own.map(|call| &call.name).collect::<Vec<_>>());
         }
     }
+}
+
+/// musl has no flag for a stack. It maps one closed, unless it has no guard.
+fn is_musls_stack(call: &support::Call) -> bool {
+    let is_closed = call.args.contains("PROT_NONE") && !call.args.contains("MAP_FIXED");
+    cfg!(target_env = "musl") && (is_closed || name_and_size(&call).1 >= 1 << 20)
 }
 
 /// The number that `text` begins with.

@@ -131,9 +131,8 @@ CASE(a_detached_thread_on_a_supplied_stack_cannot_be_joined) {
     pthread_t thread = start_waiting(&attributes, 0);
     let_end();
     SHOW(pthread_detach(thread));
-    // From 2.43 that detach is a join, and so is a second one.
-    int error = pthread_join(thread, NULL);
-    if (glibc_minor() < 43) SHOW(error);
+    // It takes the cache to remember the thread. From 2.43 that detach is a join, and so is a second one.
+    if (!getenv("RAWTHREAD_CACHE_SIZE") && glibc_minor() < 43) MUST(pthread_join(thread, NULL) == EINVAL);
 }
 
 CASE(supplied_stack) {

@@ -166,6 +166,7 @@ fn a_loaded_librarys_thread_locals_are_freed() {
         let library = load(&fixture("liblarge_dynamic_tls.so"));
         // SAFETY: that is its type.
         let fill: extern "C" fn() = unsafe { function(library, c"fill_large_tls") };
+        #[allow(clippy::redundant_closure, reason = "a C function is no closure")]
         burst(100, 64 * KIB, end, move || fill());
         spawn(64 * KIB, || ())();
         // SAFETY: it only reads malloc's counters.

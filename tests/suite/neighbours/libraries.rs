@@ -116,7 +116,7 @@ fn a_thread_that_is_ended_in_a_region_outlasts_its_hold() {
         assert_eq!(thread.state(), State::Suspended);
     };
     rawthread::stop_the_world(std::time::Duration::from_secs(60), stop).unwrap();
-    until(|| handle.is_finished());
+    until(|| thread.state() == State::Zombie);
 }
 
 /// Its tid may be another thread's by then, so glibc must not ask the kernel at all.

@@ -8,7 +8,7 @@ use super::control_block::Libc;
 use super::handshake::{self, is_hotspot_mask};
 use super::record::Record;
 use super::space::overlap;
-use super::{Lane, MemoryMap, Part};
+use super::{Lane, Maker, MemoryMap, Part};
 use crate::event::{
     Advice, AltStack, Call, FutexCommand, MapFlags, MaskChange, Op, Signals, Span, Tid,
 };
@@ -76,6 +76,7 @@ pub fn before_clone(record: &Record) -> Vec<Option<StepKind>> {
         (_, Some(span)) if index >= block_from && meets(&map.control_mapping, &span) => {
             Some(BuildControlBlock)
         }
+        _ if turns_on_musls_locks(call) => Some(PrepareMusl),
         (Op::Advise(span, _), _) if *span == (0..0) => Some(ProbeGuards),
         (Op::Other(Sysno::rt_sigaction, [signal, ..]), _)
             if is_on(false) && Signals::GLIBCS.contains(&(*signal as i32)) =>
@@ -114,6 +115,14 @@ pub fn after_clone(record: &Record) -> Vec<Option<StepKind>> {
     let step = |(index, call): (usize, &Call)| match call.op {
         Op::Mask(MaskChange::SIG_SETMASK, _) if had_blocked && Some(index) == first_mask => {
             Some(RestoreSignals)
+        }
+        Op::Futex(ref futex)
+            if index == 0
+                && !futex.waits()
+                && record.libc() == Some(Libc::Musl)
+                && Some(futex.word) == record.map.tid_word =>
+        {
+            Some(ListThread)
         }
         _ => setting(call, record.tid)
             .filter(|_| set_up_at.is_none_or(|set_up_at| call.at < set_up_at))
@@ -234,8 +243,11 @@ fn at_exit(call: &Call, map: &MemoryMap) -> Option<StepKind> {
 /// The step of a call that fits no other, in a program that does nothing but make the thread.
 pub fn by_elimination(call: &Call, lane: Lane, record: &Record) -> StepKind {
     let is_fault = |signal: u64| [libc::SIGSEGV, libc::SIGBUS].contains(&(signal as i32));
+    let is_on_musl = record.libc() == Some(Libc::Musl);
     match call.op {
         Op::Sleep(_) => Run,
+        // std will not have key 0, and musl blocks signals to delete a key.
+        Op::Mask(..) if record.origin.maker == Some(Maker::Musl) => MakeKey,
         Op::Futex(futex) if futex.command == FutexCommand::FUTEX_CMP_REQUEUE => CheckLibc,
         // The test of `pthread_kill`, and the room for what ended threads hand on.
         Op::Mask(..) | Op::Map { length: 0x10000, .. } | Op::Advise(_, Advice::MADV_NOHUGEPAGE) => {
@@ -247,6 +259,8 @@ pub fn by_elimination(call: &Call, lane: Lane, record: &Record) -> StepKind {
         }
         Op::Futex(futex) if futex.private => Lock,
         Op::Other(Sysno::brk, _) => GrowHeap,
+        Op::Map { .. } | Op::Protect(..) if is_on_musl => GrowHeap,
+        Op::Unmap(_) if is_on_musl => ShrinkHeap,
         // An arena grows by `mprotect`, and calls on the stack have their steps already.
         Op::Protect(..) if lane == Lane::Child => GrowHeap,
         // The kernel drops CPUs that it cannot give, so rawthread reads the set back.
@@ -257,6 +271,12 @@ pub fn by_elimination(call: &Call, lane: Lane, record: &Record) -> StepKind {
         Op::Other(Sysno::prctl, [option, ..]) if option as u32 == PR_GET_TID_ADDRESS => CheckLibc,
         _ => Other,
     }
+}
+
+/// Whether it is rawthread's one `pthread_create` on musl, which is meant to fail: it asks for a stack
+/// of a quarter of all addresses.
+pub fn turns_on_musls_locks(call: &Call) -> bool {
+    matches!(call.op, Op::Map { length, .. } if length >> 32 == 1 << 30)
 }
 
 /// Whether glibc's malloc reserves an arena: 64 MiB, or twice that to find an aligned place.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use libc::{EACCES, EAGAIN, EINVAL, ENOMEM, ENOSYS, EPERM};
 use syscalls::Sysno;
 
-use super::classify::setting;
+use super::classify::{setting, turns_on_musls_locks};
 use super::record::Record;
 use super::step::StepKind;
 use crate::event::{Backtrace, Call, MapFlags, Need, Op, Protection, Task, Tid, Tracee};
@@ -43,6 +43,7 @@ impl Failure {
             Op::Clone(request) if request.makes_thread() => {
                 (StepKind::Clone, (errno == EAGAIN).then_some(Need::Thread), creator.callers())
             }
+            _ if turns_on_musls_locks(call) => return None,
             Op::Map { length: bytes, protection, flags, .. } => {
                 let need = match errno {
                     ENOMEM => {

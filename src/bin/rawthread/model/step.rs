@@ -31,11 +31,13 @@ macro_rules! steps {
 
 steps! {
     CheckLibc "check libc"
-        "Once: make sure that glibc's private layout is the one expected."
+        "Once: make sure that the libc's private layout is the one expected."
     PrepareLibc "prepare libc"
         "Once: setuid must reach every thread, so glibc claims a signal."
     PrepareMusl "prepare libc"
         "Once: musl lets in its own two signals, and turns its locks on."
+    MakeKey "make key"
+        "Once: std takes a key, whose destructor will drop its thread-locals."
     WatchStack "watch stack"
         "Once: a fault handler tells a stack overflow from any other crash."
     ProbeGuards "probe guards"
@@ -58,6 +60,8 @@ steps! {
         "The child inherits the mask, and no handler may run in it yet."
     Clone "clone"
         "The one call that makes a thread; its flags say what the two share."
+    ListThread "list thread"
+        "musl's list of threads has the child now, and is unlocked again."
     RestoreSignals "restore signals"
         "The creator had blocked them only for the child's sake."
     SetAffinity "set affinity"
@@ -128,6 +132,8 @@ steps! {
 
     GrowHeap "grow heap"
         "malloc needs more room for the thread's bookkeeping."
+    ShrinkHeap "shrink heap"
+        "malloc gives back pages that it no longer needs."
     Lock "lock"
         "Both threads wanted the same lock at the same moment."
     Other "other"

@@ -20,6 +20,8 @@ pub struct Thread {
     pub first_instruction: Option<FirstInstruction>,
     pub map: MemoryMap,
     pub is_hotspot: bool,
+    /// Whether its control block is musl's, whoever built it.
+    pub is_on_musl: bool,
     /// When it was cloned, or found.
     pub began: Duration,
     /// `None` if it outlived the trace.

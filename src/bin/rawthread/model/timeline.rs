@@ -52,6 +52,7 @@ pub fn build(mut record: Record, keep: Keep, length: Duration) -> Thread {
     time_steps(&mut steps, &record, record.ended.unwrap_or(length));
 
     Thread {
+        is_on_musl: record.libc() == Some(Libc::Musl),
         tid: record.tid,
         pid: record.pid,
         creator: record.clone.as_ref().map(|clone| clone.tid),

@@ -7,7 +7,7 @@ use syscalls::Sysno;
 use crate::event::{
     AltStack, Call, CloneFlags, CloneRequest, Futex, Op, Signals, Span, signal_name,
 };
-use crate::model::{Maker, MemoryMap, Thread};
+use crate::model::{MemoryMap, Thread};
 use crate::terminal::printable;
 use crate::units::{size, time};
 
@@ -64,7 +64,7 @@ impl Names<'_> {
     /// musl, too, keeps signals to itself, but not for the same purposes as glibc.
     fn signals(&self, set: Signals) -> String {
         let text = set.to_string();
-        if self.thread.is_none_or(|thread| thread.origin.maker != Some(Maker::Musl)) {
+        if self.thread.is_none_or(|thread| !thread.is_on_musl) {
             return text;
         }
         text.replace("CANCEL", "TIMER").replace("SETXID", "CANCEL").replace("34", "SYNCCALL")
@@ -149,7 +149,7 @@ impl Names<'_> {
 
     fn at(&self, address: u64) -> String {
         let (map, request) = (self.map, self.thread.and_then(|thread| thread.request.as_ref()));
-        let is_musls = self.thread.is_some_and(|thread| thread.origin.maker == Some(Maker::Musl));
+        let is_musls = self.thread.is_some_and(|thread| thread.is_on_musl);
         match address {
             0 => hex(0),
             _ if is_musls && map.tid_word == Some(address) => "thread list lock".to_owned(),
