@@ -80,9 +80,16 @@ fn compare_with_strace(command: &Command) {
         let own = reference.calls.iter().filter(|call| call.tid.to_string() == clone.result);
         if thread.name.as_deref() != Some("outer") {
             let ours: Vec<_> = thread.calls("child").map(|call| &call.name).collect();
-            assert_eq!(ours, own.map(|call| &call.name).collect::<Vec<_>>());
+            let own: Vec<_> = own.map(|call| &call.name).collect();
+            assert_eq!(without_lock_waits(ours), without_lock_waits(own));
         }
     }
+}
+
+/// A musl thread takes the thread list's lock, and whether it has to wait differs from run to run.
+fn without_lock_waits(mut calls: Vec<&String>) -> Vec<&String> {
+    calls.retain(|name| !cfg!(target_env = "musl") || *name != "futex");
+    calls
 }
 
 /// musl has no flag for a stack. It maps one closed, unless it has no guard.
