@@ -105,6 +105,13 @@ pub(crate) trait Libc: Sized + Sync + 'static {
     /// state for the thread that nothing takes down. It may call `free`, as the libc itself does here.
     unsafe fn exit(&self, area: Area, finish: unsafe fn(*mut c_void), argument: *mut c_void);
 
+    /// Says that no one will [`wait`](Self::wait) for the thread.
+    ///
+    /// # Safety
+    ///
+    /// As for [`is_gone`](Self::is_gone), and no one else is calling that.
+    unsafe fn detach(&self, _: Area) {}
+
     /// Whether the thread will never touch its stack or its area again.
     ///
     /// # Safety

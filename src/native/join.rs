@@ -64,6 +64,8 @@ impl Thread {
         let Some(record) = self.into_record() else { return std::mem::forget(loan) };
         record.loan.set(loan);
         retired::prepare();
+        // SAFETY: the record has had a thread, and is still ours alone.
+        unsafe { record.host.detach(record.area) };
 
         // The detach races with the thread's end. Whichever comes second gets the record.
         if record.handshake.detach() {

@@ -127,6 +127,9 @@ unsafe fn exiting(context: *const c_void) {
 unsafe fn zombie(context: *const c_void) {
     // SAFETY: the thread is a member until `remove`, and nothing refers to it after that.
     unsafe {
+        // In the fallback, the end comes before the last rounds of destructors.
+        #[cfg(feature = "pthread-fallback")]
+        inner(context).parker.disconnect();
         inner(context).state.set(State::Zombie);
         inner(context).tid.end();
         inner(context).safepoint.enter();

@@ -20,6 +20,12 @@ pub const TESTS: &[Case] = cases![
 
 pub const OUTERMOST: &str = "rawthread::raw::arch::thread_start";
 
+/// The last line of a thread in a dump, which leaves out the frames of a libc that started it.
+pub fn end_of_dump() -> String {
+    let is_ours = rawthread::spawn_method().unwrap() == rawthread::SpawnMethod::RawClone;
+    format!("at {}", if is_ours { OUTERMOST } else { "rawthread::raw::arch::call_below" })
+}
+
 fn a_captured_backtrace_ends_at_the_entry_frame() {
     let backtrace = on_thread(Backtrace::force_capture).to_string();
     let mut frames = backtrace.lines().filter(|line| !line.trim().starts_with("at ")).rev();

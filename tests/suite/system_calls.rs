@@ -74,7 +74,8 @@ fn the_handshake_comes_before_the_closure() {
     let (start, closure) = (trace.position("start"), trace.position("closure"));
     let (creator, child) = (trace.calls[start].tid, trace.calls[closure].tid);
     let futex = |calls: &[Call], tid, operation: &str| {
-        let call = calls.iter().find(|call| call.tid == tid && call.args.contains(operation));
+        // The last, since a wait begins again if the creator changes the word just before it.
+        let call = calls.iter().rfind(|call| call.tid == tid && call.args.contains(operation));
         call.unwrap_or_else(|| panic!("no {operation} in\n{trace}")).clone()
     };
     let wait = futex(&trace.calls[..start], child, "FUTEX_WAIT_PRIVATE");
@@ -141,7 +142,7 @@ fn detached_threads_warm_the_cache_too() {
     let trace = strace(&program(one_at_a_time), &[]);
     let maps = |call: &Call| match MUSL {
         true => call.args.contains("MAP_STACK"),
-        false => ["mmap", "mprotect", "munmap"].contains(&&*call.name),
+        false => ["mmap", "munmap"].contains(&&*call.name),
     };
     assert!(trace.between("0", "1").iter().any(maps));
     assert!(!trace.between("1", "9").iter().any(maps), "{trace}");

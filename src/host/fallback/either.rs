@@ -121,6 +121,11 @@ impl Libc for Either {
         unsafe { forward!(self.exit(area, finish, argument)) }
     }
 
+    unsafe fn detach(&self, area: Area) {
+        // SAFETY: as in `build`.
+        unsafe { forward!(self.detach(area)) }
+    }
+
     unsafe fn is_gone(&self, area: Area) -> bool {
         // SAFETY: as in `build`.
         unsafe { forward!(self.is_gone(area)) }

@@ -60,6 +60,7 @@ const FINISHED: u32 = 2;
 const UNJOINED: u32 = 0;
 const TRYING: u32 = 1;
 const JOINED: u32 = 2;
+const DETACHED: u32 = 3;
 
 /// Its value is the thread's [`Head`].
 static KEY: LazyKey = LazyKey::new(Some(take_turn));
@@ -80,12 +81,8 @@ impl Libc for Pthreads {
         static PTHREADS: OnceBox<Pthreads> = OnceBox::new();
         PTHREADS.get_or_try_init(|| {
             KEY.create().map_err(|_| Refusal("all of the libc's keys are taken".to_owned()))?;
-            let mut area_size = SPARE + page_size();
-            each_loaded_object(|_, segments| {
-                let tls = segments.iter().filter(|segment| segment.p_type == libc::PT_TLS);
-                area_size += tls.map(|it| (it.p_memsz + 2 * it.p_align) as usize).sum::<usize>();
-            });
-            Ok(Box::new(Self { area_size }))
+            let locals = glibcs_least_stack().unwrap_or_else(size_of_thread_locals);
+            Ok(Box::new(Self { area_size: SPARE + page_size() + locals }))
         })
     }
 
@@ -176,12 +173,29 @@ impl Libc for Pthreads {
         unsafe { ((*head(area)).finish, (*head(area)).argument) = (Some(finish), argument) };
     }
 
+    /// ThreadSanitizer reports a thread that has ended and is neither joined nor detached.
+    unsafe fn detach(&self, area: Area) {
+        let head = head(area);
+        // SAFETY: the area is mapped, and the thread is detached only if it has not been joined.
+        unsafe {
+            if (*head).join.compare_exchange(UNJOINED, DETACHED, Acquire, Acquire).is_ok() {
+                cancellation::disabled(|| libc::pthread_detach((*head).thread));
+            }
+        }
+    }
+
     unsafe fn is_gone(&self, area: Area) -> bool {
         let head = head(area);
         // SAFETY: the area is mapped, and one caller at a time tries to join, until one succeeds.
         unsafe {
-            if let Err(state) = (*head).join.compare_exchange(UNJOINED, TRYING, Acquire, Acquire) {
-                return state == JOINED;
+            match (*head).join.compare_exchange(UNJOINED, TRYING, Acquire, Acquire) {
+                Ok(_) => {}
+                // Only the kernel knows now. If the tid is in use again, the stack just waits longer.
+                Err(DETACHED) => {
+                    return (*head).outcome.and_then(|tid| raw::signal_thread(tid, 0))
+                        == Err(Errno::ESRCH);
+                }
+                Err(state) => return state == JOINED,
             }
             let thread = (*head).thread;
             let is_gone = thread != libc::pthread_self()
@@ -224,6 +238,27 @@ impl Libc for Pthreads {
         // SAFETY: the area is mapped.
         unsafe { (*head(area)).progress.load(Acquire) == FINISHED }
     }
+}
+
+/// That includes the thread-locals. glibc's function takes no lock that a fork may leave held.
+fn glibcs_least_stack() -> Option<usize> {
+    type Least = unsafe extern "C" fn(*const libc::pthread_attr_t) -> usize;
+    // SAFETY: that is the function's type, and zeroes are valid attributes for it to read.
+    // `dlerror` takes our error away, so that the program does not find it.
+    unsafe {
+        let address = libc::dlsym(libc::RTLD_DEFAULT, c"__pthread_get_minstack".as_ptr());
+        libc::dlerror();
+        mem::transmute::<*mut c_void, Option<Least>>(address).map(|least| least(&mem::zeroed()))
+    }
+}
+
+fn size_of_thread_locals() -> usize {
+    let mut size = 0;
+    each_loaded_object(|_, segments| {
+        let tls = segments.iter().filter(|segment| segment.p_type == libc::PT_TLS);
+        size += tls.map(|it| (it.p_memsz + 2 * it.p_align) as usize).sum::<usize>();
+    });
+    size
 }
 
 extern "C" fn start(head: *mut c_void) -> *mut c_void {

@@ -21,10 +21,11 @@ pub(super) struct Library {
 
 impl Library {
     pub(super) fn open() -> Result<(Self, Version), Refusal> {
-        sanitizer::refuse_if_present()?;
         let library = Self { source: Source::open()? };
         let version = Version::accept(&library.version()?, trusts_newer())?;
         library.source.check_namespace()?;
+        // Last, because before 2.34 a lookup that fails in another namespace ends the process.
+        sanitizer::refuse_if_present()?;
         Ok((library, version))
     }
 

@@ -10,6 +10,7 @@ use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, raise, si
 use rawthread::{Builder, MissingFrames, State, dump, interrupted};
 
 use super::until_state;
+use crate::backtraces::end_of_dump;
 use crate::probe::{KIB, MIB, during, handle, in_fork_child, on_thread, small};
 use crate::support::{Case, cases, mark, program, scaled, strace, until};
 
@@ -84,7 +85,7 @@ fn it_shows_parked_blocked_spinning_and_unstarted_threads() {
     ] {
         let entry = entry(&text, name).trim_end();
         assert!(entry.contains(&format!("at suite::control::dump::{function} (")), "{text}");
-        assert!(entry.ends_with("at rawthread::raw::arch::thread_start"), "{text}");
+        assert!(entry.ends_with(&end_of_dump()), "{text}");
     }
     assert!(entry(&text, "unstarted").contains("INITIALIZED"), "{text}");
     assert!(
@@ -205,7 +206,7 @@ fn stacks_that_do_not_fit_together_are_all_read() {
     let parked: Vec<_> = (0..40).map(spawn).collect();
     parked.iter().for_each(|it| until_state(it.thread(), State::Parked));
     let text = dump().to_string();
-    assert_eq!(text.matches("at rawthread::raw::arch::thread_start").count(), 40, "{text}");
+    assert_eq!(text.matches(&end_of_dump()).count(), 40, "{text}");
 }
 
 /// In malloc, in the unwinder, in the loader, on another stack, starting, exiting, and in `dump`.

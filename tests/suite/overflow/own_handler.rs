@@ -158,7 +158,7 @@ fn its_backtrace_reaches_the_fault() {
     install(trace, SaFlags::empty());
     on_thread(|| black_box(fault as fn())());
     let text = SEEN.lock().unwrap().take().unwrap().to_string();
-    assert!(text.contains("own_handler::fault") && text.contains("thread_start"), "{text}");
+    assert!(text.contains("own_handler::fault") && text.contains("thread_entry"), "{text}");
 }
 
 fn a_later_handler_that_calls_ours_gets_control_back() {
