@@ -150,6 +150,10 @@ fn measures_stacks() {
     let slack = (32 << 10) + 2 * rawthread::raw::page_size() as u64;
     for thread in &report.threads {
         let touched = thread.name.as_ref().unwrap().parse::<u64>().unwrap() << 10;
+        // There glibc leaves 128 KiB of the first thread's frames on the stack that the second gets.
+        if cfg!(target_arch = "aarch64") && touched == 1 << 10 && thread.stack_used.is_none() {
+            continue;
+        }
         let used = thread.stack_used.unwrap_or_else(|| panic!("{thread:#x?}"));
         assert!((touched..touched + slack).contains(&used), "{used} for {touched}");
     }

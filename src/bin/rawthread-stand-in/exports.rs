@@ -56,6 +56,8 @@ static INTERPRETER: [u8; LOADER.count_bytes() + 1] =
 /// The stack is not aligned as for a call, so this calls only the simplest functions.
 #[unsafe(no_mangle)]
 extern "C" fn run_by_mistake() -> ! {
+    // With Rust 1.88, `#[used]` does not keep the linker from dropping it.
+    std::hint::black_box(&INTERPRETER);
     let text = "This is a shared library. To run a program with it: rawthread run -- COMMAND\n";
     // SAFETY: the text is of that length, and nothing has run that needs cleaning up.
     unsafe {

@@ -192,8 +192,8 @@ impl Libc for Pthreads {
                 Ok(_) => {}
                 // Only the kernel knows now. If the tid is in use again, the stack just waits longer.
                 Err(DETACHED) => {
-                    return (*head).outcome.and_then(|tid| raw::signal_thread(tid, 0))
-                        == Err(Errno::ESRCH);
+                    let found = (*head).outcome.and_then(|tid| syscall::signal_thread(tid, 0));
+                    return found == Err(Errno::from_code(libc::ESRCH));
                 }
                 Err(state) => return state == JOINED,
             }

@@ -2,13 +2,13 @@
 
 use std::env;
 use std::ffi::OsStr;
+use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-
-use super::program;
+use object::{Object, ObjectSymbol, ReadCache};
 
 const FILE: &str = "rawthread-stand-in";
 
@@ -22,10 +22,17 @@ pub fn library() -> Result<PathBuf> {
          rawthread, unless they are given --bin"
     );
     ensure!(
-        cfg!(stand_in) && program::is_for_glibc(&path),
+        cfg!(stand_in) && exports_pthread_create(&path)?,
         "this build has no stand-in, which needs a dynamically linked glibc: {path:?}"
     );
     Ok(path)
+}
+
+/// Where there can be no stand-in, the file is a program that only says so.
+fn exports_pthread_create(path: &Path) -> Result<bool> {
+    let file = ReadCache::new(File::open(path).with_context(|| format!("cannot read {path:?}"))?);
+    let file = object::File::parse(&file).with_context(|| format!("{path:?} is damaged"))?;
+    Ok(file.dynamic_symbols().any(|it| it.is_definition() && it.name() == Ok("pthread_create")))
 }
 
 /// Puts `library` last, so that a library that wraps `pthread_create` finds ours as the next.

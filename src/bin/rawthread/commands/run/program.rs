@@ -50,10 +50,6 @@ pub fn obstacle(command: &OsStr) -> Option<(PathBuf, Obstacle)> {
     Some((path, obstacle))
 }
 
-pub fn is_for_glibc(path: &Path) -> bool {
-    linking(path).is_none()
-}
-
 fn search(command: &OsStr) -> Option<PathBuf> {
     let can_run = |path: &PathBuf| path.is_file() && access(path, AccessFlags::X_OK).is_ok();
     if command.as_bytes().contains(&b'/') {
