@@ -22,8 +22,13 @@ impl Source {
 
     /// 0 if there is none. For a thread-local, that of the calling thread's copy.
     pub(super) fn address(&self, name: &CStr) -> usize {
-        // SAFETY: the handle is open.
-        let address = unsafe { libc::dlsym(self.0.as_ptr(), name.as_ptr()) };
+        // SAFETY: both handles are open.
+        let find = |handle| unsafe { libc::dlsym(handle, name.as_ptr()) };
+        let mut address = find(self.0.as_ptr());
+        // A malloc may make a thread inside our first `dlopen`, whose handle lacks the loader till then.
+        if address.is_null() {
+            address = find(libc::RTLD_DEFAULT);
+        }
         if address.is_null() {
             // SAFETY: this only takes our error away, so that the program does not find it.
             unsafe { libc::dlerror() };

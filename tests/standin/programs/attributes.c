@@ -26,11 +26,13 @@ static size_t own_stack(char **low, size_t *guard) {
     return size;
 }
 
+#define WHOLE_PAGES(size) ((size + getpagesize() - 1) / getpagesize())
+
 static void *show_stack(void *asked) {
     char *low, here;
     size_t guard, size = own_stack(&low, &guard);
     // Ours is whole pages, and in between these two it is a little larger.
-    if (size >= 64 * (size_t)getpagesize() || size < 64 << 10) SHOW(size);
+    if (size >= 64 * (size_t)getpagesize() || size < 64 << 10) SHOW(WHOLE_PAGES(size));
     SHOW(size >= (size_t)asked);
     SHOW(guard);
     SHOW(low <= &here && &here < low + size);

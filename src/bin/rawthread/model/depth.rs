@@ -16,8 +16,8 @@ const HUGE_PAGE: u64 = 2 << 20;
 
 #[derive(Debug, Default)]
 pub struct Depth {
-    /// Whether any pages were in memory from the start, as in a locked stack.
-    was_filled: bool,
+    /// The lowest page that was in memory from the start, as in a locked stack.
+    filled_from: Option<u64>,
     /// The start and the hash of those that were not all zero, from low to high.
     leftovers: Vec<(u64, u64)>,
     /// Whether those are from an earlier thread, whose frames this one's may equal.
@@ -33,14 +33,15 @@ impl Depth {
         let pages = thread.inspect.resident(thread.task, &deep).unwrap_or_default();
         let whole = pages.iter().filter(|page| !is_cached || page.end < deep.end);
         let leftovers = whole.filter_map(|page| Some((page.start, hash(page, thread)?))).collect();
-        Self { was_filled: !pages.is_empty(), leftovers, is_second_hand: is_reused, used: None }
+        let filled_from = pages.first().map(|page| page.start);
+        Self { filled_from, leftovers, is_second_hand: is_reused, used: None }
     }
 
     /// To be called before the thread gives back pages of its stack, and at its end.
     pub fn measure(&mut self, stack: &Span, thread: &mut Tracee) {
         let Some(pages) = thread.inspect.resident(thread.task, stack) else { return };
         let Some(lowest) = pages.first() else { return };
-        let came_untouched = self.was_filled
+        let came_untouched = self.filled_from.is_some_and(|from| from <= lowest.start)
             || lowest.start == stack.start
             || lowest.start.is_multiple_of(HUGE_PAGE);
         let was_written = |page: &&Span| {
