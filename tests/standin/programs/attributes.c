@@ -67,7 +67,7 @@ static void *fill(void *bytes) {
 CASE(the_least_stack_has_as_much_room) {
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, PTHREAD_STACK_MIN);
-    SHOW(join(start_with(&attributes, fill, (void *)(PTHREAD_STACK_MIN - 6000))));
+    SHOW(join(start_with(&attributes, fill, (void *)(PTHREAD_STACK_MIN * 5L / 8))));
 }
 
 static void *volatile taken;
