@@ -11,6 +11,7 @@ pub const CASES: &[Case] = cases![
     describes_the_machine,
     says_the_same_as_json,
     predicts_how_many_threads_fit,
+    knows_the_mappings_of_many_threads,
     says_when_none_fits
 ];
 
@@ -63,6 +64,22 @@ fn predicts_how_many_threads_fit() {
     let made = std::iter::from_fn(create).collect::<Vec<_>>().len();
     // malloc's arenas take the rest, 64 MiB for each thread at the most.
     assert!((promised * 8 / 9 - 1..=promised).contains(&made), "{made} fit\n{text}");
+}
+
+/// The first threads take more of them than the rest.
+fn knows_the_mappings_of_many_threads() {
+    let json: Value = serde_json::from_str(&rawthread(&["doctor", "--json"]).stdout).unwrap();
+    let limits = json["limits"].as_array().unwrap();
+    let limit = limits.iter().find(|limit| limit["name"] == "vm.max_map_count").unwrap();
+    let [most, promised] = ["value", "threads_left"].map(|key| limit[key].as_f64().unwrap());
+
+    let mut threads = Vec::new();
+    let [early, late] = [4500, 5000].map(|count| {
+        threads.resize_with(count, || rawthread::Builder::new().create(|| ()).unwrap());
+        fs::read_to_string("/proc/self/maps").unwrap().lines().count() as f64
+    });
+    let fit = 5000.0 + (most - late) / ((late - early) / 500.0).round();
+    assert!((1.0..1.05).contains(&((promised + 50.0) / fit)), "{fit} fit, of {promised}");
 }
 
 fn says_when_none_fits() {

@@ -18,6 +18,8 @@ use crate::terminal::{BAD, BOLD, FAINT, GOOD, hanging, paint};
 use crate::units::{parse_stack_size, size};
 
 const LABEL: usize = 15;
+/// Beyond this many stacks, the library guards signal stacks with regions, which take no mapping.
+const FEW_STACKS: u64 = 4096;
 
 #[derive(Args)]
 #[command(after_help = "\
@@ -39,6 +41,9 @@ struct Cost {
     mappings: u64,
     bytes: u64,
     writable_bytes: u64,
+    /// The mappings of each thread after the first [`FEW_STACKS`].
+    #[serde(skip)]
+    later_mappings: u64,
 }
 
 /// All that `doctor` says. `docs/command-line.md` documents it as JSON.
@@ -154,8 +159,13 @@ impl Diagnosis {
         let (left, stack, first) = (self.threads_left, size(self.stack_size), self.limits[0].name);
         let answer =
             format!("At most {left} more {kind} with {stack} stacks fit: {first} binds first.");
-        let Cost { mappings, bytes, .. } = self.each_thread;
-        let each = format!("Each takes {mappings} mappings and {} of address space.", size(bytes));
+        let Cost { mappings, bytes, later_mappings, .. } = self.each_thread;
+        let mut each =
+            format!("Each takes {mappings} mappings and {} of address space.", size(bytes));
+        if later_mappings < mappings {
+            each +=
+                &format!("\nAfter the first {FEW_STACKS}, each takes {later_mappings} mappings.");
+        }
         writeln!(out, "\n{}\n{}", hanging("", 0, &answer), paint(FAINT, each))
     }
 }
@@ -187,7 +197,10 @@ fn try_clone3() -> Result<(), String> {
 
 fn cost_of_thread(stack_size: usize) -> Result<Cost> {
     let waiting = Builder::new().stack_size(stack_size).create(|| ())?;
-    Cost::of(waiting.thread().stack_layout().context("the thread has no stack layout")?)
+    let cost =
+        Cost::of(waiting.thread().stack_layout().context("the thread has no stack layout")?)?;
+    let saved = if raw::guard_regions_work() { 2 } else { 0 };
+    Ok(Cost { later_mappings: cost.mappings.saturating_sub(saved), ..cost })
 }
 
 fn cost_of_bare_thread(stack_size: usize) -> Result<Cost> {
@@ -204,8 +217,10 @@ impl Cost {
             (address(start)? < layout.whole().end && layout.whole().start < address(end)?)
                 .then_some(())
         };
+        let mappings = String::from_utf8_lossy(&maps).lines().filter_map(overlaps).count() as u64;
         Ok(Self {
-            mappings: String::from_utf8_lossy(&maps).lines().filter_map(overlaps).count() as u64,
+            mappings,
+            later_mappings: mappings,
             bytes: layout.whole().len() as u64,
             writable_bytes: (layout.whole().end - layout.usable().start) as u64,
         })
@@ -214,11 +229,15 @@ impl Cost {
     /// How many more threads `limit` has room for, if they count against it.
     fn room(&self, limit: &Limit) -> Option<Room> {
         use LimitKind::*;
-        let each = match limit.kind {
-            UserThreads | CgroupThreads | SystemThreads | Pids => 1,
-            Mappings => self.mappings,
-            AddressSpace => self.bytes,
-            Data | Commit => self.writable_bytes,
+        let free = limit.value.saturating_sub(limit.used);
+        let threads_left = match limit.kind {
+            UserThreads | CgroupThreads | SystemThreads | Pids => free,
+            Mappings => match free.checked_sub(FEW_STACKS * self.mappings) {
+                Some(rest) => FEW_STACKS + rest.checked_div(self.later_mappings)?,
+                None => free / self.mappings,
+            },
+            AddressSpace => free.checked_div(self.bytes)?,
+            Data | Commit => free.checked_div(self.writable_bytes)?,
             _ => return None,
         };
         Some(Room {
@@ -226,7 +245,7 @@ impl Cost {
             value: limit.value,
             used: limit.used,
             is_bytes: matches!(limit.kind, AddressSpace | Data | Commit),
-            threads_left: limit.value.saturating_sub(limit.used).checked_div(each)?,
+            threads_left,
         })
     }
 }
