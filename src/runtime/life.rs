@@ -9,7 +9,7 @@ use linux_raw_sys::prctl::PR_SET_NAME;
 use super::identity::{Inner, Thread};
 use super::state::State;
 use super::{away, current, registry};
-use crate::host::LazyKey;
+use crate::host::{Host, LazyKey, Libc};
 use crate::native::{Events, Failure, Observer};
 use crate::overflow::{self, SignalStack, Watch};
 use crate::raw::{Error, StackLayout, Step, arch, syscall};
@@ -127,9 +127,12 @@ unsafe fn exiting(context: *const c_void) {
 unsafe fn zombie(context: *const c_void) {
     // SAFETY: the thread is a member until `remove`, and nothing refers to it after that.
     unsafe {
-        // In the fallback, the end comes before the last rounds of destructors.
-        #[cfg(feature = "pthread-fallback")]
-        inner(context).parker.disconnect();
+        // The fallback ends before the last rounds of destructors. It is in one, so it may free.
+        if cfg!(feature = "pthread-fallback")
+            && Host::get().is_ok_and(|it| it.fallback_reason().is_some())
+        {
+            inner(context).parker.disconnect();
+        }
         inner(context).state.set(State::Zombie);
         inner(context).tid.end();
         inner(context).safepoint.enter();

@@ -18,7 +18,7 @@ use std::time::Duration;
 use linux_raw_sys::general::{__NR_sigaltstack, __NR_unshare};
 use once_cell::race::OnceBox;
 
-use crate::host::{ANNEX, Area, Known, LazyKey, Libc, Refusal, cancellation};
+use crate::host::{ANNEX, Area, Known, LazyKey, Libc, Refusal, cancellation, sanitizer};
 use crate::process::loader::each_loaded_object;
 use crate::raw::arch::{self, Unwinding};
 use crate::raw::futex::{self, Kind};
@@ -30,6 +30,7 @@ unsafe extern "C" {
 
 pub(crate) struct Pthreads {
     area_size: usize,
+    has_sanitizer: bool,
 }
 
 /// What an area holds of ours. The creator writes it before the thread exists.
@@ -82,7 +83,8 @@ impl Libc for Pthreads {
         PTHREADS.get_or_try_init(|| {
             KEY.create().map_err(|_| Refusal("all of the libc's keys are taken".to_owned()))?;
             let locals = glibcs_least_stack().unwrap_or_else(size_of_thread_locals);
-            Ok(Box::new(Self { area_size: SPARE + page_size() + locals }))
+            let has_sanitizer = sanitizer::refuse_if_present().is_err();
+            Ok(Box::new(Self { area_size: SPARE + page_size() + locals, has_sanitizer }))
         })
     }
 
@@ -173,12 +175,15 @@ impl Libc for Pthreads {
         unsafe { ((*head(area)).finish, (*head(area)).argument) = (Some(finish), argument) };
     }
 
-    /// ThreadSanitizer reports a thread that has ended and is neither joined nor detached.
+    /// ThreadSanitizer reports a thread that has ended and is neither joined nor detached. Otherwise
+    /// a later join is better: glibc's detach frees the thread-locals of a thread that is being cancelled.
     unsafe fn detach(&self, area: Area) {
         let head = head(area);
         // SAFETY: the area is mapped, and the thread is detached only if it has not been joined.
         unsafe {
-            if (*head).join.compare_exchange(UNJOINED, DETACHED, Acquire, Acquire).is_ok() {
+            if self.has_sanitizer
+                && (*head).join.compare_exchange(UNJOINED, DETACHED, Acquire, Acquire).is_ok()
+            {
                 cancellation::disabled(|| libc::pthread_detach((*head).thread));
             }
         }

@@ -118,6 +118,7 @@ impl Libc for Glibc {
     unsafe fn exit(&self, area: Area, finish: unsafe fn(*mut c_void), argument: *mut c_void) {
         // SAFETY: the area is the calling thread's, and each step follows the one that it needs.
         unsafe {
+            self.hold_off_detach(area);
             self.run_destructors();
             if self.refuse_cancellation(area) {
                 self.remains.abandon_calls(area);
@@ -137,6 +138,7 @@ impl Libc for Glibc {
             // Off the list first: a `fork` frees what each listed thread has, and must not find it twice.
             self.unlist(area);
             self.remains.leftovers().inspect(|leftovers| leftovers.hand_on(area));
+            self.admit_detach(area);
         }
     }
 

@@ -5,51 +5,59 @@
 
 use std::ffi::c_void;
 use std::mem;
-use std::ops::Range;
 
 use super::control_block::Resolver;
 use super::layout::Layout;
 use super::library::Library;
 use crate::host::{Area, Refusal};
+use crate::raw::arch;
+
+type Lookup = *mut c_void;
 
 pub(super) struct Lookups {
-    /// Puts a new lookup at the head of the chain, and returns it.
-    begin: unsafe extern "C" fn(*mut Resolver) -> *mut c_void,
-    end: unsafe extern "C" fn(*mut c_void),
-    /// libc's thread-locals, seen from the thread pointer.
-    words: Range<isize>,
+    end: unsafe extern "C" fn(Lookup),
+    /// From the thread pointer to the head of the chain.
+    head: isize,
 }
 
 impl Lookups {
+    /// The head has no symbol. So we begin a lookup and end it, and see which word follows.
     pub(super) fn find(library: &Library, layout: &Layout) -> Result<Self, Refusal> {
-        let words = (layout.libc_tls.start + 7) & !7..layout.libc_tls.end - 7;
-        // SAFETY: these are their types.
+        let offsets = ((layout.libc_tls.start + 7) & !7..layout.libc_tls.end - 7).step_by(8);
+        // SAFETY: these are the functions' types, and zeroes are an unopened resolver. The words are
+        // the calling thread's own.
         unsafe {
-            let begin = library.get(c"__resolv_context_get_override")?;
-            Ok(Self { begin, end: library.get(c"__resolv_context_put")?, words })
+            let begin: unsafe extern "C" fn(*mut Resolver) -> Lookup =
+                library.get(c"__resolv_context_get_override")?;
+            let end: unsafe extern "C" fn(Lookup) = library.get(c"__resolv_context_put")?;
+            let mut unopened = mem::zeroed();
+            let probe = begin(&mut unopened);
+            let holds_it = |&offset: &isize| word(arch::thread_pointer(), offset).read() == probe;
+            // A stale word may have the same value.
+            let candidates: Vec<_> = offsets.filter(holds_it).collect();
+            end(probe);
+            let head = candidates.into_iter().find(|offset| !holds_it(offset));
+            let missing = || Refusal("this glibc's chain of name lookups was not found".to_owned());
+            Ok(Self { end, head: head.ok_or_else(missing)? })
         }
     }
 
-    /// Child: ends them all. The word has no symbol, so we begin one more and see where it is noted.
+    /// Child: ends them all. This frees, but does not allocate.
     ///
     /// # Safety
     ///
     /// `area` is the calling thread's, which has run its destructors.
     pub(super) unsafe fn abandon(&self, area: Area) {
-        let at = |offset| area.thread_pointer.wrapping_add_signed(offset) as *const *mut c_void;
-        // SAFETY: zeroes are an unopened resolver. Each word is the thread's own, and glibc ends the
-        // chain the same way, from its head.
+        let head = word(area.thread_pointer, self.head);
+        // SAFETY: the word is the thread's own, and glibc ends the chain the same way, from its head.
         unsafe {
-            let mut unopened = mem::zeroed();
-            let probe = (self.begin)(&mut unopened);
-            if probe.is_null() {
-                return;
-            }
-            let head = self.words.clone().step_by(8).map(at).find(|word| word.read() == probe);
-            (self.end)(probe);
-            while let Some(lookup) = head.map(|head| head.read()).filter(|it| !it.is_null()) {
-                (self.end)(lookup);
+            while !head.read().is_null() {
+                (self.end)(head.read());
             }
         }
     }
+}
+
+fn word(thread_pointer: usize, offset: isize) -> *const Lookup {
+    thread_pointer.wrapping_add_signed(offset) as _
 }

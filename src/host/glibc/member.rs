@@ -68,6 +68,30 @@ impl Glibc {
         }
     }
 
+    /// Up to 2.42, glibc's `pthread_detach` unlists an exiting thread and frees its thread-locals,
+    /// unless it is marked as given up. We still need both, so it is marked until its last step.
+    /// This is for a thread that a cancellation or `pthread_exit` has made an exiting one already.
+    ///
+    /// # Safety
+    ///
+    /// `area` is the calling thread's.
+    pub(super) unsafe fn hold_off_detach(&self, area: Area) {
+        // SAFETY: the area outlives the thread.
+        let word = unsafe { self.word(area, self.layout.fields.cancel_handling) };
+        if word.load(Relaxed) & EXITING != 0 {
+            word.fetch_or(TERMINATED, Relaxed);
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `area` is the calling thread's, which uses no thread-local after this.
+    pub(super) unsafe fn admit_detach(&self, area: Area) {
+        // SAFETY: the area outlives the thread.
+        unsafe { self.word(area, self.layout.fields.cancel_handling) }
+            .fetch_and(!TERMINATED, Release);
+    }
+
     /// Makes `pthread_cancel` and `setuid` pass the thread by, now that its destructors have run.
     /// True if a cancellation or `pthread_exit` brought it here.
     ///
@@ -77,8 +101,7 @@ impl Glibc {
     pub(super) unsafe fn refuse_cancellation(&self, area: Area) -> bool {
         // SAFETY: the area outlives the thread.
         let word = unsafe { self.word(area, self.layout.fields.cancel_handling) };
-        // Up to 2.42, glibc's `pthread_detach` unlists an exiting thread and frees its thread-locals,
-        // unless it is marked as given up. We still need both, so it is marked until `unlist`.
+        // Both at once, for the reason given at `hold_off_detach`.
         word.fetch_or(EXITING | TERMINATED, Relaxed) & EXITING != 0
     }
 
@@ -120,8 +143,6 @@ impl Glibc {
         let fields = &self.layout.fields;
         // SAFETY: the creator linked it. After a fork, glibc linked it again.
         unsafe { self.threads.lock().unlink(self.node(area)) };
-        // SAFETY: the area outlives the thread.
-        unsafe { self.word(area, fields.cancel_handling) }.fetch_and(!TERMINATED, Release);
         if fields.tid_word.0 != fields.tid.0 {
             // SAFETY: the area outlives the thread. The kernel clears only the tid word.
             unsafe { self.word(area, fields.tid) }.store(0, Relaxed);
