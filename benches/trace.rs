@@ -1,7 +1,7 @@
 //! Times `rawthread trace` against `strace -f` on a program that makes 10,000 threads, sees how its
 //! time and memory grow at ten times as many, and times `rawthread explain`.
 //!
-//! A run takes seconds, too long for criterion: each tracer runs once on each workload.
+//! A run takes seconds, too long for criterion: the tracers take turns, and a figure is a median.
 
 use std::ffi::c_void;
 use std::process::{Command, Stdio};
@@ -11,6 +11,7 @@ use std::{env, fs, io, ptr};
 use nix::sys::resource::{UsageWho, getrusage};
 
 const THREADS: usize = 10_000;
+const RUNS: usize = 5;
 const RAWTHREAD: &str = env!("CARGO_BIN_EXE_rawthread");
 const WORKLOAD: &str = "--make-threads";
 
@@ -30,7 +31,7 @@ fn main() -> io::Result<()> {
         println!("ten times the threads: {time:.1} times the time, {memory:.1} times the memory");
     }
     if is_selected(&arguments, "trace versus strace") {
-        let explain = (0..5).map(|_| time(&mut Command::new(RAWTHREAD)));
+        let explain = (0..RUNS).map(|_| time(&mut Command::new(RAWTHREAD)));
         println!("rawthread explain: {:.0?}", median(explain.collect::<io::Result<_>>()?));
         [1, 10].into_iter().try_for_each(compare_with_strace)?;
     }
@@ -61,15 +62,19 @@ fn compare_with_strace(at_once: usize) -> io::Result<()> {
         time(command.arg(&this).args([WORKLOAD, &THREADS.to_string(), &at_once.to_string()]))
     };
     print!("{THREADS} threads, {at_once:2} at a time: ");
-    let theirs = match time_under("strace", "-f") {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            println!("not measured, because strace is not installed");
-            return Ok(());
-        }
-        taken => taken?,
-    };
-    let ours = time_under(RAWTHREAD, "trace")?;
-    assert!(fs::read_to_string(&report)?.contains(&format!("created {THREADS} threads")));
+    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+    for _ in 0..RUNS {
+        theirs.push(match time_under("strace", "-f") {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                println!("not measured, because strace is not installed");
+                return Ok(());
+            }
+            taken => taken?,
+        });
+        ours.push(time_under(RAWTHREAD, "trace")?);
+        assert!(fs::read_to_string(&report)?.contains(&format!("created {THREADS} threads")));
+    }
+    let [ours, theirs] = [ours, theirs].map(median);
     let ratio = ours.div_duration_f64(theirs);
     println!("rawthread trace {ours:.2?}, strace -f {theirs:.2?}, ratio {ratio:.2}");
     Ok(())
