@@ -64,6 +64,11 @@ pub fn cache_limit() -> usize {
     LIMIT.load(Relaxed)
 }
 
+/// Whether the limit leaves room for this stack at all.
+pub(super) fn could_hold(record: &Record) -> bool {
+    cost(record) <= cache_limit()
+}
+
 /// Does ahead the one allocation that [`give_back`] could make.
 pub(super) fn prepare() {
     CACHE.prepare();
