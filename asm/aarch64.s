@@ -88,6 +88,13 @@
     ret
 .endif
 
+.ifc \routine, idle
+    .rept   64                          // Each waits for the last, for 2 to 4 cycles.
+    mul     w0, w0, w0
+    .endr
+    ret
+.endif
+
 .ifc \routine, peek
     ldr     x0, [x0]
     ret

@@ -103,6 +103,13 @@
     ret
 .endif
 
+.ifc \routine, idle
+    .rept   64                          // Each waits for the last, for 3 cycles.
+    imul    eax, eax
+    .endr
+    ret
+.endif
+
 .ifc \routine, peek
     mov     rax, [rdi]
     ret

@@ -95,6 +95,8 @@ routines! {
     fn unmap_and_exit(address: usize, length: usize) -> !;
     /// The calling thread's thread pointer. On x86_64 a libc must have set it.
     fn thread_pointer() -> usize;
+    /// Takes about 200 cycles, and little of the processor.
+    fn idle();
     /// The word at `address`. Unlike a load in Rust, it may be uninitialised or changing.
     fn peek(address: usize) -> usize;
     /// The first 128 bytes from `start` that are not all zero, or `end`. Both are multiples of 128.

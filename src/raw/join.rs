@@ -5,6 +5,7 @@ use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Acquire;
 use core::time::Duration;
 
+use super::arch;
 use super::futex::{self, Kind};
 use super::spin_credit::SpinCredit;
 
@@ -52,11 +53,14 @@ impl TidWord {
 
 /// Spins until a thread `is_gone`, for some tens of microseconds at most, if that has paid off lately.
 pub(crate) fn spin_until(is_gone: impl Fn() -> bool) {
-    // Counted, not timed: a sandbox may forbid reading the time-stamp counter.
-    const TURNS: u32 = 1500;
+    // Counted, not timed: a sandbox may forbid reading the time-stamp counter. The hint alone is
+    // no measure, since it takes from 5 to 150 cycles, depending on the processor.
+    const TURNS: u32 = 500;
     if !is_gone() && CREDIT.allows_a_spin() {
         CREDIT.record((0..TURNS).any(|_| {
             spin_loop();
+            // SAFETY: it touches no memory.
+            unsafe { arch::idle() };
             is_gone()
         }));
     }
