@@ -77,8 +77,8 @@ impl Registry {
 
     /// Asks `thread`, if it is a member, to wait at its next safepoint.
     pub(super) fn hold(&self, thread: &Inner, hold: Hold) {
-        if self.contains(thread) {
-            thread.safepoint.request(hold);
+        // One that is safe already need not poll, and its watch is on a page that is dear to touch.
+        if self.contains(thread) && thread.safepoint.request(hold) {
             // SAFETY: a member's thread-locals are there while we have the lock.
             if let Some(watch) = unsafe { thread.watch.load(Relaxed).as_ref() } {
                 watch.poll.request_safepoint();

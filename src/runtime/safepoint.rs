@@ -61,9 +61,9 @@ impl Safepoint {
         }
     }
 
-    /// Holder: keeps the thread from leaving, once it is safe.
-    pub(crate) fn request(&self, hold: Hold) {
-        self.word.fetch_or(hold as u32, AcqRel);
+    /// Holder: keeps the thread from leaving, once it is safe. True if it is not safe yet.
+    pub(crate) fn request(&self, hold: Hold) -> bool {
+        self.word.fetch_or(hold as u32, AcqRel) & SAFE == 0
     }
 
     /// Holder: whether there is no more to wait for. The thread is safe, or `hold` has been lifted.

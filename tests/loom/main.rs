@@ -143,8 +143,9 @@ impl Mutator {
     }
 
     fn hold(&self, hold: Hold) {
-        self.safepoint.request(hold);
-        self.poll.store(true, Release);
+        if self.safepoint.request(hold) {
+            self.poll.store(true, Release);
+        }
         while !self.safepoint.is_settled(hold) {
             self.safepoint.sleep_unless_settled(hold, Duration::MAX);
         }
