@@ -33,7 +33,7 @@ impl TidWord {
         self.0.load(Acquire) == 0
     }
 
-    /// Waits until the thread is gone. It spins first, for about 40 µs, if that has paid off lately.
+    /// Waits until the thread is gone. It spins first, for about 50 µs, if that has paid off lately.
     pub fn wait(&self) {
         spin_until(|| self.is_clear());
         while !self.is_clear() {
