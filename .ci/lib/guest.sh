@@ -2,8 +2,8 @@
 
 # glibc, kernel, CPU, and the tests to run if not all. `max` has SME and signs return addresses.
 guests=(
-    '2.36 4k  neoverse-n1'
     '2.44 16k max'
+    '2.36 4k  neoverse-n1 glibc::'
     # Before 2.36, glibc on aarch64 has another flag for "single-threaded".
     '2.34 16k max glibc::'
 )
