@@ -9,7 +9,7 @@ use std::ptr::NonNull;
 
 use super::record::{OwnedRecord, Record};
 use super::routine::{Launch, Observer};
-use super::{retired, tidy};
+use super::{cache, retired, tidy};
 use crate::host::{Host, Libc};
 use crate::raw::arch::Unwinding;
 use crate::raw::{Entry, Verdict};
@@ -104,5 +104,5 @@ unsafe fn finish(argument: *mut c_void) {
 
     // Trim stack. This comes late, so that only the libc's last few frames are left on it.
     // SAFETY: the record is the calling thread's.
-    record.is_tidy.set(unsafe { tidy::tidy_own_stack(record) });
+    record.is_tidy.set(cache::could_hold(record) && unsafe { tidy::tidy_own_stack(record) });
 }

@@ -7,7 +7,6 @@ use std::ops::Range;
 
 use linux_raw_sys::general::{__NR_getrusage, __NR_madvise, MADV_DONTNEED, RUSAGE_THREAD};
 
-use super::cache;
 use super::record::{Record, Vacant};
 use crate::overflow::{self, Watch};
 use crate::raw::stack::whole_pages;
@@ -30,7 +29,7 @@ pub(super) unsafe fn tidy_own_stack(record: &Record) -> bool {
     /// Room for the calls below.
     const MARGIN: usize = 4096;
     let (stack, top) = (&record.stack, top(&record.stack));
-    let is_cached = record.mapping.shape.is_some() && cache::could_hold(record);
+    let is_cached = record.mapping.shape.is_some();
     // A stack that was supplied stays as it is, and only the thread area is kept.
     if *stack != record.mapping.stack.layout() {
         return is_cached;
