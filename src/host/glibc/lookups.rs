@@ -32,6 +32,9 @@ impl Lookups {
             let end: unsafe extern "C" fn(Lookup) = library.get(c"__resolv_context_put")?;
             let mut unopened = mem::zeroed();
             let probe = begin(&mut unopened);
+            if probe.is_null() {
+                return Err(Refusal("there was no memory to examine this glibc".to_owned()));
+            }
             let holds_it = |&offset: &isize| word(arch::thread_pointer(), offset).read() == probe;
             // A stale word may have the same value.
             let candidates: Vec<_> = offsets.filter(holds_it).collect();
