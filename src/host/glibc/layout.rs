@@ -258,8 +258,8 @@ mod tests {
     use super::*;
 
     /// `struct pthread` from its list to its resolver, as glibc 2.`minor` declares it: each
-    /// member's name, size and alignment. Before 2.36, x86_64 has a spare word for a clock.
-    fn members(minor: u32, x86_64: bool) -> Vec<(&'static str, usize, usize)> {
+    /// member's name, size and alignment. Before 2.36, there is a spare word for a clock.
+    fn members(minor: u32) -> Vec<(&'static str, usize, usize)> {
         let all = [
             (true, "list", 16, 8),
             (true, "tid", 4, 4),
@@ -278,7 +278,7 @@ mod tests {
             (true, "stopped_start", 1, 1),
             (true, "setup_failed, lock", 8, 4),
             (true, "setxid_futex", 4, 4),
-            (minor < 36 && x86_64, "cpuclock_offset_ununsed", 8, 8),
+            (minor < 36, "cpuclock_offset_ununsed", 8, 8),
             (minor < 43, "joinid", 8, 8),
             (minor >= 43, "joinstate", 4, 4),
             (true, "result", 8, 8),
@@ -298,7 +298,7 @@ mod tests {
     /// Where a C compiler puts the member `wanted`, after the control block's header.
     fn offset(minor: u32, x86_64: bool, wanted: &str) -> Option<usize> {
         let mut end: usize = if x86_64 { 704 } else { 192 };
-        members(minor, x86_64).into_iter().find_map(|(name, size, alignment)| {
+        members(minor).into_iter().find_map(|(name, size, alignment)| {
             let start = end.next_multiple_of(alignment);
             end = start + size;
             (name == wanted).then_some(start)

@@ -42,7 +42,7 @@ pub(super) struct Rules {
 }
 
 const RULES: [Rules; 4] = [
-    // On x86_64, an unused word follows the futex.
+    // An unused word follows the futex, unless its removal was backported.
     Rules::new(34, &[20, 28], Marker::FLAG, false),
     Rules::new(36, &[20], Marker::FLAG, false),
     Rules::new(42, &[20], Marker::MODE, false),
