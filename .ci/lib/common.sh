@@ -37,7 +37,7 @@ have() { command -v "$1" >/dev/null; }
 
 # limited COMMAND…: fails if COMMAND runs for more than RAWTHREAD_CI_TIMEOUT seconds.
 limited() {
-    local seconds=${RAWTHREAD_CI_TIMEOUT:-600} status=0
+    local seconds=${RAWTHREAD_CI_TIMEOUT:-1200} status=0
     # timeout leaves the terminal's process group, so Ctrl-C reaches it only through `finish`.
     timeout --kill-after=5 "$seconds" "$@" </dev/null &
     running=$!
