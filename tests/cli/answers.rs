@@ -273,7 +273,11 @@ fn times_each_step() {
     let (report, _) = trace(&command);
     let thread = &report.threads[0];
     let took = |step| thread.step(step).unwrap().duration_ns.unwrap();
-    assert!((30_000_000..thread.lifetime_ns.unwrap()).contains(&took("run")));
+    assert!(
+        (30_000_000..thread.lifetime_ns.unwrap()).contains(&took("run")),
+        "{:#?}",
+        thread.steps
+    );
     for step in ["map stack", "guard stack", "build control block", "clone", "set name"] {
         assert!(took(step) > 0);
     }

@@ -159,9 +159,13 @@ pub fn in_child(record: &Record, calls: &[Call], is_hotspot: bool) -> Vec<Option
     let farewell: Vec<_> = farewell.collect();
 
     let mut steps = Vec::with_capacity(calls.len());
+    let mut is_reserving = false;
     for call in &calls[..calls.len() - farewell.len()] {
+        // The signal stack may later lie in what malloc trims off a new arena.
+        is_reserving = reserves_arena(call) || is_reserving && matches!(call.op, Op::Unmap(_));
         let is_starting = record.at_work.is_none_or(|at_work| call.at < at_work);
         let step = at_any_time(call, map, is_hotspot)
+            .filter(|_| !is_reserving)
             .or_else(|| hotspot_mask(call, &steps))
             .or_else(|| at_start(call, record, &steps).filter(|_| is_starting));
         steps.push(step);

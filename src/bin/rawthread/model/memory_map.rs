@@ -227,10 +227,12 @@ impl MemoryMap {
             Part::Guard if self.has_zones => "red and yellow zones",
             _ => part.name(),
         };
-        let parts = self.parts.iter().map(|(part, place)| (name(*part), place));
-        let all = parts.chain(self.arena.iter().map(|arena| ("arena", arena)));
-        let most = all.max_by_key(|(_, place)| overlap(place, span));
-        most.filter(|(_, place)| overlap(place, span) > 0).map(|(name, _)| name)
+        let parts = self.parts.iter().map(|(part, place)| (name(*part), overlap(place, span)));
+        // A part may lie in what was trimmed off the arena.
+        let in_parts = parts.clone().map(|(_, share)| share).sum();
+        let arena = self.arena.as_ref().map(|arena| overlap(arena, span).saturating_sub(in_parts));
+        let all = parts.chain(arena.map(|share| ("arena", share)));
+        all.filter(|&(_, share)| share > 0).max_by_key(|&(_, share)| share).map(|(name, _)| name)
     }
 
     pub fn is_handshake_word(&self, address: u64) -> bool {

@@ -443,3 +443,33 @@ fn a_control_block_ends_at_the_signal_stacks_guard() {
     assert!(thread.map.find(Part::ControlBlock).unwrap().contains(&THREAD_POINTER));
     assert_eq!(thread.map.parts().last().unwrap().1.end, END);
 }
+
+#[test]
+fn a_signal_stack_may_lie_in_what_was_trimmed_off_an_arena() {
+    const MIB: u64 = 1 << 20;
+    let (reserved, signal) = (1000 * MIB..1128 * MIB, 1127 * MIB..1128 * MIB);
+    let mut tape = Tape::new(Keep::Recognised);
+    tape.map_guarded_stack();
+    tape.start(CHILD);
+    let map = |tape: &mut Tape, span: &Span, protection| {
+        let flags = MapFlags::MAP_PRIVATE | MapFlags::MAP_ANONYMOUS;
+        let op = Op::Map { address: 0, length: span.end - span.start, protection, flags };
+        tape.answered(CHILD, op, Ok(span.start));
+    };
+    map(&mut tape, &reserved, Protection::empty());
+    tape.call(CHILD, Op::Unmap(reserved.start..1024 * MIB));
+    tape.call(CHILD, Op::Unmap(1088 * MIB..reserved.end));
+    map(&mut tape, &signal, READ_WRITE);
+    tape.call(CHILD, Op::AltStack(AltStack::Set(signal.clone())));
+    tape.call(CHILD, other(Sysno::write));
+    tape.call(CHILD, Op::Unmap(signal.clone()));
+    tape.exit(CHILD);
+
+    let [thread] = tape.threads();
+    assert_eq!(
+        kinds(&thread, Lane::Child)[2..6],
+        [CreateArena, SetSignalStack, Run, DropSignalStack]
+    );
+    assert_eq!(thread.map.name_of(&reserved), Some("arena"));
+    assert_eq!(thread.map.name_of(&signal), Some(Part::SignalStack.name()));
+}
