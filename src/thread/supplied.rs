@@ -73,7 +73,8 @@ impl SuppliedStack {
         Err(too_small_for.map_or(Step::GuardStack.failed(Errno::INVAL).into(), |plan| {
             let (needed, zones) = (plan.whole().len(), plan.zones().len());
             let why = format!(
-                "{length} bytes are too few: it needs {needed}, {zones} of them for the zones"
+                "{length} bytes are too few: it needs {needed} in whole pages, \
+                 {zones} of them for the zones"
             );
             Failure::bad_option("stack", why)
         }))

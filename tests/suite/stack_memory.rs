@@ -15,7 +15,8 @@ use crate::support::{Case, cases};
 pub const TESTS: &[Case] =
     cases![heap_memory_is_used_and_returned, memory_is_whole_and_unlocked_whenever_it_is_dropped,];
 
-const SIZE: usize = 300 * KIB + 7;
+/// Holds four whole pages of 64 KiB, wherever it starts.
+const SIZE: usize = 320 * KIB + 7;
 
 fn heap_memory_is_used_and_returned() {
     let memory = vec![1u8; SIZE];
