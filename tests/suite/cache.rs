@@ -5,7 +5,9 @@ use std::sync::{Arc, Barrier};
 
 use rawthread::{Builder, stack};
 
-use crate::probe::{KIB, MIB, bytes, mappings, on_thread, readable, small, until_alone, use_stack};
+use crate::probe::{
+    KIB, MIB, bytes, exactly_resident, mappings, on_thread, readable, small, until_alone, use_stack,
+};
 use crate::support::{Case, cases, scaled};
 
 pub const TESTS: &[Case] =
@@ -71,8 +73,8 @@ fn the_limit_can_be_set() {
 
 fn deep_stacks_give_their_memory_back() {
     burst(40, || ());
-    let before = bytes("RssAnon");
+    let before = exactly_resident();
     burst(40, || use_stack(MIB));
-    let after = bytes("RssAnon");
+    let after = exactly_resident();
     assert!(after < before + 40 * 64 * KIB, "{before}, then {after}");
 }

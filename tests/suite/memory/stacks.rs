@@ -3,6 +3,7 @@
 use std::sync::Barrier;
 
 use nix::sys::resource::{Resource, setrlimit};
+use rawthread::raw::page_size;
 use rawthread::{Builder, Guard, stack};
 
 use super::{Kept, ONE_ARENA};
@@ -64,7 +65,9 @@ fn cached_stacks_keep_no_large_thread_locals() {
             burst(THREADS, 4 * MIB, end, move || assert_eq!(take(), 1));
             on_thread(|| ());
             let after = bytes("RssAnon");
-            assert!(after < before + THREADS * MIB / 4, "{before}, then {after}");
+            // Each stack keeps the pages of its top and its record.
+            let most = THREADS * (MIB / 4 + 2 * page_size());
+            assert!(after < before + most, "{before}, then {after}");
         }
     };
     run(program(workload).env("LD_PRELOAD", fixture("libbig_tls.so"))).success();
