@@ -64,8 +64,9 @@ pub fn one(rng: &mut Rng) {
             10..15 => assert_eq!(libc::pthread_detach(create(end, joinable)), 0),
             _ => {
                 let id = create(End::Cancel, joinable);
-                // musl deadlocks if one of its own threads is cancelled while it answers a `setegid`.
-                let _no_setegid = cfg!(target_env = "musl").then(|| NO_SETEGID.read().unwrap());
+                // glibc and musl deadlock if one of their own threads is cancelled in the handler that
+                // answers a `setegid`: the answer never comes.
+                let _no_setegid = NO_SETEGID.read().unwrap();
                 assert_eq!(libc::pthread_cancel(id), 0);
                 assert_eq!(join(id), CANCELED);
             }
