@@ -103,11 +103,14 @@ fn run_phase(arguments: &Arguments, rng: &mut Rng) {
     pthreads::wait_for_all();
 }
 
-/// Mappings and resident KiB, with no stacks in our cache.
+/// Mappings and resident KiB, with no stacks in our cache and no free pages in glibc's arenas.
 fn level() -> (usize, usize) {
     let limit = rawthread::stack::cache_limit();
     rawthread::stack::set_cache_limit(0);
     rawthread::stack::set_cache_limit(limit);
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it gives back only memory that is free.
+    let _ = unsafe { libc::malloc_trim(0) };
     let read = |file| fs::read_to_string(file).expect("/proc is mounted");
     let status = read("/proc/self/status");
     let resident = status
