@@ -103,7 +103,7 @@ fn run_phase(arguments: &Arguments, rng: &mut Rng) {
     pthreads::wait_for_all();
 }
 
-/// Mappings and resident KiB, with no stacks in our cache and no free pages in glibc's arenas.
+/// Mappings and resident KiB, once our cache is empty and malloc has given back what it can.
 fn level() -> (usize, usize) {
     let limit = rawthread::stack::cache_limit();
     rawthread::stack::set_cache_limit(0);
