@@ -65,8 +65,8 @@ fn cached_stacks_keep_no_large_thread_locals() {
             burst(THREADS, 4 * MIB, end, move || assert_eq!(take(), 1));
             on_thread(|| ());
             let after = bytes("RssAnon");
-            // Each stack keeps the pages of its top and its record.
-            let most = THREADS * (MIB / 4 + 2 * page_size());
+            // Each stack keeps the pages of its top and its record, which shows if they are large.
+            let most = THREADS * (MIB / 4).max(6 * page_size());
             assert!(after < before + most, "{before}, then {after}");
         }
     };
