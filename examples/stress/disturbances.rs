@@ -19,8 +19,8 @@ use crate::ledger::{GROUP, IS_OURS, job};
 pub const ALL: [fn(&CStr) -> Duration; 5] =
     [change_group, fork_and_spawn, load_and_unload, stop, dump];
 
-/// Held around `pthread_create`, as a precaution: glibc is suspected, but not shown, to deadlock when
-/// a `setegid` and a `dlclose` meet that call. Our own spawns take no such care.
+/// Held around a cancellation, and around `pthread_create` as a precaution: glibc is suspected, but not
+/// shown, to deadlock when a `setegid` and a `dlclose` meet that call. Our own spawns take no such care.
 pub static NO_SETEGID: RwLock<()> = RwLock::new(());
 /// The child of a fork inherits a half-loaded library as it is.
 static LOADER: Mutex<()> = Mutex::new(());
@@ -64,7 +64,7 @@ pub fn prepare() {
 }
 
 fn change_group(_: &CStr) -> Duration {
-    let _no_pthread_create = NO_SETEGID.write().unwrap();
+    let _alone = NO_SETEGID.write().unwrap();
     let mut group = GROUP.write().unwrap();
     let next = if geteuid().is_root() {
         Gid::from_raw(GroupChanges.get() as u32 % 1000)
