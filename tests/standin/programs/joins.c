@@ -2,6 +2,7 @@
 
 #include "cases.h"
 #include <malloc.h>
+#include <stdatomic.h>
 #include <threads.h>
 #include <time.h>
 
@@ -103,6 +104,52 @@ CASE(a_signal_does_not_end_a_join) {
     for (int i = 0; i < 10; i++) usleep(1000), pthread_kill(joiner, SIGUSR1);
     sem_post(&go);
     SHOW(join(joiner));
+}
+
+static atomic_int handled, is_storm_over;
+
+static void count_signal(int number) { handled++; }
+
+static void *storm(void *unused) {
+    while (!is_storm_over) kill(getpid(), SIGUSR1), usleep(20);
+    return NULL;
+}
+
+static int detach_error;
+
+static void *detach_in_storm(void *unused) {
+    sigset_t none;
+    sigemptyset(&none);
+    // It goes on once the signals have found it, and takes them to its end.
+    sigsuspend(&none);
+    pthread_sigmask(SIG_SETMASK, &none, NULL);
+    detach_error = pthread_detach(pthread_self());
+    sem_post(&ready);
+    return NULL;
+}
+
+CASE(signals_do_not_disturb_a_detach) {
+    enum { ROUNDS = 120, STACK = 256 << 10 };
+    sigset_t only;
+    sigemptyset(&only), sigaddset(&only, SIGUSR1);
+    pthread_sigmask(SIG_BLOCK, &only, NULL);
+    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = count_signal}, NULL);
+    pthread_t sender = start(storm, NULL);
+    int detached = 0, refused = 0;
+    for (int i = 0; i < ROUNDS; i++) {
+        pthread_attr_t attributes;
+        pthread_attr_init(&attributes);
+        pthread_attr_setdetachstate(&attributes, i % 3 == 0);
+        // Never freed: nothing tells when a detached thread has left its stack.
+        if (i % 2) pthread_attr_setstack(&attributes, valloc(STACK), STACK);
+        start_with(&attributes, detach_in_storm, NULL);
+        await(&ready);
+        detached += detach_error == 0, refused += detach_error == EINVAL;
+    }
+    is_storm_over = 1;
+    join(sender);
+    MUST(handled >= ROUNDS);
+    SHOW(detached), SHOW(refused);
 }
 
 static pthread_t stored;
