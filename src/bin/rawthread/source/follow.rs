@@ -89,7 +89,7 @@ impl<Sink: FnMut(Event)> Tracer<Sink> {
         stops: &mut Stops,
         should_leave: impl Fn() -> bool,
     ) -> Result<Option<ExitStatus>> {
-        while !should_leave() || !self.unmet.is_empty() && self.start.elapsed() < PATIENCE {
+        while !should_leave() || self.has_threads_to_meet() {
             let (tid, stop) = match stops.next() {
                 Err(Errno::EINTR) => continue,
                 // The main thread had ended before we came, and now the others have.
@@ -108,6 +108,11 @@ impl<Sink: FnMut(Event)> Tracer<Sink> {
             }
         }
         Ok(None)
+    }
+
+    /// Reading a large program's symbols can use up our patience. One that has stopped is met anyway.
+    fn has_threads_to_meet(&self) -> bool {
+        self.unmet.iter().any(|&tid| self.start.elapsed() < PATIENCE || has_stopped(tid))
     }
 
     fn handle(&mut self, tid: Pid, stop: Stop) -> nix::Result<()> {
@@ -236,5 +241,37 @@ impl<Sink: FnMut(Event)> Tracer<Sink> {
         self.held.remove(&tid);
         self.unborn.remove(&tid);
         self.unmet.remove(&tid);
+    }
+}
+
+fn has_stopped(tid: Pid) -> bool {
+    Fields::status(tid.as_raw()).is_some_and(|status| status.word("State") == Some("t"))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+    use std::thread;
+
+    use super::*;
+
+    #[test]
+    fn a_slow_sink_misses_no_thread() {
+        let sleepers = [(); 2].map(|()| Command::new("sleep").arg("60").spawn().unwrap());
+        let tids = sleepers.each_ref().map(|it| Pid::from_raw(it.id() as i32));
+        tids.iter().for_each(|&tid| seize(tid).and_then(|()| ptrace::interrupt(tid)).unwrap());
+        while !tids.into_iter().all(has_stopped) {
+            thread::yield_now();
+        }
+        let mut found = 0;
+        let sink = |event: Event| {
+            if matches!(event.kind, EventKind::Found { .. }) {
+                found += 1;
+                thread::sleep(if found == 1 { PATIENCE } else { Default::default() });
+            }
+        };
+        Tracer::attached(tids[0], tids.into(), sink).follow(|| true).unwrap();
+        sleepers.into_iter().for_each(|mut it| it.kill().unwrap());
+        assert_eq!(found, 2);
     }
 }
