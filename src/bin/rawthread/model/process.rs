@@ -84,8 +84,8 @@ impl Process {
         }
     }
 
-    /// Reads what has become of the threads that may yet be joined. Returns whether any still may.
-    pub fn survey(&mut self, records: &mut [Record], any_thread: &Tracee) -> bool {
+    /// Reads what has become of the threads that may yet be joined. Returns how many still may.
+    pub fn survey(&mut self, records: &mut [Record], any_thread: &Tracee) -> usize {
         self.unjoined.retain(|_, &mut index| {
             let record = &mut records[index];
             let control_block = record.control_block.as_ref();
@@ -93,7 +93,7 @@ impl Process {
             record.fate = read.unwrap_or(record.fate);
             read.is_none_or(|fate| fate == Some(Fate::Leaked))
         });
-        !self.unjoined.is_empty()
+        self.unjoined.len()
     }
 }
 

@@ -128,8 +128,8 @@ impl Recorder {
     }
 
     /// For processes that outlive the trace: reads what has become of their ended threads. Returns
-    /// whether any seems leaked, which a join in a moment would still change.
-    pub fn survey(&mut self, inspect: &mut dyn Inspect) -> bool {
+    /// how many seem leaked, which a join in a moment would still change.
+    pub fn survey(&mut self, inspect: &mut dyn Inspect) -> usize {
         // A thread that has ended since, even a main thread, has no memory to read.
         let mut any_thread = HashMap::new();
         for task in self.live.iter().map(|(&tid, live)| Task { pid: live.pid, tid }) {
@@ -141,7 +141,7 @@ impl Recorder {
             let process = self.processes.get_mut(&task.pid)?;
             Some(process.survey(&mut self.records, &Tracee { task, inspect }))
         });
-        surveys.filter(|&may_be_joined| may_be_joined).count() > 0
+        surveys.sum()
     }
 
     /// Ends the trace, which has lasted `length`.

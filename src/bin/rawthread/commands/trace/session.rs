@@ -52,17 +52,12 @@ impl Session {
 
     /// `status` is `None` if the program runs on.
     pub fn report(self, status: Option<ExitStatus>) -> Report {
-        /// A thread that has only just ended is not leaked: its joiner gets this long to come.
-        const GRACE: Duration = Duration::from_millis(200);
         const FOREIGN: &str =
             "A 32-bit program ran. Its calls are not decoded, so its threads are missing.";
         let Self { command, pid, mut recorder, mut inspector, mut builder, .. } = self;
         let length = self.start.map(|start| start.elapsed()).unwrap_or_default();
-        let left = Instant::now();
         recorder.leave(&mut inspector);
-        while recorder.survey(&mut inspector) && left.elapsed() < GRACE {
-            thread::sleep(left.elapsed() / 4);
-        }
+        await_joins(|| recorder.survey(&mut inspector));
 
         let found = recorder.finish(length);
         let names = &mut inspector;
@@ -93,8 +88,51 @@ impl Session {
     }
 }
 
+/// A thread that has only just ended is not leaked: its joiner gets a moment to come. `survey` says
+/// how many seem leaked.
+///
+/// Once joined, a control block may serve one new thread after another, and at each one's end it looks
+/// leaked again. So it takes many surveys, and only the pauses count: a busy machine gets no fewer.
+fn await_joins(mut survey: impl FnMut() -> usize) {
+    const GRACE: Duration = Duration::from_millis(200);
+    const PAUSE: Duration = Duration::from_millis(2);
+    /// About what it takes to read a control block, so that many leaks do not prolong the wait.
+    const PAUSE_PER_THREAD: Duration = Duration::from_micros(10);
+    let mut paused = Duration::ZERO;
+    while let leaks @ 1.. = survey()
+        && paused < GRACE
+    {
+        let pause = (PAUSE + PAUSE_PER_THREAD.mul_f64(leaks as f64)).min(GRACE);
+        thread::sleep(pause);
+        paused += pause;
+    }
+}
+
 /// In one write, since the program may be writing to the same place.
 pub fn print_line(line: &str) {
     let mut bytes = AutoStream::new(Vec::new(), AutoStream::choice(&io::stderr()));
     let _ = writeln!(bytes, "{line}").and_then(|()| io::stderr().write_all(&bytes.into_inner()));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The number of surveys, if each finds `leaks` and the first takes `delay`.
+    fn surveys(leaks: usize, mut delay: Duration) -> usize {
+        let mut count = 0;
+        await_joins(|| {
+            thread::sleep(std::mem::take(&mut delay));
+            count += 1;
+            leaks
+        });
+        count
+    }
+
+    #[test]
+    fn only_leaks_decide_the_number_of_surveys() {
+        assert_eq!(surveys(0, Duration::ZERO), 1);
+        assert!(surveys(1, Duration::from_millis(300)) >= 100);
+        assert_eq!(surveys(100_000, Duration::ZERO), 2);
+    }
 }
