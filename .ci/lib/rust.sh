@@ -1,6 +1,8 @@
 # Rust toolchains, and builds that reuse the dependencies of `cargo test`.
 
 arm64=aarch64-unknown-linux-gnu
+# A flag that spares another target's build the heaviest dev-dependencies: see Cargo.toml.
+cross_tests=--cfg=cross_tests
 rust_version=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
 [[ $rust_version == *.*.* ]] || rust_version+=.0
 

@@ -3,6 +3,7 @@
 //! They are compiled here a second time, against a model of the futex. loom fails a test if a thread
 //! sleeps for ever, or if two accesses to a `Plain` are not ordered.
 
+#![cfg(not(cross_tests))]
 #![allow(dead_code, reason = "the included files have more than the models use")]
 
 mod futex;

@@ -4,6 +4,8 @@
 //! Re-exports are followed, so a `mod.rs` that defines nothing is on no circle. Doc links and
 //! `#[cfg(test)]` modules do not count. Types are not inferred, so a method call is not seen.
 
+#![cfg(not(cross_tests))]
+
 mod circles;
 mod layers;
 mod resolve;
