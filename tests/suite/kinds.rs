@@ -3,6 +3,8 @@
 use std::env;
 use std::sync::{Arc, Barrier};
 
+use nix::unistd::{getpid, gettid};
+
 use crate::probe::status;
 use crate::support::{Outcome, program, run, until};
 
@@ -36,9 +38,9 @@ pub enum End {
 }
 
 /// Has `count` threads alive at once, each after a call of `body`, and waits until all are gone.
+/// The caller and the main thread must be the only others.
 pub fn burst(count: usize, stack: usize, end: End, body: impl Fn() + Copy + Send + 'static) {
-    let threads = || status("Threads").parse::<usize>().unwrap();
-    let (before, all_here) = (threads(), Arc::new(Barrier::new(count + 1)));
+    let all_here = Arc::new(Barrier::new(count + 1));
     let start = |_| {
         let all_here = Arc::clone(&all_here);
         spawn(stack, move || {
@@ -52,5 +54,7 @@ pub fn burst(count: usize, stack: usize, end: End, body: impl Fn() + Copy + Send
     }
     all_here.wait();
     joins.into_iter().for_each(|join| join());
-    until(|| threads() <= before);
+    // Not a count taken before, which could still include a thread that was just joined.
+    let lasting = if gettid() == getpid() { "1" } else { "2" };
+    until(|| status("Threads") == lasting);
 }
