@@ -20,7 +20,8 @@ need() (
     lock apt
     echo "installing ${missing[*]}" >&2
     # An unrelated source may be unreachable. If Debian's is, the install says so.
-    as_root apt-get update -qq >&2 || true
+    [[ -e $scratch/apt-updated ]] || as_root apt-get update -qq >&2 || true
+    touch "$scratch/apt-updated"
     apt_install "${missing[@]}"
 )
 

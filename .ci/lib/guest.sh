@@ -1,11 +1,13 @@
 # Emulated arm64 machines. They run real kernels: qemu-user refuses our clone flags and has no ptrace.
 
-# glibc, kernel, CPU, and the tests to run if not all. `max` has SME and signs return addresses.
+# glibc, kernel, CPU, and the tests to run if not all. `max` has SME and signs return addresses,
+# and is slower to emulate, so it gets the tests that meet its signal frames or walk a stack.
 guests=(
-    '2.44 16k max'
+    '2.44 16k neoverse-n1'
+    '2.44 16k max overflow::handlers:: overflow::own_handler:: a_captured_backtrace dump::it_shows names_the_start'
     '2.36 4k  neoverse-n1 glibc::'
     # Before 2.36, glibc on aarch64 has another flag for "single-threaded".
-    '2.34 16k max glibc::'
+    '2.34 16k neoverse-n1 glibc::'
 )
 
 need_guest_tools() {
