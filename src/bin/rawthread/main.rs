@@ -1,9 +1,9 @@
 //! The `rawthread` command: watch what `pthread_create` really does.
 //!
 //! ```text
-//! source -> event -> model -> report -> render
-//! ptrace    data     steps    data      text, HTML, JSON, Perfetto
-//!   file -------------------> report
+//! capture -> event -> model -> report -> render
+//! ptrace     data     steps    data      text, HTML, JSON, Perfetto
+//!   file --------------------> report
 //! ```
 
 // Each uses only those before it.
@@ -19,7 +19,9 @@ mod model;
 
 mod report;
 
-mod source;
+mod target;
+
+mod capture;
 
 mod render;
 
@@ -29,9 +31,9 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Error;
+use capture::CannotRun;
 use clap::Parser;
 use commands::Arguments;
-use source::CannotRun;
 use terminal::{BAD, hanging, paint};
 
 fn main() -> ExitCode {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Args;
 
 use super::output::{Output, ReportOptions, Stream};
-use crate::source::read_report;
+use crate::capture::read_report;
 
 #[derive(Args)]
 #[command(after_help = "\

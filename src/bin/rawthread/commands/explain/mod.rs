@@ -14,11 +14,12 @@ use self::attributes::Attributes;
 use self::subject::{Measured, Purpose};
 use super::helper;
 use super::output::{Output, ReportOptions, Stream};
+use crate::capture::{Launched, Pace};
 use crate::event::Backtrace;
 use crate::machine::Machine;
 use crate::model::{self, Keep, Recorder, Recording};
 use crate::report::{Builder, Explanation, Failure, Kind, Refusal, Report, Spawn, Thread, ending};
-use crate::source::{Inspector, Launched, Pace};
+use crate::target::Inspector;
 
 #[derive(Args)]
 pub struct Options {

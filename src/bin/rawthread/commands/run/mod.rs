@@ -18,7 +18,7 @@ use clap::builder::BoolishValueParser;
 use rawthread::raw::guard_regions_work;
 
 use self::program::Obstacle;
-use crate::source::CannotRun;
+use crate::capture::CannotRun;
 use crate::terminal::{CHILD, paint, printable};
 use crate::units;
 

@@ -17,8 +17,8 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 use super::job::discard_and_unblock;
 use super::session::{Session, print_line};
+use crate::capture::Target;
 use crate::commands::output::Output;
-use crate::source::Target;
 
 /// The signals that end the trace. Ctrl-Z is among them: the process would stop with its tracer.
 const LEAVING: [Signal; 5] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP];

@@ -17,8 +17,8 @@ use nix::unistd::Pid;
 
 use super::job::{Job, discard_and_unblock, repeat_for_absentee};
 use super::session::{Session, print_line};
+use crate::capture::{Launched, Pace};
 use crate::commands::output::Output;
-use crate::source::{Launched, Pace};
 
 /// The signals that are meant for the command when they are sent to us.
 const FORWARDED: [Signal; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM];

@@ -13,8 +13,8 @@ use anyhow::Result;
 use clap::{Args, ValueHint, value_parser};
 
 use super::output::{Output, ReportOptions, Stream};
+use crate::capture::Target;
 use crate::event::Tid;
-use crate::source::Target;
 use crate::units::parse_duration;
 
 #[derive(Args)]

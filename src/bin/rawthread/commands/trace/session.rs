@@ -12,7 +12,7 @@ use crate::event::{Event, Tid};
 use crate::model::{Keep, Recorder};
 use crate::render::live;
 use crate::report::{Builder, Report, Trace, nanoseconds};
-use crate::source::Inspector;
+use crate::target::Inspector;
 
 pub struct Session {
     command: Vec<String>,

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
-use super::proc::Fields;
 use super::stop::Stop;
 use crate::event::{EventKind, Op};
+use crate::target::proc::Fields;
 
 /// How the tracer lets threads run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,21 +6,15 @@
 //! cannot be taken off again: a program that outlived the tracer would see those calls fail.
 
 mod attach;
-mod code;
 mod file;
 mod follow;
-mod inspector;
 mod launch;
 mod leave;
-mod limits;
 mod pace;
-mod proc;
 mod queue;
 mod stop;
-mod stopped;
 
 pub use attach::Target;
 pub use file::read_report;
-pub use inspector::Inspector;
 pub use launch::{CannotRun, Launched};
 pub use pace::Pace;

@@ -15,7 +15,7 @@ use super::names::Names;
 use super::unwind::{Layout, Walk};
 use crate::event::{Backtrace, Code, Registers, Span, Task, Tid};
 use crate::report::Frame;
-use crate::source::stopped::Stopped;
+use crate::target::stopped::Stopped;
 
 #[derive(Default)]
 pub struct Modules {

@@ -10,8 +10,8 @@ use nix::sys::ptrace;
 use nix::unistd::{Pid, gettid};
 
 use super::follow::{Tracer, seize};
-use super::proc::{Fields, ids_in, thread_name};
 use crate::event::{Event, Tid};
+use crate::target::proc::{Fields, ids_in, thread_name};
 
 /// A process to attach to.
 pub struct Target {

@@ -10,7 +10,7 @@ use super::calls::callee;
 use super::module::Module;
 use super::rules::{Base, Rule};
 use crate::event::{Code, Memory, Registers};
-use crate::source::stopped::Stopped;
+use crate::target::stopped::Stopped;
 
 const MOST_FRAMES: usize = 64;
 

@@ -13,7 +13,7 @@ use nix::unistd::Pid;
 
 use super::queue::Stops;
 use super::stop::{Stop, Syscall};
-use super::stopped::Stopped;
+use crate::target::stopped::Stopped;
 
 /// How long we wait for a thread to stop. One in an uninterruptible sleep may never.
 pub const PATIENCE: Duration = Duration::from_secs(2);

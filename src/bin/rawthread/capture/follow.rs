@@ -12,11 +12,11 @@ use syscalls::Sysno;
 
 use super::leave::{PATIENCE, leave};
 use super::pace::{Pace, Pacer};
-use super::proc::Fields;
 use super::queue::Stops;
 use super::stop::{Stop, Syscall, delivery, other_thread};
-use super::stopped::Stopped;
 use crate::event::{Event, EventKind, Op};
+use crate::target::proc::Fields;
+use crate::target::stopped::Stopped;
 
 /// Becomes the tracer of `tid` and of all that it starts. It does not stop the thread.
 pub fn seize(tid: Pid) -> nix::Result<()> {

@@ -1,0 +1,9 @@
+//! Reads another process: its memory, what `/proc` says of it, and its code.
+
+mod code;
+mod inspector;
+mod limits;
+pub mod proc;
+pub mod stopped;
+
+pub use inspector::Inspector;
