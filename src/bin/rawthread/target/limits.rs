@@ -41,6 +41,36 @@ pub fn cause(tid: Tid, need: Need) -> Option<String> {
     }
 }
 
+/// Why a process may soon be refused a thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(dead_code)]
+pub enum Risk {
+    /// A limit has room for only a few more threads.
+    NearLimit,
+    /// No limit is near, but a seccomp filter may refuse any call. Most containers have one.
+    Filtered,
+}
+
+/// Whether thread `tid`'s process may soon be refused a thread. It reads a dozen small files, so
+/// it may be asked many times a second, but not at every event.
+#[allow(dead_code)]
+pub fn risk(tid: Tid) -> Option<Risk> {
+    const THREADS: u64 = 64;
+    const BYTES: u64 = 1 << 30;
+    let process = Process { tid, status: Fields::status(tid)? };
+    let is_near = |limit: Option<u64>, used: Option<u64>| {
+        limit.zip(used).is_some_and(|(limit, used)| used + THREADS >= limit)
+    };
+    let user = process.soft_limit("Max processes");
+    let (cgroup, in_cgroup) = process.tightest_cgroup().unzip();
+    let is_near_limit = is_near(cgroup, in_cgroup)
+        || is_near(user, machine_threads()) && is_near(user, process.user_threads())
+        || process.memory("", "Max address space", "VmSize", BYTES).is_some()
+        || process.memory("", "Max data size", "VmData", BYTES).is_some();
+    let is_filtered = process.status.number("Seccomp") == Some(2);
+    is_near_limit.then_some(Risk::NearLimit).or(is_filtered.then_some(Risk::Filtered))
+}
+
 struct Process {
     tid: Tid,
     status: Fields,

@@ -2,7 +2,7 @@
 
 mod code;
 mod inspector;
-mod limits;
+pub mod limits;
 pub mod proc;
 pub mod stopped;
 
