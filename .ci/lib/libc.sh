@@ -2,6 +2,8 @@
 
 supported_glibcs=(2.34 2.36 2.39 2.41 2.43 2.44)
 refused_libcs=(2.31)
+# The stand-in only has to load on these, and leave the threads to them.
+ancient_glibcs=(2.17 2.28)
 own_glibc=$(getconf GNU_LIBC_VERSION | cut -d" " -f2)
 
 # find_libc VERSION: sets `from` to where that glibc is packaged, and `libgcc_from` to a suite whose
@@ -86,6 +88,21 @@ fetch_old_sysroot() {
     unpack "$1" libc6 libc6-dev linux-libc-dev libgcc-s1
     # Absolute links would lead to the machine's own libraries.
     find "$1" -lname '/*' | while read -r link; do ln -sfn "$1$(readlink "$link")" "$link"; done
+}
+
+# Prints a root to link against and to run on for each of `ancient_glibcs`, with colons between them.
+ancient_sysroots() {
+    local version folders=()
+    for version in "${ancient_glibcs[@]}"; do
+        folders+=("$(cached "sysroot-$version" fetch_ancient_sysroot "$version")/x86_64-conda-linux-gnu/sysroot")
+    done
+    (IFS=: && echo "${folders[*]}")
+}
+
+fetch_ancient_sysroot() {
+    # glibc loads the unwinder for `pthread_exit`, and the machine's needs a newer glibc.
+    conda_unpack "$1" "sysroot_linux-64=$2" kernel-headers_linux-64 libgcc=14
+    cp -L "$1/lib/libgcc_s.so.1" "$1/x86_64-conda-linux-gnu/sysroot/lib64"
 }
 
 # gcc looks for start files and libraries beside itself before it looks in the sysroot.

@@ -13,7 +13,8 @@ mod c11;
 mod create;
 mod depth;
 mod join;
-mod next;
+pub mod loading;
+pub mod next;
 mod pthread;
 mod report;
 mod settings;
@@ -21,6 +22,7 @@ mod setup;
 mod stack;
 mod stderr;
 mod summary;
+mod symbols;
 mod wait;
 
 pub use c11::{thrd_create, thrd_detach, thrd_join};

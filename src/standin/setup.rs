@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use once_cell::race::OnceBox;
 
 use super::pthread::Pthread;
-use super::{next, settings, stderr, summary};
+use super::{settings, stderr, summary};
 use crate::host::{self, ControlBlocks, Refusal};
 use crate::native;
 use crate::process::Generation;
@@ -51,7 +51,6 @@ fn first_thread() -> Option<ControlBlocks> {
     static HAS_SAID_SO: AtomicBool = AtomicBool::new(false);
     // Another library's constructor may make a thread before ours has run.
     at_load();
-    next::look_up_all();
     match ControlBlocks::find() {
         Ok(control_blocks) => {
             AFTER_FORK.ensure(&AfterFork);

@@ -1,14 +1,16 @@
 //! The stand-in's messages. They go past the program's own buffers and locks.
 
 use std::ffi::{CStr, c_char, c_int};
-use std::fs::File;
-use std::io::Write;
-use std::mem::{self, ManuallyDrop};
-use std::os::fd::FromRawFd;
+use std::fmt::{self, Display};
+use std::io::{Cursor, Write};
+use std::mem;
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 
+use linux_raw_sys::general::__NR_write;
 use once_cell::race::OnceBox;
+
+use crate::raw::syscall;
 
 /// Our copy of standard error, or -1.
 static COPY: AtomicI32 = AtomicI32::new(-1);
@@ -36,7 +38,7 @@ pub(super) fn let_go() {
 
 /// Writes a sentence about this process, which `predicate` completes. One write keeps it apart from
 /// those of other processes.
-pub(super) fn say(predicate: &str) {
+pub(super) fn say(predicate: impl Display) {
     let descriptor = match ORIGINAL.get() {
         None => Some(libc::STDERR_FILENO),
         Some(_) => {
@@ -44,24 +46,63 @@ pub(super) fn say(predicate: &str) {
         }
     };
     if let Some(descriptor) = descriptor {
-        let text = format!("rawthread: {} (pid {}) {predicate}\n", program(), std::process::id());
-        // SAFETY: the descriptor is only borrowed, and a write to a closed one just fails.
-        let mut file = ManuallyDrop::new(unsafe { File::from_raw_fd(descriptor) });
-        let _ = file.write_all(text.as_bytes());
+        let (program, pid) = (program(), std::process::id());
+        write_line(descriptor, format_args!("rawthread: {program} (pid {pid}) {predicate}\n"));
+    }
+}
+
+/// A short line needs no heap, which may be full.
+fn write_line(descriptor: c_int, line: fmt::Arguments<'_>) {
+    let mut buffer = Cursor::new([0; 512]);
+    match buffer.write_fmt(line) {
+        Ok(()) => write_all(descriptor, &buffer.get_ref()[..buffer.position() as usize]),
+        Err(_) => write_all(descriptor, line.to_string().as_bytes()),
+    }
+}
+
+/// Not by libc's `write`, which is a cancellation point and sets `errno`.
+fn write_all(descriptor: c_int, mut text: &[u8]) {
+    while !text.is_empty() {
+        // SAFETY: the kernel only reads the text, and a write to a closed descriptor just fails.
+        match unsafe {
+            syscall(__NR_write, [descriptor as usize, text.as_ptr() as usize, text.len()])
+        } {
+            Ok(written @ 1..) => text = &text[written..],
+            Err(errno) if errno.code() == libc::EINTR => {}
+            _ => return,
+        }
     }
 }
 
 /// `text` with escapes for whatever a terminal would act on.
 pub(super) fn printable(text: &str) -> String {
-    text.escape_debug().to_string().replace("\\'", "'").replace("\\\"", "\"")
+    Printable(text.as_bytes()).to_string()
 }
 
-fn program() -> String {
+struct Printable<'a>(&'a [u8]);
+
+impl Display for Printable<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for chunk in self.0.utf8_chunks() {
+            for piece in chunk.valid().split_inclusive(['\'', '"']) {
+                let text = piece.trim_end_matches(['\'', '"']);
+                write!(f, "{}{}", text.escape_debug(), &piece[text.len()..])?;
+            }
+            write!(f, "{}", chunk.invalid().escape_ascii())?;
+        }
+        Ok(())
+    }
+}
+
+fn program() -> Printable<'static> {
     unsafe extern "C" {
         static program_invocation_short_name: *const c_char;
     }
-    // SAFETY: glibc points it at the end of `argv[0]`, or at an empty string.
-    printable(&unsafe { CStr::from_ptr(program_invocation_short_name) }.to_string_lossy())
+    // SAFETY: the libc points it at the end of `argv[0]`, or at an empty string. musl may leave it null.
+    Printable(
+        unsafe { program_invocation_short_name.as_ref().map_or(c"", |it| CStr::from_ptr(it)) }
+            .to_bytes(),
+    )
 }
 
 fn is_original(descriptor: c_int) -> bool {

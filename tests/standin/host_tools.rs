@@ -108,7 +108,7 @@ fn sanitizers_get_glibcs_threads() {
         program.arg("-R").arg(compile("cc", &example(), folder.path(), flags));
         let outcome = run(&mut under("", &program)).success();
         assert_eq!(outcome.stdout, run(&mut program).success().stdout);
-        assert_eq!(outcome.stderr.matches("Sanitizer, which works only").count(), 1, "{outcome}");
+        assert_eq!(outcome.stderr.matches("libc's own pthread_create").count(), 1, "{outcome}");
     }
 }
 

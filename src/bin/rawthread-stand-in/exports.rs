@@ -3,38 +3,61 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 
 use libc::{clockid_t, pthread_attr_t, pthread_t, timespec};
-use rawthread::standin::{self, C11Routine, Routine};
+use rawthread::standin::{self, C11Routine, Routine, loading, next};
+
+use crate::imports;
 
 /// Exports each function of `standin` under the name of the one that it stands in for.
+/// Where calls are forwarded, the function after the comma is called first.
 macro_rules! exports {
-    ($(fn $name:ident($($argument:ident: $type:ty),*);)*) => {$(
+    ($(fn $name:ident($($argument:ident: $type:ty),*) $(, $first:path)?;)*) => {$(
         #[unsafe(no_mangle)]
         unsafe extern "C-unwind" fn $name($($argument: $type),*) -> c_int {
-            // SAFETY: it asks what glibc's function of this name asks of the C program.
-            unsafe { standin::$name($($argument),*) }
+            // SAFETY: each asks what glibc's function of this name asks of the C program.
+            unsafe {
+                if loading::stands_in(imports::LATE) {
+                    return standin::$name($($argument),*);
+                }
+                $($first();)?
+                next::$name($($argument),*)
+            }
         }
     )*};
 }
 
 exports! {
-    fn pthread_create(id: *mut pthread_t, attributes: *const pthread_attr_t, routine: Routine, argument: *mut c_void);
+    fn pthread_create(id: *mut pthread_t, attributes: *const pthread_attr_t, routine: Routine, argument: *mut c_void), loading::explain_once;
     fn pthread_join(id: pthread_t, result: *mut *mut c_void);
     fn pthread_tryjoin_np(id: pthread_t, result: *mut *mut c_void);
     fn pthread_timedjoin_np(id: pthread_t, result: *mut *mut c_void, until: *const timespec);
     fn pthread_clockjoin_np(id: pthread_t, result: *mut *mut c_void, clock: clockid_t, until: *const timespec);
     fn pthread_detach(id: pthread_t);
-    fn thrd_create(id: *mut pthread_t, routine: C11Routine, argument: *mut c_void);
+    fn thrd_create(id: *mut pthread_t, routine: C11Routine, argument: *mut c_void), loading::explain_once;
     fn thrd_join(id: pthread_t, result: *mut c_int);
     fn thrd_detach(id: pthread_t);
 }
 
 #[used]
 #[unsafe(link_section = ".init_array")]
-static AT_LOAD: extern "C" fn() = standin::at_load;
+static AT_LOAD: extern "C" fn() = {
+    extern "C" fn at_load() {
+        if loading::stands_in(imports::LATE) {
+            standin::at_load();
+        }
+    }
+    at_load
+};
 
 #[used]
 #[unsafe(link_section = ".fini_array")]
-static AT_EXIT: extern "C" fn() = standin::at_exit;
+static AT_EXIT: extern "C" fn() = {
+    extern "C" fn at_exit() {
+        if loading::stands_in(imports::LATE) {
+            standin::at_exit();
+        }
+    }
+    at_exit
+};
 
 /// AddressSanitizer ends a program that has any library before its own. We forward to it.
 #[unsafe(no_mangle)]

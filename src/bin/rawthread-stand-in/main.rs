@@ -7,6 +7,10 @@
 
 #[cfg(stand_in)]
 mod exports;
+#[cfg(stand_in)]
+mod imports;
+#[cfg(stand_in)]
+mod unwinder;
 
 #[cfg(not(stand_in))]
 fn main() -> std::process::ExitCode {

@@ -59,14 +59,18 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let mut command = Command::new(name);
     command.args(arguments).envs(options.variables());
 
-    let obstacle = program::obstacle(name);
-    if let Some((path, obstacle)) = &obstacle {
+    let file = program::file(name);
+    let obstacle = file.as_deref().and_then(program::obstacle);
+    if let Some((path, obstacle)) = file.as_ref().zip(obstacle) {
         let path = printable(&path.to_string_lossy());
         warn(&format!("{path} {obstacle}, so the stand-in cannot be preloaded: it runs without"));
     }
     // A static program may well start dynamic ones. Another loader would fail on our library.
-    if !matches!(obstacle, Some((_, Obstacle::OtherLoader))) {
+    if obstacle != Some(Obstacle::OtherLoader) {
         preload::add(&library, &mut command)?;
+    }
+    if let Some(file) = &file {
+        preload::calm_address_sanitizer(file, &mut command);
     }
     if options.guard_regions && !guard_regions_work() {
         warn("this kernel has no guard regions (Linux 6.13), so stacks are guarded by mprotect");

@@ -21,18 +21,18 @@ pub fn library() -> Result<PathBuf> {
         "the stand-in is missing: {path:?}. `cargo build` and `cargo install` put it beside \
          rawthread, unless they are given --bin"
     );
+    // Where there can be no stand-in, the file is a program that only says so.
     ensure!(
-        cfg!(stand_in) && exports_pthread_create(&path)?,
+        cfg!(stand_in) && exports(&path, "pthread_create")?,
         "this build has no stand-in, which needs a dynamically linked glibc: {path:?}"
     );
     Ok(path)
 }
 
-/// Where there can be no stand-in, the file is a program that only says so.
-fn exports_pthread_create(path: &Path) -> Result<bool> {
+fn exports(path: &Path, name: &str) -> Result<bool> {
     let file = ReadCache::new(File::open(path).with_context(|| format!("cannot read {path:?}"))?);
     let file = object::File::parse(&file).with_context(|| format!("{path:?} is damaged"))?;
-    Ok(file.dynamic_symbols().any(|it| it.is_definition() && it.name() == Ok("pthread_create")))
+    Ok(file.dynamic_symbols().any(|it| it.is_definition() && it.name() == Ok(name)))
 }
 
 /// Puts `library` last, so that a library that wraps `pthread_create` finds ours as the next.
@@ -48,6 +48,14 @@ pub fn add(library: &Path, command: &mut Command) -> Result<()> {
         _ => append(command, "LD_PRELOAD", library.as_os_str()),
     }
     Ok(())
+}
+
+/// AddressSanitizer ends a program that has any library before its own. The stand-in's default options
+/// turn that off, but are not read if `program` has its own.
+pub fn calm_address_sanitizer(program: &Path, command: &mut Command) {
+    if exports(program, "__asan_default_options").unwrap_or(false) {
+        append(command, "ASAN_OPTIONS", "verify_asan_link_order=0".as_ref());
+    }
 }
 
 fn append(command: &mut Command, variable: &str, item: &OsStr) {

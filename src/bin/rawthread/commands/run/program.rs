@@ -28,7 +28,7 @@ impl fmt::Display for Obstacle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Static => "is statically linked",
-            Self::OtherLoader => "is not built for this machine's 64-bit glibc",
+            Self::OtherLoader => "is not built for this machine's 64-bit glibc or musl",
             Self::SetUserId => "is set-user-id",
             Self::SetGroupId => "is set-group-id",
             Self::Capabilities => "has file capabilities",
@@ -36,9 +36,9 @@ impl fmt::Display for Obstacle {
     }
 }
 
-/// What is in the way, and in which file: the command, or the interpreter of a script.
-/// `None` also if it cannot be found, which the exec will report.
-pub fn obstacle(command: &OsStr) -> Option<(PathBuf, Obstacle)> {
+/// The file that will be loaded: the command, or the interpreter of a script.
+/// `None` if it cannot be found, which the exec will report.
+pub fn file(command: &OsStr) -> Option<PathBuf> {
     /// As deep as the kernel follows interpreters that are scripts themselves.
     const MOST_SCRIPTS: usize = 5;
     let mut path = search(command)?;
@@ -46,8 +46,12 @@ pub fn obstacle(command: &OsStr) -> Option<(PathBuf, Obstacle)> {
         let Some(next) = interpreter(&path) else { break };
         path = next;
     }
-    let obstacle = linking(&path).or_else(|| privileges(&path))?;
-    Some((path, obstacle))
+    Some(path)
+}
+
+/// What keeps the stand-in out of that file.
+pub fn obstacle(file: &Path) -> Option<Obstacle> {
+    linking(file).or_else(|| privileges(file))
 }
 
 fn search(command: &OsStr) -> Option<PathBuf> {
@@ -74,12 +78,13 @@ fn interpreter(script: &Path) -> Option<PathBuf> {
 }
 
 fn linking(path: &Path) -> Option<Obstacle> {
-    const LOADER: &str = match cfg!(target_arch = "x86_64") {
-        true => "ld-linux-x86-64.so.2",
-        false => "ld-linux-aarch64.so.1",
+    const LOADERS: [&str; 2] = match cfg!(target_arch = "x86_64") {
+        true => ["ld-linux-x86-64.so.2", "ld-musl-x86_64.so.1"],
+        false => ["ld-linux-aarch64.so.1", "ld-musl-aarch64.so.1"],
     };
+    let is_loader = |path: &[u8]| LOADERS.iter().any(|name| path.ends_with(name.as_bytes()));
     // The loader itself has no loader, and can be run as a program.
-    if !head(path)?.starts_with(b"\x7fELF") || path.ends_with(LOADER) {
+    if !head(path)?.starts_with(b"\x7fELF") || is_loader(path.as_os_str().as_bytes()) {
         return None;
     }
     let file = &ReadCache::new(File::open(path).ok()?);
@@ -89,7 +94,7 @@ fn linking(path: &Path) -> Option<Obstacle> {
     let segments = header.program_headers(LittleEndian, file).ok()?;
     match segments.iter().find_map(|segment| segment.interpreter(LittleEndian, file).ok()?) {
         None => Some(Obstacle::Static),
-        Some(loader) => (!loader.ends_with(LOADER.as_bytes())).then_some(Obstacle::OtherLoader),
+        Some(loader) => (!is_loader(loader)).then_some(Obstacle::OtherLoader),
     }
 }
 

@@ -1,0 +1,81 @@
+//! The first question, answered once when the library is loaded: is this a process to stand in for?
+//!
+//! If it is not, every call goes straight to the [`next`] function, and the rest of the stand-in never
+//! runs. So only this file and what it calls have to work on musl, or on a glibc before 2.34.
+
+use std::ffi::{CStr, c_char};
+use std::mem;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
+
+use once_cell::race::OnceBox;
+
+use super::stderr::{self, printable};
+use super::symbols::{self, Owner};
+use super::{next, settings};
+
+/// A function that not every libc has, and where its address is to go.
+pub type LateImport = (&'static str, &'static AtomicUsize);
+
+const UNDECIDED: u8 = 0;
+const STANDS_IN: u8 = 1;
+const FORWARDS: u8 = 2;
+static DECISION: AtomicU8 = AtomicU8::new(UNDECIDED);
+static WHY_IT_FORWARDS: OnceBox<String> = OnceBox::new();
+
+/// Whether calls are for the stand-in. Any call may be the first to ask, since another library's
+/// constructor may run before ours.
+#[inline]
+pub fn stands_in(imports: &[LateImport]) -> bool {
+    if DECISION.load(Acquire) == UNDECIDED {
+        decide(imports);
+    }
+    DECISION.load(Acquire) == STANDS_IN
+}
+
+/// Says why it does not, if that has not been said.
+pub fn explain_once() {
+    static HAS_SAID_SO: AtomicBool = AtomicBool::new(false);
+    if let Some(why) = WHY_IT_FORWARDS.get()
+        && !HAS_SAID_SO.swap(true, Relaxed)
+    {
+        stderr::say(format_args!("is left to libc's own pthread_create: {why}"));
+    }
+}
+
+/// Racing callers each decide, and alike. Nothing allocates before the decision is stored, since a
+/// replaced `malloc` may itself make a thread.
+#[cold]
+fn decide(imports: &[LateImport]) {
+    let wrapped = next::look_up_all();
+    let in_glibc = |name| symbols::find(name, |owner| owner == Owner::Libc);
+    let forward = |why: &dyn Fn() -> String| {
+        DECISION.store(FORWARDS, Release);
+        WHY_IT_FORWARDS.get_or_init(|| Box::new(why()));
+    };
+    let Some(version) = in_glibc("gnu_get_libc_version") else {
+        return forward(&|| "its libc is not glibc".to_owned());
+    };
+    // The threads moved into `libc.so.6` with 2.34, and so did all the late imports.
+    if in_glibc("pthread_create").is_none() {
+        // SAFETY: that is its type, and it returns a constant string.
+        let version = unsafe {
+            CStr::from_ptr(mem::transmute::<usize, extern "C" fn() -> *const c_char>(
+                version.address,
+            )())
+        };
+        return forward(&|| format!("glibc {} is older than 2.34", version.to_string_lossy()));
+    }
+    for (name, address) in imports {
+        address.store(symbols::find(name, |_| true).map_or(0, |it| it.address), Relaxed);
+    }
+    // A later wrapper calls glibc, by an address that it finds for itself. We cannot get between the two.
+    if let Some((name, wrapper)) = wrapped {
+        // SAFETY: the path is a string, and the library is still loaded.
+        let path = unsafe { CStr::from_ptr(wrapper.path) };
+        forward(&|| format!("{} wraps {name}", printable(&path.to_string_lossy())));
+        // The default size of a stack applies to glibc's threads too.
+        return settings::read();
+    }
+    DECISION.store(STANDS_IN, Release);
+}
