@@ -53,7 +53,8 @@ fn it_asks_the_loader_only_for_what_glibc_2_17_has() {
     let table = libc.elf_section_table().versions(LittleEndian, libc.data()).unwrap().unwrap();
     let mut versions = BTreeMap::<_, Vec<_>>::new();
     for symbol in libc.dynamic_symbols().filter(|symbol| !symbol.is_undefined()) {
-        let version = table.version(table.version_index(LittleEndian, symbol.index()).into()).unwrap();
+        let version =
+            table.version(table.version_index(LittleEndian, symbol.index()).into()).unwrap();
         let name = str::from_utf8(version.map_or(b"", |version| version.name())).unwrap();
         let minor = name.split('.').nth(1).map_or(u32::MAX, |minor| minor.parse().unwrap());
         versions.entry(symbol.name().unwrap()).or_default().push(minor);

@@ -2,12 +2,14 @@
 
 mod call;
 mod flags;
+mod frame;
 mod kind;
 mod signals;
 mod tracee;
 
 pub use call::{AltStack, Call, CloneRequest, Futex, Memory, Op, Outcome, Span, Tid};
 pub use flags::{Advice, CloneFlags, FutexCommand, MapFlags, MaskChange, Protection};
+pub use frame::{Frame, Frames};
 pub use kind::{Delivery, Event, EventKind};
 pub use signals::{Signals, signal_name};
 pub use tracee::{Backtrace, Code, Inspect, Need, Registers, SignalState, Task, Tracee};

@@ -10,7 +10,8 @@ mod saved;
 mod thread;
 mod whole;
 
+pub use crate::event::{Frame, Frames};
 pub use build::{Builder, Symbolise, nanoseconds};
 pub use saved::Saved;
-pub use thread::{Call, Crash, Failure, Frame, Frames, Kind, Part, Spawn, Step, Text, Thread};
+pub use thread::{Call, Crash, Failure, Kind, Part, Spawn, Step, Text, Thread};
 pub use whole::{Explanation, Refusal, Report, Trace, ending};

@@ -5,14 +5,11 @@ use std::sync::Arc;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
-use crate::event::Tid;
+use crate::event::{Frame, Frames, Tid};
 use crate::model::{Fate, Lane, Maker, StepKind};
 
 /// Threads that were made the same way share their words. Any of it may be a user's, or a file's.
 pub type Text = Arc<str>;
-
-/// Innermost first.
-pub type Frames = Arc<[Frame]>;
 
 /// A way to make a thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
@@ -93,15 +90,6 @@ pub struct Thread {
     pub creator_thread_pointer: Option<u64>,
     pub memory: Box<[Part]>,
     pub steps: Box<[Step]>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Frame {
-    pub function: Option<Text>,
-    pub file: Option<Text>,
-    pub line: Option<u32>,
-    pub module: Option<Text>,
-    pub address: u64,
 }
 
 #[derive(Serialize, Deserialize)]
