@@ -10,14 +10,25 @@ use crate::support::{Case, Outcome, cases, command_line, run};
 
 pub const CASES: &[Case] = cases![
     a_saved_report_is_shown_whole,
+    a_report_says_its_format_and_version,
+    a_newer_report_is_refused,
     released_reports_open,
+    what_a_release_did_not_record_is_not_guessed,
     takes_a_report_as_editors_save_it,
     says_what_is_wrong_with_a_file,
     a_files_words_stay_text,
     no_number_in_a_file_is_trusted,
 ];
 
-/// What the first release wrote. Never replace them.
+/// What each release wrote, oldest first. Add to them, and never replace one.
+const RELEASED: [&str; 6] = [
+    OLD_TRACE,
+    OLD_EXPLANATION,
+    include_str!("reports/trace-6b41bbf.json"),
+    include_str!("reports/explain-6b41bbf.json"),
+    include_str!("reports/trace-8a48b7c.json"),
+    include_str!("reports/explain-8a48b7c.json"),
+];
 const OLD_TRACE: &str = include_str!("reports/trace-0.1.json");
 const OLD_EXPLANATION: &str = include_str!("reports/explain-0.1.json");
 
@@ -67,19 +78,55 @@ fn contains(new: &Value, old: &Value) -> bool {
     }
 }
 
+fn parse(json: &str) -> Value {
+    serde_json::from_str(json).unwrap()
+}
+
+fn a_report_says_its_format_and_version() {
+    let explained = rawthread(&["explain", "bare", "--json"]).success().stdout;
+    for (report, format) in [(saved(&case("address-space")), "trace"), (explained, "explain")] {
+        let label = format!(r#"{{"format":"rawthread-{format}","version":2,"#);
+        assert!(report.starts_with(&label), "{report}");
+    }
+    // The label decides, whatever other fields there are.
+    let mut report = parse(OLD_EXPLANATION);
+    report["format"] = json!("rawthread-explain");
+    report["command"] = json!(["true"]);
+    assert_eq!(show(report.to_string(), &[]).success().stdout, show(OLD_EXPLANATION, &[]).stdout);
+}
+
+fn a_newer_report_is_refused() {
+    let mut known_shape = parse(OLD_TRACE);
+    known_shape["version"] = json!(3);
+    let new_shape = r#"{"format": "rawthread-other", "version": 3, "threads": {}}"#;
+    for report in [&known_shape.to_string(), new_shape] {
+        let outcome = show(report, &[]);
+        assert_eq!((outcome.status.code(), &*outcome.stdout), (Some(1), ""), "{outcome}");
+        assert_has(&outcome.stderr, &["takes a newer rawthread", "found version 3"]);
+        assert!(!outcome.stderr.contains("not a report"), "{outcome}");
+    }
+}
+
 fn released_reports_open() {
-    let parse = |json: &str| serde_json::from_str::<Value>(json).unwrap();
-    for old in [OLD_TRACE, OLD_EXPLANATION] {
-        assert!(contains(&parse(&show(old, &["--json"]).success().stdout), &parse(old)));
-        let threads = parse(old)["threads"].as_array().unwrap().len();
+    for old in RELEASED {
+        let before = parse(old);
+        assert!(contains(&parse(&show(old, &["--json"]).success().stdout), &before));
+        let failures = before["failures"].as_array().map_or(&[][..], Vec::as_slice);
+        let threads = before["threads"].as_array().unwrap().len();
         let [text, page, timeline] =
             [1, 2, 4].map(|index| show(old, FORMATS[index]).success().stdout);
         assert_fits(&text);
         assert_eq!(text.matches("First instruction").count(), threads);
         assert_eq!(page.matches(r#"<div class="sequence">"#).count(), threads);
         assert_eq!(parse(&timeline).to_string().matches(r#""cat":"thread""#).count(), threads);
+        for shown in [text, page] {
+            failures.iter().for_each(|it| assert_has(&shown, &[it["limit"].as_str().unwrap()]));
+            assert_eq!(shown.contains("It overflowed its stack."), before["crash"].is_object());
+        }
     }
-    // What they could not record is not guessed.
+}
+
+fn what_a_release_did_not_record_is_not_guessed() {
     let text = show(OLD_TRACE, &[]).stdout;
     assert_has(
         &text,
@@ -90,7 +137,9 @@ fn released_reports_open() {
 }
 
 fn takes_a_report_as_editors_save_it() {
-    let value: Value = serde_json::from_str(OLD_TRACE).unwrap();
+    // This also sorts the fields, which puts the version last.
+    let report = show(OLD_TRACE, &["--json"]).success().stdout;
+    let value = parse(&report);
     let indented = format!("\u{feff}{value:#}\n\n").replace('\n', "\r\n");
     let utf16 = indented.encode_utf16().flat_map(u16::to_le_bytes).collect();
     for variant in [indented.into_bytes(), utf16] {
@@ -109,6 +158,8 @@ fn says_what_is_wrong_with_a_file() {
         (show("[1, 2]", &[]), "not a report"),
         (show(r#"{"traceEvents": []}"#, &[]), "not a report"),
         (show(r#"{"threads": [], "command": []}"#, &[]), "not a report"),
+        (show(r#"{"format": "other", "threads": []}"#, &[]), r#"its `format` is "other""#),
+        (show(r#"{"format": "rawthread-trace", "threads": []}"#, &[]), "no `command`"),
         (show(OLD_TRACE.repeat(2), &[]), "trailing characters"),
         (show(OLD_TRACE.replace(r#""lane":"child""#, r#""lane":7"#), &[]), "at line 1 column"),
         (show(format!(r#"{{"threads": {}"#, "[".repeat(1 << 20)), &[]), "not a report"),
@@ -148,7 +199,8 @@ fn show_changed(change: impl Fn(&str, &mut Value), check: impl Fn(&[&str], &str)
 
 fn a_files_words_stay_text() {
     let change = |name: &str, value: &mut Value| {
-        if value.is_string() && !["kind", "spawn", "lane", "fate", "made_by"].contains(&name) {
+        let is_keyword = ["format", "kind", "spawn", "lane", "fate", "made_by"].contains(&name);
+        if value.is_string() && !is_keyword {
             *value = json!("\"><script>\x1b[2J\u{202e}");
         }
     };
@@ -162,7 +214,7 @@ fn no_number_in_a_file_is_trusted() {
     for extreme in [0, u64::MAX] {
         let change = |name: &str, value: &mut Value| {
             let is_wide = name.ends_with("_ns") || name.contains("size") || name == "start";
-            if value.is_number() {
+            if value.is_number() && name != "version" {
                 *value = if is_wide { json!(extreme) } else { json!(extreme as i32 & i32::MAX) };
             }
         };

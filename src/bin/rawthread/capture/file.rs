@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use encoding_rs_io::DecodeReaderBytes;
 use serde_json::error::Category;
 
-use crate::report::{Report, Saved};
+use crate::report::{Report, Saved, TOO_NEW};
 use crate::terminal::harmless;
 use crate::units::size;
 
@@ -50,6 +50,7 @@ fn explain(error: serde_json::Error) -> anyhow::Error {
     match error.classify() {
         Category::Io => error.into(),
         Category::Eof => detail.context("it is cut short"),
+        Category::Data if error.to_string().starts_with(TOO_NEW) => detail,
         Category::Syntax | Category::Data => detail.context(NO_REPORT),
     }
 }

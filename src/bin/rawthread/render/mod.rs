@@ -27,7 +27,7 @@ use crate::report::Report;
 pub fn render(out: &mut dyn Write, report: &Report, format: Format, detail: Detail) -> Result<()> {
     match format {
         Format::Text => text::write(out, report, detail),
-        Format::Json => json::write(out, report).and_then(|()| writeln!(out)),
+        Format::Json => json::write(out, &report.labelled()).and_then(|()| writeln!(out)),
         Format::Html => html::write(out, report, detail),
         Format::Perfetto => perfetto::write(out, report),
     }

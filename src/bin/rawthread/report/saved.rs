@@ -1,15 +1,61 @@
-//! A report as a file has it, before we know whether `explain` or `trace` wrote it.
+//! A report as a file has it: under a label that says its format and version.
+//!
+//! A file is read in one pass, and an editor may have put its fields in any order. So [`Saved`] has
+//! the fields of every format, and becomes a [`Report`] once all are in.
 
-use anyhow::{Result, bail, ensure};
-use serde::Deserialize;
+use anyhow::{Context, Result, bail, ensure};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Crash, Explanation, Failure, Refusal, Report, Text, Thread, Trace};
 use crate::event::Tid;
 use crate::machine::Machine;
+use crate::terminal::harmless;
+
+/// It goes up when a release would misread what the next one writes, not for each new field.
+const VERSION: u64 = 2;
+const TRACE: &str = "rawthread-trace";
+const EXPLANATION: &str = "rawthread-explain";
+
+/// How the parser's error begins, for a version above [`VERSION`].
+pub const TOO_NEW: &str = "it takes a newer rawthread";
+
+impl Report {
+    /// What to write to a file.
+    pub fn labelled(&self) -> impl Serialize {
+        #[derive(Serialize)]
+        struct Labelled<'a> {
+            format: &'static str,
+            version: u64,
+            #[serde(flatten)]
+            report: &'a Report,
+        }
+        let format = match self {
+            Self::Explanation(_) => EXPLANATION,
+            Self::Trace(_) => TRACE,
+        };
+        Labelled { format, version: VERSION, report: self }
+    }
+}
+
+/// Stops the parser at once: the rest of a newer file may have any shape.
+fn refuse_newer<'a, D: Deserializer<'a>>(field: D) -> Result<(), D::Error> {
+    match u64::deserialize(field)? {
+        ..=VERSION => Ok(()),
+        newer => Err(D::Error::custom(format_args!(
+            "{TOO_NEW}: this one reads reports up to version {VERSION}, and found version {newer}"
+        ))),
+    }
+}
 
 #[derive(Deserialize)]
 #[serde(expecting = "an object")]
 pub struct Saved {
+    /// Version 1 has neither this nor a `version`.
+    format: Option<String>,
+    #[serde(default, rename = "version", deserialize_with = "refuse_newer")]
+    _version: (),
+
     threads: Vec<Thread>,
     #[serde(default)]
     failures: Vec<Failure>,
@@ -31,26 +77,38 @@ pub struct Saved {
 
 impl Saved {
     pub fn into_report(self) -> Result<Report> {
-        let Self { threads, failures, machine, refused, command, attached, .. } = self;
-        let Self { exit_code, signal, duration_ns, warnings, crash, .. } = self;
-        Ok(match machine {
-            _ if !command.is_empty() => Report::Trace(Trace {
-                command,
-                attached,
-                exit_code,
-                signal,
-                duration_ns,
-                warnings,
-                crash,
-                failures,
-                threads,
-            }),
-            Some(machine) => {
-                let is_whole = |thread: &Thread| thread.kind.is_some() && thread.spawn.is_some();
-                ensure!(threads.iter().all(is_whole), "a thread lacks its `kind` or `spawn`");
-                Report::Explanation(Explanation { machine, refused, failures, threads })
-            }
-            None => bail!("it has neither a `command` nor a `machine`"),
+        let unlabelled = if self.command.is_empty() { EXPLANATION } else { TRACE };
+        match self.format.as_deref().unwrap_or(unlabelled) {
+            TRACE => self.into_trace().map(Report::Trace),
+            EXPLANATION => self.into_explanation().map(Report::Explanation),
+            other => bail!("its `format` is \"{:.40}\"", harmless(other)),
+        }
+    }
+
+    fn into_trace(self) -> Result<Trace> {
+        ensure!(!self.command.is_empty(), "it has no `command`");
+        Ok(Trace {
+            command: self.command,
+            attached: self.attached,
+            exit_code: self.exit_code,
+            signal: self.signal,
+            duration_ns: self.duration_ns,
+            warnings: self.warnings,
+            crash: self.crash,
+            failures: self.failures,
+            threads: self.threads,
+        })
+    }
+
+    fn into_explanation(self) -> Result<Explanation> {
+        let machine = self.machine.context("it has no `machine`")?;
+        let is_whole = |thread: &Thread| thread.kind.is_some() && thread.spawn.is_some();
+        ensure!(self.threads.iter().all(is_whole), "a thread lacks its `kind` or `spawn`");
+        Ok(Explanation {
+            machine,
+            refused: self.refused,
+            failures: self.failures,
+            threads: self.threads,
         })
     }
 }
