@@ -1,9 +1,9 @@
-//! A pthread key that is made on first use. It works with any libc.
+//! A pthread key that is made on first use. It works with any libc, and takes nothing from the heap.
 
 use std::ffi::c_void;
 use std::ptr;
-
-use once_cell::race::OnceBox;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use crate::raw::Errno;
 
@@ -18,27 +18,34 @@ pub(super) static LASTING: unsafe extern "C" fn(*mut c_void) = {
     lasting
 };
 
+/// No libc has that many keys.
+const UNMADE: libc::pthread_key_t = libc::pthread_key_t::MAX;
+
 pub(crate) struct LazyKey {
-    key: OnceBox<libc::pthread_key_t>,
+    key: AtomicU32,
     destructor: Option<unsafe extern "C" fn(*mut c_void)>,
 }
 
 impl LazyKey {
     pub(crate) const fn new(destructor: Option<unsafe extern "C" fn(*mut c_void)>) -> Self {
-        Self { key: OnceBox::new(), destructor }
+        Self { key: AtomicU32::new(UNMADE), destructor }
+    }
+
+    fn get(&self) -> Option<libc::pthread_key_t> {
+        Some(self.key.load(Acquire)).filter(|&key| key != UNMADE)
     }
 
     /// Makes the key, unless that has been done.
     pub(crate) fn create(&self) -> Result<libc::pthread_key_t, Errno> {
         loop {
-            if let Some(&key) = self.key.get() {
+            if let Some(key) = self.get() {
                 return Ok(key);
             }
             let mut key = 0;
             // SAFETY: whoever sets a value vouches for the destructor.
             succeeded(unsafe { libc::pthread_key_create(&mut key, self.destructor) })?;
             // The loser of a race gives its key back, since musl has only 128.
-            if self.key.set(Box::new(key)).is_err() {
+            if self.key.compare_exchange(UNMADE, key, AcqRel, Acquire).is_err() {
                 // SAFETY: no one else has seen it.
                 unsafe { libc::pthread_key_delete(key) };
             }
@@ -48,7 +55,7 @@ impl LazyKey {
     /// The calling thread's value, or null. Safe in a signal handler.
     pub(crate) fn value(&self) -> *mut c_void {
         // SAFETY: the key is never deleted.
-        self.key.get().map_or(ptr::null_mut(), |&key| unsafe { libc::pthread_getspecific(key) })
+        self.get().map_or(ptr::null_mut(), |key| unsafe { libc::pthread_getspecific(key) })
     }
 
     /// # Safety

@@ -4,10 +4,10 @@
 //! registers a [`Reset`], which the child runs before it uses that state.
 
 use std::cell::Cell;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
+use std::{iter, mem, ptr};
 
-use super::chain::Chain;
 use super::loader;
 use crate::raw::Errno;
 
@@ -17,7 +17,7 @@ static FORKS: AtomicU32 = AtomicU32::new(0);
 static FORKING: AtomicU32 = AtomicU32::new(0);
 /// The process that they are in.
 static PARENT: AtomicU32 = AtomicU32::new(0);
-static RESETS: Chain<&'static dyn Reset> = Chain::new();
+static RESETS: AtomicPtr<Registration> = AtomicPtr::new(ptr::null_mut());
 
 thread_local! {
     /// The calling thread's share of `FORKING`.
@@ -36,23 +36,56 @@ pub(crate) trait Reset: Sync {
 }
 
 /// Runs a [`Reset`] in the child of every later fork.
-pub(crate) struct Registration(AtomicBool);
+pub(crate) struct Registration {
+    is_done: AtomicBool,
+    /// The two halves of a `&dyn Reset`, which no atomic holds whole.
+    state: AtomicPtr<()>,
+    reset: AtomicPtr<()>,
+    next: AtomicPtr<Self>,
+}
+
+type ErasedReset = unsafe fn(*const (), Generation);
 
 impl Registration {
     pub(crate) const fn new() -> Self {
-        Self(AtomicBool::new(false))
+        const fn null<T>() -> AtomicPtr<T> {
+            AtomicPtr::new(ptr::null_mut())
+        }
+        Self { is_done: AtomicBool::new(false), state: null(), reset: null(), next: null() }
     }
 
-    /// The first call allocates. Racing callers each register, since one that waited for another
-    /// could wait for ever in the child of a fork.
+    /// Every call must give the same `state`. It takes nothing from Rust's allocator, which may be the caller.
     #[inline]
-    pub(crate) fn ensure(&self, state: &'static dyn Reset) {
-        if !self.0.load(Acquire) {
-            // If this fails, so does every spawn, and there are no threads to forget.
-            let _ = follow();
-            RESETS.push(state);
-            self.0.store(true, Release);
+    pub(crate) fn ensure<R: Reset>(&'static self, state: &'static R) {
+        if !self.is_done.load(Acquire) {
+            // SAFETY: `in_child` passes the pointer below, and keeps to the rules of a `Reset`.
+            let reset: ErasedReset = |state, child| unsafe { (*state.cast::<R>()).reset(child) };
+            self.state.store(ptr::from_ref(state).cast_mut().cast(), Relaxed);
+            self.reset.store(reset as *mut (), Relaxed);
+            self.append();
         }
+    }
+
+    /// Racing callers each try, since one that waited for another could wait for ever in the child of a
+    /// fork. The later ones find it in the list.
+    #[cold]
+    fn append(&'static self) {
+        // If this fails, so does every spawn, and there are no threads to forget.
+        let _ = follow();
+        let (own, mut end) = (ptr::from_ref(self).cast_mut(), &RESETS);
+        while let Err(other) = end.compare_exchange(ptr::null_mut(), own, AcqRel, Acquire)
+            && other != own
+        {
+            // SAFETY: the list holds only statics.
+            end = unsafe { &(*other).next };
+        }
+        self.is_done.store(true, Release);
+    }
+
+    fn all() -> impl Iterator<Item = &'static Self> {
+        // SAFETY: the list holds only statics.
+        let follow = |link: &AtomicPtr<Self>| unsafe { link.load(Acquire).as_ref() };
+        iter::successors(follow(&RESETS), move |it| follow(&it.next))
     }
 }
 
@@ -91,8 +124,13 @@ pub(crate) fn follow() -> Result<(), Errno> {
 unsafe extern "C" fn in_child() {
     if OWN_FORKS.take() != 0 {
         let generation = Generation(FORKS.fetch_add(1, Relaxed) + 1);
-        // SAFETY: any other thread is new, and `catch_up` keeps it from our state.
-        RESETS.iter().for_each(|state| unsafe { state.reset(generation) });
+        for it in Registration::all() {
+            // SAFETY: `ensure` stored both. Any other thread is new, and `catch_up` keeps it from our state.
+            unsafe {
+                let reset = mem::transmute::<*mut (), ErasedReset>(it.reset.load(Relaxed));
+                reset(it.state.load(Relaxed), generation);
+            }
+        }
         FORKING.store(0, Release);
     }
 }

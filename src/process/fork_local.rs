@@ -28,7 +28,7 @@ impl<T: Send> ForkLocal<T> {
         }
     }
 
-    /// Does ahead the one allocation of the first [`lock`](Self::lock).
+    /// Does ahead the registration of the first [`lock`](Self::lock).
     #[inline]
     pub(crate) fn prepare(&'static self) {
         self.registration.ensure(self);

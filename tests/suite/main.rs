@@ -19,6 +19,7 @@ mod memory;
 mod neighbours;
 mod options;
 mod overflow;
+mod patched;
 mod probe;
 mod results;
 mod seccomp;
@@ -48,6 +49,7 @@ fn main() -> std::process::ExitCode {
         glibc::loading::TESTS,
         glibc::reuse::TESTS,
         glibc::setxid::TESTS,
+        patched::TESTS,
         backtraces::TESTS,
         neighbours::libraries::TESTS,
         neighbours::sandboxes::TESTS,

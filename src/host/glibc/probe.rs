@@ -35,8 +35,8 @@ impl Glibc {
         let symbols = Symbols::find(&library)?;
         let threads = ThreadList::find(&library, &symbols)?;
         let layout = Layout::find(&library, version, &threads)?;
-        let rseq = Rseq::find(&library, &layout)?;
         let exiting = Exiting::find(&library, version, &layout)?;
+        let rseq = Rseq::find(&library, &layout, &exiting)?;
         let remains = Remains::find(&library, &layout, exiting.end())?;
         Ok(Self { version, symbols, layout, threads, rseq, exiting, remains })
     }

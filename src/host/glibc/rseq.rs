@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use linux_raw_sys::general::__NR_rseq;
 
+use super::exiting::{Exiting, INNER_RSEQ_AREA};
 use super::layout::{Layout, contains};
 use super::library::Library;
 use crate::host::refusal::{Refusal, check};
@@ -23,18 +24,38 @@ pub(super) struct Rseq {
     /// From the thread pointer.
     offset: isize,
     size: usize,
+    /// Whether glibc tells programs where it is.
+    is_public: bool,
 }
 
 impl Rseq {
-    pub(super) fn find(library: &Library, layout: &Layout) -> Result<Option<Self>, Refusal> {
+    pub(super) fn find(
+        library: &Library,
+        layout: &Layout,
+        exiting: &Exiting,
+    ) -> Result<Option<Self>, Refusal> {
         // SAFETY: these are public constants of these types.
         let found = unsafe {
             (library.get::<&isize>(c"__rseq_offset"), library.get::<&u32>(c"__rseq_size"))
         };
-        let (Ok(&offset), Ok(&size)) = found else { return Ok(None) };
+        let (Ok(&offset), Ok(&size)) = found else { return Ok(Self::hidden(layout, exiting)) };
         let size = LEAST_SIZE.max(size as usize);
         check(contains(&layout.extent, &(offset..offset + size as isize)), "rseq area")?;
-        Ok(Some(Self { offset, size }))
+        Ok(Some(Self { offset, size, is_public: true }))
+    }
+
+    /// The 2.34 of RHEL 9.0 ends its control block with an rseq area, and exports no word of it. Left at
+    /// zero, it would put every thread on CPU 0. In another 2.34 the same bytes are padding, so we do not
+    /// register them, and only mark them as off: `sched_getcpu` then asks the kernel.
+    fn hidden(layout: &Layout, exiting: &Exiting) -> Option<Self> {
+        let (start, size) =
+            (exiting.end_of_buffers().next_multiple_of(INNER_RSEQ_AREA), INNER_RSEQ_AREA);
+        let offset = layout.control_block + start as isize;
+        (start + size <= layout.control_block_size()).then_some(Self {
+            offset,
+            size,
+            is_public: false,
+        })
     }
 
     /// Creator: clears the rseq area. The new thread is to register it if the caller has its own.
@@ -45,7 +66,7 @@ impl Rseq {
     pub(super) unsafe fn reset(&self, thread_pointer: usize) {
         // SAFETY: `find` saw that it lies inside any thread area.
         unsafe {
-            let wanted = self.cpu_id(arch::thread_pointer()).load(Relaxed) >= 0;
+            let wanted = self.is_public && self.cpu_id(arch::thread_pointer()).load(Relaxed) >= 0;
             (thread_pointer.wrapping_add_signed(self.offset) as *mut u8).write_bytes(0, self.size);
             self.cpu_id(thread_pointer).store(if wanted { TO_REGISTER } else { OFF }, Relaxed);
         }

@@ -13,11 +13,11 @@ impl Version {
     pub(super) const NEWEST: Self = Self(44);
 
     pub(super) fn accept(text: &str, trust_newer: bool) -> Result<Self, Refusal> {
-        let numbers: Vec<u32> = text.split('.').map_while(|part| part.parse().ok()).collect();
-        let version = match numbers[..] {
+        let mut numbers = text.split('.').map_while(|part| part.parse().ok()).fuse();
+        let version = match [numbers.next(), numbers.next(), numbers.next()] {
             // 2.N.9000 is on its way to the next release.
-            [2, minor, 9000] => Self(minor + 1),
-            [2, minor, ..] => Self(minor),
+            [Some(2), Some(minor), Some(9000)] => Self(minor + 1),
+            [Some(2), Some(minor), _] => Self(minor),
             _ => return Err(Refusal(format!("glibc {text} is not a version we know"))),
         };
         let (Self(oldest), Self(newest)) = (Self::OLDEST, Self::NEWEST);

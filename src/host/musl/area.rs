@@ -15,7 +15,7 @@ use super::exit::{self, SIGCANCEL, SIGSYNCCALL, SIGTIMER};
 use super::layout::{Cleanup, ControlBlock, EXITED, Head, JOINABLE};
 use super::list::Locked;
 use super::probe::{_pthread_cleanup_push, Musl};
-use super::tls::module_count;
+use super::tls::{module_count, wait_for_dlopen};
 use crate::host::{Area, Libc, Refusal};
 use crate::raw::arch::Unwinding;
 use crate::raw::futex::{self, Kind};
@@ -192,12 +192,6 @@ impl Musl {
             (*new).locale = self.threads.globals.locale();
         }
     }
-}
-
-/// `dlopen` holds a lock against `pthread_create`. This is the cheapest public call that takes it.
-fn wait_for_dlopen() {
-    // SAFETY: it fills in the attributes, which own nothing.
-    unsafe { libc::pthread_attr_init(mem::MaybeUninit::uninit().as_mut_ptr()) };
 }
 
 /// An area that musl counts, and the lock on the list. Unless it got a thread, dropping it

@@ -6,7 +6,7 @@
 //! ```
 
 use std::ffi::{c_int, c_void};
-use std::sync::atomic::{AtomicI8, AtomicI32, AtomicPtr, AtomicU8, AtomicU32};
+use std::sync::atomic::{AtomicI8, AtomicI32, AtomicPtr, AtomicU8, AtomicU32, AtomicUsize};
 
 use crate::host::{ANNEX, Area};
 
@@ -93,7 +93,10 @@ pub(super) struct Globals {
     pub(super) other_threads: AtomicI32,
     pub(super) auxiliary_vector: *const [usize; 2],
     pub(super) first_module: AtomicPtr<Module>,
-    _tls_size_alignment_and_count: [AtomicPtr<()>; 3],
+    /// What `pthread_create` sets aside for a thread's control block, thread-locals and table.
+    pub(super) tls_size: AtomicUsize,
+    pub(super) tls_alignment: AtomicUsize,
+    _module_count: AtomicUsize,
     pub(super) page_size: usize,
 }
 

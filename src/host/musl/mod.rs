@@ -15,6 +15,7 @@ mod list;
 mod probe;
 #[cfg(not(target_feature = "crt-static"))]
 mod shared;
+mod size;
 mod tls;
 mod versions;
 

@@ -9,6 +9,7 @@ use super::layout::{
     Cleanup, ControlBlock, DETACHED, EXITED, GLOBAL_LOCALE, Globals, Library, TLS_LIES_BELOW,
 };
 use super::list::ThreadList;
+use super::size;
 use super::tls::Tls;
 use super::versions::Version;
 use crate::host::refusal::{Refusal, check, trusts_newer};
@@ -40,6 +41,10 @@ impl Musl {
         check_globals(globals)?;
         check_keys()?;
         let tls = Tls::find(globals)?;
+        // On aarch64 the thread pointer lies past the control block, and so has shown its size.
+        if TLS_LIES_BELOW {
+            check(size::is_as_expected(globals, &tls), "size of the control block")?;
+        }
         Ok(Self { threads: ThreadList { globals, lock: list_lock }, tls })
     }
 

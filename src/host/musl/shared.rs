@@ -93,7 +93,8 @@ fn segments_around(address: usize) -> Vec<(Range<usize>, bool)> {
             .iter()
             .filter(|it| it.p_type == libc::PT_LOAD && it.p_flags & libc::PF_R != 0)
             .map(|it| {
-                let start = (object.dlpi_addr + it.p_vaddr) as usize;
+                // A vDSO may be linked above the address where it is loaded.
+                let start = object.dlpi_addr.wrapping_add(it.p_vaddr) as usize;
                 (start..start + it.p_memsz as usize, it.p_flags & libc::PF_W != 0)
             });
         if readable.clone().any(|(range, _)| range.contains(&address)) {

@@ -26,6 +26,12 @@ pub(super) struct Tls {
     alignment: usize,
 }
 
+/// `dlopen` holds a lock against `pthread_create`. This is the cheapest public call that takes it.
+pub(super) fn wait_for_dlopen() {
+    // SAFETY: it fills in the attributes, which own nothing.
+    unsafe { libc::pthread_attr_init(mem::MaybeUninit::uninit().as_mut_ptr()) };
+}
+
 /// How many modules the calling thread has. `dlopen` adds to that only under the list's lock, and
 /// only once it can no longer fail.
 pub(super) fn module_count() -> usize {
@@ -40,7 +46,8 @@ impl Tls {
         let mut declared = Vec::new();
         each_loaded_object(|object, segments| {
             let own = segments.iter().filter(|it| it.p_type == libc::PT_TLS);
-            declared.extend(own.map(|it| (object.dlpi_addr + it.p_vaddr, it.p_filesz, it.p_memsz)));
+            let image = |it: &libc::Elf64_Phdr| object.dlpi_addr.wrapping_add(it.p_vaddr);
+            declared.extend(own.map(|it| (image(it), it.p_filesz, it.p_memsz)));
         });
         check(tls.early <= declared.len(), "table of thread-locals")?;
         let mut found = 0;
@@ -136,7 +143,10 @@ impl Tls {
     /// # Safety
     ///
     /// `count` is from [`module_count`]. Past that many, a `dlopen` that fails may free the list.
-    unsafe fn modules(&self, count: usize) -> impl Iterator<Item = &'static Module> + use<> {
+    pub(super) unsafe fn modules(
+        &self,
+        count: usize,
+    ) -> impl Iterator<Item = &'static Module> + use<> {
         let mut link = &self.globals.first_module;
         (0..count).map_while(move |_| {
             // SAFETY: the module is among the first `count`, which stay for good.
