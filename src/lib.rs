@@ -50,6 +50,10 @@ compile_error!("rawthread needs Linux on x86_64 or aarch64");
 pub mod raw;
 
 #[cfg(feature = "std")]
+#[doc(hidden)]
+pub mod inspect;
+
+#[cfg(feature = "std")]
 mod process;
 
 #[cfg(feature = "std")]
@@ -77,7 +81,8 @@ pub use std::thread::{AccessError, LocalKey, Result, available_parallelism, pani
 
 #[cfg(feature = "std")]
 pub use {
-    native::{Limit, LimitKind, Policy},
+    inspect::limits::{Limit, LimitKind},
+    native::Policy,
     raw::{Guard, Step},
     runtime::api::*,
     thread::*,

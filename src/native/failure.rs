@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use super::limits::{self, Limit};
+use super::limits;
 use crate::host::Refusal;
+use crate::inspect::limits::Limit;
 use crate::raw::{self, Errno, Step};
 
 /// The step that failed, and what is known without looking further.

@@ -20,7 +20,7 @@ mod census;
 mod create;
 mod failure;
 mod join;
-pub(crate) mod limits;
+mod limits;
 mod list;
 mod record;
 mod retired;
@@ -37,7 +37,6 @@ pub(crate) use cache::with_room;
 pub(crate) use create::{create, spawn};
 pub(crate) use failure::Failure;
 pub(crate) use join::{Initialized, Lost, Thread};
-pub use limits::{Limit, LimitKind};
 pub use retired::set_cache_limit;
 #[cfg(stand_in)]
 pub(crate) use routine::Notes;

@@ -6,7 +6,8 @@ use memmap2::MmapMut;
 
 use super::memory::StackMemory;
 use super::supplied::SuppliedStack;
-use crate::native::{Failure, Limit};
+use crate::inspect::limits::Limit;
+use crate::native::Failure;
 use crate::raw::{self, Errno, Step};
 
 /// Why a thread could not be made, or its scheduling changed.

@@ -5,6 +5,7 @@ mod support;
 
 mod answers;
 mod attach;
+mod causes;
 mod doctor;
 mod experiment;
 mod explain;
@@ -21,6 +22,7 @@ fn main() -> std::process::ExitCode {
     support::main(&[
         answers::CASES,
         attach::CASES,
+        causes::CASES,
         doctor::CASES,
         experiment::CASES,
         explain::CASES,

@@ -24,6 +24,7 @@ pub struct Failure {
     pub call: String,
     pub errno: String,
     pub limit: Option<String>,
+    pub remedy: Option<String>,
     pub created_at: Vec<Frame>,
     pub thread: Option<Thread>,
 }

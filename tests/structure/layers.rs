@@ -8,7 +8,7 @@ use crate::source::{ModuleId, Source};
 
 /// The modules of `lib.rs`, lowest first. Each uses only those before it.
 const LAYERS: &[&str] =
-    &["raw", "process", "host", "overflow", "native", "runtime", "thread", "standin"];
+    &["raw", "inspect", "process", "host", "overflow", "native", "runtime", "thread", "standin"];
 
 /// Describes each use of a higher layer, and each module of `lib.rs` that is not in [`LAYERS`].
 pub fn faults(source: &Source) -> Vec<String> {

@@ -4,7 +4,7 @@ use std::{fs, ptr};
 
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::unistd::{Uid, geteuid, setuid};
+use nix::unistd::{Gid, Uid, geteuid, setgroups, setresuid, setuid};
 use rawthread::raw::page_size;
 use rawthread::{Builder, Limit, LimitKind, SpawnError, Step};
 
@@ -15,6 +15,8 @@ use crate::support::{Case, cases, inapplicable, mark, program, require_root, str
 pub const TESTS: &[Case] = cases![
     rlimit_nproc,
     rlimit_nproc_binds_the_root_of_a_user_namespace,
+    the_real_users_threads_count,
+    many_groups_hide_no_limit,
     a_limit_with_room_is_not_named,
     a_limit_that_does_not_bind_root_is_not_named,
     a_refusal_does_not_read_about_every_process,
@@ -88,6 +90,27 @@ fn rlimit_nproc_binds_the_root_of_a_user_namespace() {
     }
     assert!(geteuid().is_root());
     exhaust(small, &[Step::Clone], "RLIMIT_NPROC", lower(Resource::RLIMIT_NPROC, 5));
+}
+
+/// As when the user runs a set-user-id program.
+fn the_real_users_threads_count() {
+    require_root();
+    let [user, root] = [1_000_000 + std::process::id(), 0].map(Uid::from_raw);
+    setresuid(user, root, root).unwrap();
+    let _waiting: Vec<_> = (0..20).map(|_| small().create(|| ()).unwrap()).collect();
+    in_fork_child(|| {
+        setresuid(user, user, user).unwrap();
+        lower(Resource::RLIMIT_NPROC, 22);
+        let limit = refused(small()).limit().map(|limit| (limit.kind, limit.used));
+        assert_eq!(limit, Some((LimitKind::UserThreads, 22)));
+    });
+}
+
+/// They are one long line of `status`, before those that say what is in use.
+fn many_groups_hide_no_limit() {
+    require_root();
+    setgroups(&Vec::from_iter((1_000_000..1_002_000).map(Gid::from_raw))).unwrap();
+    rlimit_as();
 }
 
 /// A sandbox gives the errors that limits give.

@@ -22,7 +22,7 @@ mod overflow;
 mod patched;
 mod probe;
 mod results;
-mod seccomp;
+use support::seccomp;
 mod signals;
 mod sizes;
 mod stack_memory;

@@ -11,6 +11,7 @@
 mod files;
 mod harness;
 mod process;
+pub mod seccomp;
 mod strace;
 
 pub use files::{command_line, example, fixture};

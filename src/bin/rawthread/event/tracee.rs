@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::call::{Memory, Span, Tid};
+use super::call::{Call, Memory, Span, Tid};
+use super::circumstances::Circumstances;
 use super::signals::Signals;
 
 /// A thread, and the process that it is part of.
@@ -46,26 +47,6 @@ pub struct SignalState {
     pub harmless: Signals,
 }
 
-/// What a call that was refused had asked for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Need {
-    Thread,
-    /// A new mapping of this many bytes.
-    Mapping {
-        bytes: u64,
-        is_writable: bool,
-    },
-    /// A change to part of a mapping, which makes this many bytes writable.
-    Protection {
-        writable: u64,
-    },
-    /// A new mapping of this many bytes, in a process that locks all its memory.
-    Locked(u64),
-    Cpus,
-    RealTime,
-    Priority,
-}
-
 /// Whatever cannot be found out, as when the thread has been killed, is `None` or empty.
 pub trait Inspect {
     fn read(&self, task: Task, address: u64, buffer: &mut [u8]) -> usize;
@@ -86,8 +67,8 @@ pub trait Inspect {
     /// The function's name as the linker knows it. This is quick: it reads no debug information.
     fn symbol(&self, code: Code) -> Option<&str>;
     fn is_go(&self, code: Code) -> bool;
-    /// A sentence on the limit that leaves no room for `need`.
-    fn limit(&mut self, task: Task, need: Need) -> Option<String>;
+    /// How the process stands, which has just been refused `call`.
+    fn circumstances(&mut self, task: Task, call: &Call) -> Circumstances;
     /// The time spent reading programs and libraries since this was last called.
     fn take_delay(&mut self) -> Duration;
     /// Says that process `pid` has mapped new code, runs another program, or is gone.

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use libc::{EACCES, EAGAIN, EINVAL, ENOMEM, ENOSYS, EPERM};
+use libc::ENOSYS;
 use syscalls::Sysno;
 
+use super::cause::Cause;
 use super::classify::{setting, turns_on_musls_locks};
 use super::record::Record;
 use super::step::StepKind;
-use crate::event::{Backtrace, Call, MapFlags, Need, Op, Protection, Task, Tid, Tracee};
+use crate::event::{Backtrace, Call, MapFlags, Op, Task, Tid, Tracee};
 
 #[derive(Clone, Debug)]
 pub struct Failure {
@@ -17,8 +18,7 @@ pub struct Failure {
     pub program: Option<Arc<str>>,
     pub step: StepKind,
     pub call: Call,
-    /// A sentence on the limit that was the cause.
-    pub limit: Option<String>,
+    pub cause: Option<Cause>,
     pub created_at: Backtrace,
     /// The thread that had been cloned by then, and was told to exit.
     pub child: Option<Tid>,
@@ -36,42 +36,21 @@ impl Failure {
         /// From here the numbers are the kernel's own, for a call that it will start again.
         const RESTARTS: i32 = 512;
         let errno = call.errno().filter(|&errno| errno < RESTARTS)?;
-        let is_writable = |protection: &Protection| protection.contains(Protection::PROT_WRITE);
-        let (step, need, created_at) = match &call.op {
+        let (step, created_at) = match &call.op {
             // A libc that is told that there is no `clone3` goes on to `clone`.
             Op::Clone(request) if request.call == Sysno::clone3 && errno == ENOSYS => return None,
-            Op::Clone(request) if request.makes_thread() => {
-                (StepKind::Clone, (errno == EAGAIN).then_some(Need::Thread), creator.callers())
-            }
+            Op::Clone(request) if request.makes_thread() => (StepKind::Clone, creator.callers()),
             _ if turns_on_musls_locks(call) => return None,
-            Op::Map { length: bytes, protection, flags, .. } => {
-                let need = match errno {
-                    ENOMEM => {
-                        Some(Need::Mapping { bytes: *bytes, is_writable: is_writable(protection) })
-                    }
-                    EAGAIN => Some(Need::Locked(*bytes)),
-                    _ => None,
-                };
-                (StepKind::MapStack, need, callers_if_for_stack(*flags, creator)?)
-            }
-            Op::Protect(span, protection) => {
+            Op::Map { flags, .. } => (StepKind::MapStack, callers_if_for_stack(*flags, creator)?),
+            Op::Protect(span, _) => {
                 let is_mapped =
                     |call: &&Call| call.span().is_some_and(|it| it.contains(&span.start));
                 let Op::Map { flags, .. } = previous.filter(is_mapped)?.op else { return None };
-                let writable = if is_writable(protection) { span.end - span.start } else { 0 };
-                let need = (errno == ENOMEM).then_some(Need::Protection { writable });
-                (StepKind::GuardStack, need, callers_if_for_stack(flags, creator)?)
+                (StepKind::GuardStack, callers_if_for_stack(flags, creator)?)
             }
             _ => {
                 let child = child.filter(|child| child.is_being_set_up())?;
-                let step = setting(call, child.tid)?;
-                let need = match (step, errno) {
-                    (StepKind::SetAffinity, EINVAL) => Some(Need::Cpus),
-                    (StepKind::SetPolicy, EPERM) => Some(Need::RealTime),
-                    (StepKind::SetNice, EACCES) => Some(Need::Priority),
-                    _ => None,
-                };
-                (step, need, child.origin.created_at.clone())
+                (setting(call, child.tid)?, child.origin.created_at.clone())
             }
         };
         let child = child.filter(|child| setting(call, child.tid).is_some());
@@ -81,7 +60,7 @@ impl Failure {
             program: None,
             step,
             call: call.clone(),
-            limit: need.and_then(|need| creator.inspect.limit(creator.task, need)),
+            cause: Cause::of(call, &creator.inspect.circumstances(creator.task, call)),
             created_at,
             child: child.map(|child| child.tid),
         })

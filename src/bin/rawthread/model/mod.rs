@@ -7,6 +7,7 @@
 //!           around each clone
 //! ```
 
+mod cause;
 mod classify;
 mod control_block;
 mod crash;

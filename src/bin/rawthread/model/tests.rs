@@ -68,8 +68,8 @@ impl Inspect for Fake {
     fn is_go(&self, _: Code) -> bool {
         false
     }
-    fn limit(&mut self, _: Task, _: Need) -> Option<String> {
-        None
+    fn circumstances(&mut self, _: Task, _: &Call) -> Circumstances {
+        Circumstances::default()
     }
     fn take_delay(&mut self) -> Duration {
         Duration::ZERO

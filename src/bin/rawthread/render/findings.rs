@@ -93,12 +93,14 @@ pub fn findings(trace: &Trace, detail: Detail) -> Vec<Finding> {
 
 /// A creation that failed in the same way `times` times.
 pub fn failure(failure: &Failure, times: u64, detail: Detail) -> Finding {
+    const NO_CAUSE: &str =
+        "unknown: no limit that could be read was full. A container hides those outside it.";
     let times = if times > 1 { format!(", {times} times") } else { String::new() };
     let [step, call, errno] =
         [&failure.step, &failure.call, &failure.errno].map(|it| printable(it));
-    let limit =
-        failure.limit.as_deref().map_or("No limit is known to be the cause.".to_owned(), harmless);
-    let mut facts = vec![("call", vec![harmless(&failure.text)]), ("limit", vec![limit])];
+    let cause = failure.limit.as_deref().map_or(NO_CAUSE.to_owned(), harmless);
+    let mut facts = vec![("call", vec![harmless(&failure.text)]), ("cause", vec![cause])];
+    facts.extend(failure.remedy.iter().map(|remedy| ("remedy", vec![harmless(remedy)])));
     facts.extend(failure.thread.iter().map(|child| {
         ("child", vec![format!("{} had been cloned, and exited without running", child.tid)])
     }));

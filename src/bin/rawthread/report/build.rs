@@ -88,7 +88,8 @@ impl Builder {
             call: self.text(failure.call.op.name()),
             errno: self.text(&format!("{errno:?}")),
             text: self.text(&describe(&failure.call, child)),
-            limit: failure.limit.as_deref().map(|limit| self.text(limit)),
+            limit: failure.cause.as_ref().map(|cause| self.text(&cause.what)),
+            remedy: failure.cause.as_ref().map(|cause| self.text(&cause.remedy)),
             created_at: self.frames(&failure.created_at, names),
         }
     }

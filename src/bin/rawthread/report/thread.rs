@@ -138,7 +138,9 @@ pub struct Failure {
     pub call: Text,
     pub errno: Text,
     pub text: Text,
+    /// The cause.
     pub limit: Option<Text>,
+    pub remedy: Option<Text>,
     pub created_at: Frames,
     /// The thread that had been cloned by then, and exited without running.
     pub thread: Option<Box<Thread>>,

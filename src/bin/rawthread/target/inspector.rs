@@ -5,17 +5,18 @@ use std::collections::hash_map::Entry;
 use std::fs::{self, File};
 use std::mem;
 use std::os::unix::fs::FileExt;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nix::unistd::Pid;
 use rawthread::raw::page_size;
 
 use super::code::Modules;
-use super::limits;
+use super::limits::Refusals;
 use super::proc::{Fields, thread_name};
 use super::stopped::Stopped;
 use crate::event::{
-    Backtrace, Code, Inspect, Memory, Need, Registers, SignalState, Signals, Span, Task, Tid,
+    Backtrace, Call, Circumstances, Code, Inspect, Memory, Registers, SignalState, Signals, Span,
+    Task, Tid,
 };
 use crate::report::{Frame, Symbolise};
 
@@ -23,14 +24,7 @@ use crate::report::{Frame, Symbolise};
 pub struct Inspector {
     modules: Modules,
     page_maps: HashMap<Tid, File>,
-    last_refusal: Option<Refusal>,
-}
-
-/// Finding a limit may read all of `/proc`, and a program may be refused again and again.
-struct Refusal {
-    at: Instant,
-    of: (Tid, Need),
-    limit: Option<String>,
+    refusals: Refusals,
 }
 
 impl Inspect for Inspector {
@@ -101,12 +95,8 @@ impl Inspect for Inspector {
         self.modules.is_go(code)
     }
 
-    fn limit(&mut self, task: Task, need: Need) -> Option<String> {
-        const FRESH: Duration = Duration::from_millis(100);
-        let of = (task.pid, need);
-        self.last_refusal.take_if(|last| last.of != of || last.at.elapsed() > FRESH);
-        let find = || Refusal { limit: limits::cause(task.tid, need), at: Instant::now(), of };
-        self.last_refusal.get_or_insert_with(find).limit.clone()
+    fn circumstances(&mut self, task: Task, call: &Call) -> Circumstances {
+        self.refusals.circumstances(task, call)
     }
 
     fn take_delay(&mut self) -> Duration {

@@ -1,0 +1,72 @@
+//! A failed creation names its cause and a remedy, and nothing that only happens to be there.
+
+use std::process::Command;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+use crate::report::{assert_fits, assert_has, case_of, trace, tracing};
+use crate::support::{Case, cases, fixture, inapplicable, program, run, seccomp};
+
+pub const CASES: &[Case] = cases![
+    names_a_filter_that_refuses_the_clone,
+    blames_no_filter_for_a_limit,
+    names_mallocs_arenas,
+    names_a_large_stack_limit,
+];
+
+fn refused(how: &str) -> Command {
+    case_of(fixture("cli_refusals"), how)
+}
+
+/// The cause and the remedy of the one creation that fails.
+#[track_caller]
+fn advice(command: &Command) -> String {
+    let (report, outcome) = trace(command);
+    let [failure] = &report.failures[..] else { panic!("{:#?}\n{outcome}", report.failures) };
+    format!("{} {}", failure.limit.as_ref().unwrap(), failure.remedy.as_ref().unwrap())
+}
+
+fn only_on_glibc() {
+    if cfg!(target_env = "musl") {
+        inapplicable("musl does not do this");
+    }
+}
+
+fn names_a_filter_that_refuses_the_clone() {
+    let sandboxed = program(|| {
+        seccomp::answer(libc::SYS_clone3, libc::EPERM);
+        seccomp::answer(libc::SYS_clone, libc::EPERM);
+        std::thread::Builder::new().spawn(|| ()).unwrap_err();
+    });
+    assert_has(&advice(&sandboxed), &["A seccomp filter answers clone", "with EPERM"]);
+    let text = run(&mut tracing(&sandboxed, &[])).success().stderr;
+    assert_fits(&text);
+    assert_has(&text, &["cause A seccomp filter", "remedy Allow the call"]);
+}
+
+fn blames_no_filter_for_a_limit() {
+    let command = refused("sized-stacks");
+    seccomp::answer(libc::SYS_acct, libc::EPERM);
+    let advice = advice(&command);
+    assert_has(&advice, &["RLIMIT_AS is 600 MiB", "Raise `ulimit -v`"]);
+    assert!(!advice.contains("seccomp"), "{advice}");
+}
+
+fn names_mallocs_arenas() {
+    only_on_glibc();
+    let with_most = |how, arenas| advice(refused(how).env("MALLOC_ARENA_MAX", arenas));
+    assert_has(&with_most("arenas", "16"), &["RLIMIT_AS", "by malloc's", "MALLOC_ARENA_MAX=2"]);
+    for advice in [with_most("arenas", "2"), with_most("no-arenas", "16")] {
+        assert!(advice.contains("RLIMIT_AS") && !advice.contains("arena"), "{advice}");
+    }
+}
+
+fn names_a_large_stack_limit() {
+    only_on_glibc();
+    let hard = getrlimit(Resource::RLIMIT_STACK).unwrap().1;
+    setrlimit(Resource::RLIMIT_STACK, 200 << 20, hard).unwrap();
+    let words = ["`ulimit -s` (RLIMIT_STACK) is 200 MiB", "under `ulimit -s 8192`"];
+    assert_has(&advice(&refused("default-stacks")), &words);
+    let advice = advice(&refused("sized-stacks"));
+    assert!(!advice.contains("ulimit -s"), "{advice}");
+}
