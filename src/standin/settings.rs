@@ -43,7 +43,7 @@ fn with(name: &str, apply: impl FnOnce(&str) -> Result<(), String>) {
     if let Some(value) = setting(name).filter(|value| !value.is_empty())
         && let Err(why) = apply(value.to_string_lossy().trim())
     {
-        stderr::say(&format!("ignores {name}={value:?}: {why}"));
+        stderr::say(format!("ignores {name}={value:?}: {why}"));
     }
 }
 

@@ -59,7 +59,7 @@ fn first_thread() -> Option<ControlBlocks> {
         }
         Err(Refusal(why)) => {
             if !HAS_SAID_SO.swap(true, Relaxed) {
-                stderr::say(&format!("is left to libc's own pthread_create: {why}"));
+                stderr::say(format!("is left to libc's own pthread_create: {why}"));
             }
             summary::give_up();
             None

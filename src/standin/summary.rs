@@ -113,7 +113,7 @@ pub(super) fn count_failure(failure: &Failure) {
     let way = (failure.step as usize) << 16 | failure.errno.map_or(0, |it| it.code() as usize);
     let (is_first, last) = (FAILURES.fetch_add(1, Relaxed) == 0, LAST.swap(way, Relaxed));
     if is_first || last != way {
-        undisturbed(|| stderr::say(&format!("could not make a thread: {}", describe(failure))));
+        undisturbed(|| stderr::say(format!("could not make a thread: {}", describe(failure))));
     }
 }
 
