@@ -29,6 +29,7 @@ pub const CASES: &[Case] = cases![
     tells_who_crashed_and_whether_by_overflow,
     sees_the_overflow_behind_rusts_abort,
     times_each_step,
+    opens_with_what_went_wrong,
     groups_a_crowd_on_one_screen,
     says_the_same_on_a_page,
     follows_as_it_happens,
@@ -281,7 +282,22 @@ fn times_each_step() {
     for step in ["map stack", "guard stack", "build control block", "clone", "set name"] {
         assert!(took(step) > 0);
     }
-    assert_has(&text(&command, &[]), &["time, with the tracer's delay", "Median of each step"]);
+    assert_has(&text(&command, &["-v"]), &["time, with the tracer's delay", "Median of each step"]);
+}
+
+fn opens_with_what_went_wrong() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, include_str!("reports/trace-8a48b7c.json")).unwrap();
+    let report = file.path().to_str().unwrap();
+    let [brief, full] = [&["show", report][..], &["show", report, "-v"]]
+        .map(|arguments| rawthread(arguments).success().stdout);
+    let order = ["sh created", "crashed.", "failed to create", "leaked, in group", "━━ Summary"];
+    for text in [&brief, &full] {
+        assert!(order.map(|words| text.find(words).expect(words)).is_sorted(), "{text}");
+    }
+    for detail in ["Median of each step", "guard stack", "control block"] {
+        assert_eq!([&brief, &full].map(|text| text.contains(detail)), [false, true], "{detail}");
+    }
 }
 
 fn groups_a_crowd_on_one_screen() {

@@ -12,6 +12,7 @@ pub const CASES: &[Case] = cases![
     blames_no_filter_for_a_limit,
     names_mallocs_arenas,
     names_a_large_stack_limit,
+    names_the_leaks_that_filled_a_limit,
 ];
 
 fn refused(how: &str) -> Command {
@@ -69,4 +70,10 @@ fn names_a_large_stack_limit() {
     assert_has(&advice(&refused("default-stacks")), &words);
     let advice = advice(&refused("sized-stacks"));
     assert!(!advice.contains("ulimit -s"), "{advice}");
+}
+
+fn names_the_leaks_that_filled_a_limit() {
+    let text = |how| run(&mut tracing(&refused(how), &[])).success().stderr;
+    assert_has(&text("leaks"), &["RLIMIT_AS is 600 MiB", "5 leaked threads held 500 MiB"]);
+    assert!(!text("sized-stacks").contains("leaked threads"));
 }

@@ -1,18 +1,26 @@
 use std::fs;
+use std::os::unix::process::CommandExt;
 
-use nix::sys::resource::{Resource, setrlimit};
+use nix::sched::{CloneFlags, unshare};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use rawthread::raw::{guard_regions_work, page_size};
 use serde_json::{Value, json};
 
-use crate::report::{assert_fits, assert_has, rawthread};
-use crate::support::{Case, cases};
+use crate::report::{assert_fits, assert_has, case_of, rawthread, trace};
+use crate::support::{
+    Case, cases, command_line, fixture, inapplicable, program, require_root, run, seccomp,
+};
 
 pub const CASES: &[Case] = cases![
     describes_the_machine,
     says_the_same_as_json,
     predicts_how_many_threads_fit,
     knows_the_mappings_of_many_threads,
-    says_when_none_fits
+    says_when_none_fits,
+    predicts_how_many_default_pthreads_fit,
+    points_at_a_stack_limit_that_no_pthread_fits_under,
+    names_a_filter_that_refuses_pthreads,
+    knows_that_a_pid_namespace_hides_limits,
 ];
 
 fn describes_the_machine() {
@@ -86,4 +94,74 @@ fn says_when_none_fits() {
     let outcome = rawthread(&["doctor", "--stack-size", "1024 TiB"]);
     assert_eq!(outcome.status.code(), Some(1));
     assert_has(&outcome.stderr, &["not even one thread with a stack of 1024 TiB fits"]);
+}
+
+fn diagnosis() -> Value {
+    serde_json::from_str(&rawthread(&["doctor", "--json"]).success().stdout).unwrap()
+}
+
+/// For the programs that we start.
+fn set_default_stack(bytes: u64) {
+    if cfg!(target_env = "musl") {
+        inapplicable("musl's default stack is fixed");
+    }
+    setrlimit(Resource::RLIMIT_STACK, bytes, getrlimit(Resource::RLIMIT_STACK).unwrap().1).unwrap();
+}
+
+fn predicts_how_many_default_pthreads_fit() {
+    set_default_stack(130 << 20);
+    // It sets the same limit on itself.
+    let made = trace(&case_of(fixture("cli_refusals"), "default-stacks")).0.threads.len();
+    setrlimit(Resource::RLIMIT_AS, 600 << 20, 600 << 20).unwrap();
+    let pthread = &diagnosis()["pthread"];
+    assert_eq!(pthread["threads_left"], made);
+    assert_eq!(pthread["stack_size"], 130 << 20);
+    assert_eq!(pthread["limits"][0]["name"], "RLIMIT_AS");
+}
+
+fn points_at_a_stack_limit_that_no_pthread_fits_under() {
+    set_default_stack(3 << 30);
+    setrlimit(Resource::RLIMIT_AS, 2 << 30, 2 << 30).unwrap();
+    let json = diagnosis();
+    assert!(json["pthread"]["threads_left"] == 0 && json["threads_left"] != 0, "{json}");
+    let text = rawthread(&["doctor"]).success().stdout;
+    assert_fits(&text);
+    assert_has(&text, &["No pthread with a 3 GiB stack can be made: RLIMIT_AS", "`ulimit -s`"]);
+    let sized = rawthread(&["doctor", "--stack-size", "1m"]).success().stdout;
+    assert!(sized.contains("pthreads with 1 MiB") && !sized.contains("ulimit -s"), "{sized}");
+}
+
+fn names_a_filter_that_refuses_pthreads() {
+    // `posix_spawn` would be refused too, so the filter comes after the fork.
+    let mut sandboxed = program(|| {
+        seccomp::answer(libc::SYS_clone3, libc::EPERM);
+        panic!("{}", command_line().args(["doctor", "--json"]).exec());
+    });
+    let json: Value = serde_json::from_str(&run(&mut sandboxed).success().stdout).unwrap();
+    seccomp::answer(libc::SYS_clone3, libc::EPERM);
+    assert_eq!(json["clone3"]["reason"], "a seccomp filter answers EPERM");
+    // Not every libc calls clone3.
+    match std::thread::Builder::new().spawn(|| ()) {
+        Ok(_) => assert!(json["pthread"]["refusal"].is_null(), "{json}"),
+        Err(_) => assert_has(json["pthread"]["refusal"].as_str().unwrap(), &["seccomp filter"]),
+    }
+}
+
+/// Before Linux 6.14 all namespaces share one `pid_max`. From then, a new one starts with its own.
+fn knows_that_a_pid_namespace_hides_limits() {
+    let pids = |json: &Value| {
+        json["limits"].as_array().unwrap().iter().find(|it| it["name"] == "kernel.pid_max").cloned()
+    };
+    require_root();
+    let outside = pids(&diagnosis()).unwrap();
+    if unshare(CloneFlags::CLONE_NEWPID).is_err() {
+        inapplicable("this machine gives us no pid namespace");
+    }
+    let inside = command_line().args(["doctor", "--json"]).output().unwrap();
+    let inside: Value = serde_json::from_slice(&inside.stdout).unwrap();
+    if pids(&inside).unwrap()["value"] == outside["value"] {
+        inapplicable("the new namespace has the same pid_max");
+    }
+    assert_eq!(pids(&inside).unwrap()["used"], 1);
+    assert_has(&inside["warnings"].to_string(), &["only this pid namespace's"]);
 }

@@ -316,7 +316,7 @@ fn a_hostile_command_line_stays_text() {
 }
 
 fn wide_names_fit() {
-    let text = run(&mut tracing(&program(|| named("作業者の糸", || ())), &[])).success().stderr;
+    let text = run(&mut tracing(&program(|| named("作業者の糸", || ())), &["-v"])).success().stderr;
     assert_has(&text, &["\"作業者の糸\": created by"]);
     assert_fits(&text);
 }

@@ -4,13 +4,13 @@ use std::collections::HashMap;
 
 use super::Detail;
 use super::frames::{self, file_name};
-use super::groups::stack_use;
+use super::groups::{Group, stack_use};
 use super::threads::{DELAY, label};
 use crate::event::signal_name;
-use crate::model::Fate;
+use crate::model::{Fate, Maker, Part};
 use crate::report::{Crash, Failure, Frame, Thread, Trace};
 use crate::terminal::{harmless, printable};
-use crate::units::{count, nanos};
+use crate::units::{count, nanos, rough_size};
 
 /// Something that went wrong.
 pub struct Finding {
@@ -68,8 +68,14 @@ pub fn times(threads: &[Thread]) -> Option<String> {
     (!medians.is_empty()).then(|| format!("Median of each step: {}. {DELAY}", medians.join(", ")))
 }
 
-/// The failures, with those that are alike as one, and then the crash.
-pub fn findings(trace: &Trace, detail: Detail) -> Vec<Finding> {
+/// The worst first: the crash, the failures, the leaks.
+pub fn findings(trace: &Trace, groups: &[Group], detail: Detail) -> Vec<Finding> {
+    let crash = trace.crash.iter().map(|it| crash(it, &trace.threads, detail));
+    crash.chain(failures(trace, detail)).chain(leaks(groups)).collect()
+}
+
+/// Those that are alike are one.
+fn failures(trace: &Trace, detail: Detail) -> Vec<Finding> {
     const MOST: usize = 3;
     let (mut kinds, mut indices) = (Vec::<(&Failure, u64)>::new(), HashMap::new());
     for failure in &trace.failures {
@@ -82,24 +88,60 @@ pub fn findings(trace: &Trace, detail: Detail) -> Vec<Finding> {
     let rest =
         kinds.split_off(if detail == Detail::Brief { MOST.min(kinds.len()) } else { kinds.len() });
     let mut findings: Vec<_> =
-        kinds.into_iter().map(|(it, times)| failure(it, times, detail)).collect();
+        kinds.into_iter().map(|(it, times)| failure(it, times, &trace.threads, detail)).collect();
     findings.extend((!rest.is_empty()).then(|| {
         let more = count(rest.iter().map(|(_, times)| times).sum(), "more creation");
         Finding { title: format!("{more} failed elsewhere: -v shows them."), facts: Vec::new() }
     }));
-    findings.extend(trace.crash.iter().map(|it| crash(it, &trace.threads, detail)));
     findings
 }
 
-/// A creation that failed in the same way `times` times.
-pub fn failure(failure: &Failure, times: u64, detail: Detail) -> Finding {
+/// `groups` has those with leaks first.
+fn leaks(groups: &[Group]) -> Option<Finding> {
+    let leaky = &groups[..groups.iter().take_while(|group| group.leaked() > 0).count()];
+    let threads = leaky.iter().flat_map(|group| &group.threads).copied();
+    let leaked: Vec<_> = threads.filter(|thread| thread.fate == Some(Fate::Leaked)).collect();
+    let place = match leaky.len() {
+        0 => return None,
+        1 => "group #1".to_owned(),
+        last => format!("groups #1 to #{last}"),
+    };
+    let title = format!(
+        "{} leaked, in {place}: ended, and neither joined nor detached.",
+        count(leaked.len() as u64, "thread")
+    );
+    let kept = stacks(&leaked).map(|bytes| ("kept", vec![format!("{bytes} of stacks")]));
+    let remedy = ("remedy", vec!["Join each thread, or detach it.".to_owned()]);
+    Some(Finding { title, facts: kept.into_iter().chain([remedy]).collect() })
+}
+
+/// The size of all their stacks, if each is known.
+fn stacks(threads: &[&Thread]) -> Option<String> {
+    let add = |sum: u64, thread: &&Thread| Some(sum.saturating_add(thread.stack_size?));
+    threads.iter().try_fold(0, add).map(rough_size)
+}
+
+/// A leak takes no task, only memory. It is why a stack did not fit if most stacks were leaked.
+fn leaks_behind(failure: &Failure, threads: &[Thread]) -> Option<String> {
+    let is_earlier = |it: &&Thread| it.pid == failure.pid && it.began() <= failure.time_ns;
+    let (ended, alive): (Vec<_>, Vec<_>) = (threads.iter().filter(is_earlier))
+        .partition(|thread| thread.ended().is_some_and(|ended| ended <= failure.time_ns));
+    let leaked: Vec<_> = ended.into_iter().filter(|it| it.fate == Some(Fate::Leaked)).collect();
+    let bytes =
+        stacks(&leaked).filter(|_| &*failure.errno == "ENOMEM" && leaked.len() > alive.len())?;
+    Some(format!("{} held {bytes} of stacks by then.", count(leaked.len() as u64, "leaked thread")))
+}
+
+/// A creation that failed in the same way `times` times, among `threads`.
+pub fn failure(failure: &Failure, times: u64, threads: &[Thread], detail: Detail) -> Finding {
     const NO_CAUSE: &str =
         "unknown: no limit that could be read was full. A container hides those outside it.";
     let times = if times > 1 { format!(", {times} times") } else { String::new() };
     let [step, call, errno] =
         [&failure.step, &failure.call, &failure.errno].map(|it| printable(it));
     let cause = failure.limit.as_deref().map_or(NO_CAUSE.to_owned(), harmless);
-    let mut facts = vec![("call", vec![harmless(&failure.text)]), ("cause", vec![cause])];
+    let cause = [cause].into_iter().chain(leaks_behind(failure, threads)).collect();
+    let mut facts = vec![("call", vec![harmless(&failure.text)]), ("cause", cause)];
     facts.extend(failure.remedy.iter().map(|remedy| ("remedy", vec![harmless(remedy)])));
     facts.extend(failure.thread.iter().map(|child| {
         ("child", vec![format!("{} had been cloned, and exited without running", child.tid)])
@@ -143,11 +185,23 @@ pub fn crash(crash: &Crash, threads: &[Thread], detail: Detail) -> Finding {
     let mut facts = vec![("signal", vec![signal]), ("in", lines)];
     facts.extend(thread.map(|thread| ("start routine", vec![frames::start_routine(thread)])));
     facts.extend(thread.map(|thread| ("stack used", vec![stack_use(thread)])));
+    let taken = thread.filter(|_| crash.overflow).and_then(taken_by_thread_locals);
+    facts.extend(taken.map(|taken| ("cause", vec![taken])));
     let main = if crash.tid == crash.pid { "main " } else { "" };
     let what =
         if crash.overflow { "It overflowed its stack." } else { "It was not a stack overflow." };
     let (who, program) = (label(crash.tid, crash.name.as_deref()), of(crash.program.as_deref()));
     Finding { title: format!("The {main}{who}{program} crashed. {what}"), facts }
+}
+
+/// glibc takes the thread-locals out of the stack that was asked for.
+fn taken_by_thread_locals(thread: &Thread) -> Option<String> {
+    let (left, tls) =
+        (thread.stack_size?, thread.memory.iter().find(|it| *it.name == *Part::Tls.name())?);
+    (thread.made_by == Some(Maker::Glibc) && tls.size > left).then(|| {
+        let [taken, left] = [tls.size, left].map(rough_size);
+        format!("Thread-locals take {taken} of the stack that was asked for, and leave {left}.")
+    })
 }
 
 fn of(program: Option<&str>) -> String {

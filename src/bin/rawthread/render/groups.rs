@@ -92,7 +92,7 @@ impl<'a> Group<'a> {
         )
     }
 
-    fn leaked(&self) -> usize {
+    pub fn leaked(&self) -> usize {
         self.threads.iter().filter(|thread| thread.fate == Some(Fate::Leaked)).count()
     }
 

@@ -81,17 +81,14 @@ pub fn title(thread: &Thread, alike: usize) -> (String, String) {
 }
 
 /// The answers about one traced thread, each under a label. The backtrace has a line a frame.
-pub fn facts(thread: &Thread, in_full: bool) -> [(&'static str, Vec<String>); 5] {
+pub fn facts(thread: &Thread) -> [(&'static str, Vec<String>); 5] {
     let maker = thread.made_by.map_or(UNKNOWN, |maker| match maker {
         Maker::Glibc => "glibc's pthread_create",
         Maker::Musl => "musl's pthread_create",
         Maker::Rawthread => "rawthread",
         Maker::Go => "Go's runtime, with no libc",
     });
-    let mut created_at: Vec<_> = match in_full {
-        true => thread.created_at.iter().map(frames::long).collect(),
-        false => frames::place(&thread.created_at).into_iter().map(frames::short).collect(),
-    };
+    let mut created_at: Vec<_> = thread.created_at.iter().map(frames::long).collect();
     created_at.extend(created_at.is_empty().then(|| UNKNOWN.to_owned()));
     let fate = thread.fate.map_or(UNKNOWN, |fate| match fate {
         Fate::Leaked => "leaked: it ended, and was neither joined nor detached",

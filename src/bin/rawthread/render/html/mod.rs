@@ -58,7 +58,7 @@ fn write_explanation(out: &mut dyn Write, explanation: &Explanation, detail: Det
     for failure in &explanation.failures {
         let title = failure.kind.map_or("thread", |kind| kind.title());
         section(out, (title, "a creation that fails"), true, |out| {
-            finding(out, &findings::failure(failure, 1, detail))?;
+            finding(out, &findings::failure(failure, 1, &[], detail))?;
             failure.thread.iter().try_for_each(|thread| diagram(out, thread))
         })?;
     }
@@ -80,26 +80,29 @@ fn write_trace(out: &mut dyn Write, trace: &Trace, detail: Detail) -> Result<()>
     if let Some(fates) = findings::fates(trace) {
         writeln!(out, "<p><b>{}</b></p>", text(&fates))?;
     }
+    let groups = groups::groups(&trace.threads);
+    findings::findings(trace, &groups, detail).iter().try_for_each(|found| finding(out, found))?;
     trace.warnings.iter().try_for_each(|message| warning(out, &harmless(message)))?;
-    findings::findings(trace, detail).iter().try_for_each(|found| finding(out, found))?;
 
-    let lists_each = detail == Detail::Full || trace.threads.len() <= MOST_THREADS;
+    let is_full = detail == Detail::Full;
+    let lists_each = is_full || trace.threads.len() <= MOST_THREADS;
     if !trace.threads.is_empty() {
-        let groups = groups::groups(&trace.threads);
         summary(out, &groups)?;
         timeline::write(out, trace, &groups)?;
-        findings::times(&trace.threads).iter().try_for_each(|times| faint(out, times))?;
+        if is_full && let Some(times) = findings::times(&trace.threads) {
+            faint(out, &times)?;
+        }
         if lists_each {
             each_thread(out, trace, &groups)?;
         }
     }
 
     let representatives = threads::representatives(&trace.threads);
-    representatives.iter().try_for_each(|&(thread, alike)| traced(out, thread, alike, true))?;
+    representatives.iter().try_for_each(|&(thread, alike)| traced(out, thread, alike, is_full))?;
     let stillborn = trace.failures.iter().filter_map(|failure| failure.thread.as_deref());
-    for thread in stillborn.take(if detail == Detail::Full { usize::MAX } else { 1 }) {
+    for thread in stillborn.take(if is_full { usize::MAX } else { 1 }) {
         let heading = (&*threads::title(thread, 1).0, "a creation that failed after the clone");
-        section(out, heading, true, |out| diagram(out, thread))?;
+        section(out, heading, is_full, |out| diagram(out, thread))?;
     }
     if !lists_each {
         return faint(out, "-v lists every thread, with its backtrace and its steps.");
@@ -139,7 +142,7 @@ fn each_thread(out: &mut dyn Write, trace: &Trace, groups: &[Group]) -> Result<(
 fn traced(out: &mut dyn Write, thread: &Thread, alike: usize, open: bool) -> Result<()> {
     let (title, about) = threads::title(thread, alike);
     section(out, (&title, &about), open, |out| {
-        facts(out, &threads::facts(thread, true))?;
+        facts(out, &threads::facts(thread))?;
         diagram(out, thread)
     })
 }

@@ -53,7 +53,7 @@ fn explanation(page: &mut Page, explanation: &Explanation) -> Result<()> {
             diagrams.draw(page, thread)?;
             page.blank()?;
         }
-        finding(page, &findings::failure(failure, 1, page.detail))?;
+        finding(page, &findings::failure(failure, 1, &[], page.detail))?;
     }
     let has_failed = |kind| explanation.failures.iter().any(|failure| failure.kind == Some(kind));
     for refusal in explanation.refused.iter().filter(|refusal| !has_failed(refusal.kind)) {
@@ -69,45 +69,44 @@ fn explanation(page: &mut Page, explanation: &Explanation) -> Result<()> {
     page.hint("Next: -v for every call, `rawthread experiment` to see what breaks without a step.")
 }
 
+/// What went wrong comes first, then who made the threads, and the steps only if they are asked for.
 fn trace(page: &mut Page, trace: &Trace) -> Result<()> {
     let is_full = page.detail == Detail::Full;
-    let lists_each = is_full || trace.threads.len() <= MOST_THREADS;
-    let shown = match (is_full, lists_each) {
-        (true, _) => trace.threads.iter().map(|thread| (thread, 1)).collect(),
-        (false, true) => threads::representatives(&trace.threads),
-        (false, false) => Vec::new(),
-    };
-    let stillborn = trace.failures.iter().filter_map(|failure| failure.thread.as_deref());
-    let mut diagrams = Diagrams::new(true);
-    for &(thread, alike) in &shown {
-        let (title, about) = threads::title(thread, alike);
-        page.heading(&title, &about)?;
-        page.facts(&threads::facts(thread, is_full))?;
-        page.blank()?;
-        diagrams.draw(page, thread)?;
-    }
-    for thread in stillborn.take(if is_full { usize::MAX } else { usize::from(lists_each) }) {
-        page.heading(&threads::title(thread, 1).0, "a creation that failed after the clone")?;
-        diagrams.draw(page, thread)?;
-    }
-    if !trace.threads.is_empty() {
-        let groups = groups::groups(&trace.threads);
-        if lists_each {
-            each_thread(page, trace, &groups)?;
-        }
-        summary(page, &groups)?;
-        findings::times(&trace.threads).iter().try_for_each(|it| page.paragraph(FAINT, it))?;
-        page.blank()?;
-    }
-    for found in findings::findings(trace, page.detail) {
-        finding(page, &found)?;
-        page.blank()?;
-    }
+    let groups = groups::groups(&trace.threads);
     page.paragraph(BOLD, &findings::headline(trace))?;
     findings::fates(trace).iter().try_for_each(|fates| page.paragraph(BOLD, fates))?;
+    for found in findings::findings(trace, &groups, page.detail) {
+        page.blank()?;
+        finding(page, &found)?;
+    }
+    if !trace.warnings.is_empty() {
+        page.blank()?;
+    }
     trace.warnings.iter().try_for_each(|warning| page.paragraph(BAD, &harmless(warning)))?;
-    if shown.len() < trace.threads.len() {
-        page.hint("-v lists every thread, with its backtrace and its steps.")?;
+    if !trace.threads.is_empty() {
+        summary(page, &groups)?;
+        if is_full || trace.threads.len() <= MOST_THREADS {
+            each_thread(page, trace, &groups)?;
+        }
+        page.blank()?;
+        page.hint("-v lists every thread, with its backtrace, its steps and its memory.")?;
+    }
+    if is_full { steps(page, trace) } else { Ok(()) }
+}
+
+fn steps(page: &mut Page, trace: &Trace) -> Result<()> {
+    findings::times(&trace.threads).iter().try_for_each(|it| page.paragraph(FAINT, it))?;
+    let mut diagrams = Diagrams::new(true);
+    for thread in &trace.threads {
+        let (title, about) = threads::title(thread, 1);
+        page.heading(&title, &about)?;
+        page.facts(&threads::facts(thread))?;
+        page.blank()?;
+        diagrams.draw(page, thread)?;
+    }
+    for thread in trace.failures.iter().filter_map(|failure| failure.thread.as_deref()) {
+        page.heading(&threads::title(thread, 1).0, "a creation that failed after the clone")?;
+        diagrams.draw(page, thread)?;
     }
     Ok(())
 }
@@ -164,7 +163,7 @@ fn summary(page: &mut Page, groups: &[Group]) -> Result<()> {
     if let Some(figures) = lines.next() {
         writeln!(page.out, "{figures}  in {}", count(rest.len() as u64, "more group"))?;
     }
-    page.blank()
+    Ok(())
 }
 
 fn finding(page: &mut Page, Finding { title, facts }: &Finding) -> Result<()> {
