@@ -3,3 +3,4 @@
 //! It is public only so that the command can reach it, and is no part of the library's API.
 
 pub mod limits;
+pub mod unwind;

@@ -9,6 +9,7 @@ mod causes;
 mod doctor;
 mod experiment;
 mod explain;
+mod frames;
 mod host_tools;
 mod released;
 mod report;
@@ -26,6 +27,8 @@ fn main() -> std::process::ExitCode {
         doctor::CASES,
         experiment::CASES,
         explain::CASES,
+        frames::CASES,
+        frames::host_tools::CASES,
         host_tools::CASES,
         released::CASES,
         show::CASES,

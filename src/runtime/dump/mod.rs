@@ -1,23 +1,21 @@
 //! A report on every thread, in the manner of `jstack`.
 
-mod guess;
+mod objects;
 mod report;
 mod round;
 mod sample;
 mod sampler;
 mod symbols;
-mod tables;
-mod unwind;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::api::{State, Thread, blocking, threads};
 use crate::process::ForkLocal;
+use objects::{MOST_FRAMES, Objects};
 pub use report::{Dump, Frame, MissingFrames, ThreadDump};
 use sampler::{Sampler, Turn};
 use symbols::Symbols;
-use tables::Tables;
 
 /// One dump at a time.
 static TURN: ForkLocal<Turn> = ForkLocal::new(Turn::new(), |unlocked| {
@@ -93,13 +91,13 @@ fn without_frames(thread: &Thread) -> ThreadDump {
 }
 
 fn add_frames(turn: &mut Turn, threads: &[&Thread], entries: &mut [&mut ThreadDump]) {
-    let mut tables = Tables::copy();
+    let mut objects = Objects::copy();
     let mut backtraces = Vec::new();
     Sampler::begin(turn).sample(threads, |index, sample| match sample {
         Err(why) => entries[index].missing_frames = Some(why),
         Ok(sample) => {
             entries[index].stack_used = sample.position.used;
-            backtraces.push((index, unwind::frames(&sample, &mut tables)));
+            backtraces.push((index, objects.backtrace(&sample)));
         }
     });
     // Names are slow to find, so that waits until the program has its handler back.
@@ -108,7 +106,7 @@ fn add_frames(turn: &mut Turn, threads: &[&Thread], entries: &mut [&mut ThreadDu
         let entry = &mut *entries[index];
         entry.missing_frames = match (entry.stack_used, addresses.len()) {
             (None, _) => Some(MissingFrames::OtherStack),
-            (_, unwind::MOST_FRAMES) => Some(MissingFrames::TooDeep),
+            (_, MOST_FRAMES) => Some(MissingFrames::TooDeep),
             _ => None,
         };
         addresses.into_iter().for_each(|it| entry.frames.extend_from_slice(symbols.frames_at(it)));

@@ -18,6 +18,7 @@ pub const TESTS: &[Case] = cases![
     it_shows_parked_blocked_spinning_and_unstarted_threads,
     a_thread_that_cannot_answer_is_listed_without_frames,
     a_deep_stack_is_cut_short,
+    it_goes_through_a_signal_handler,
     it_is_data_as_well_as_text,
     threads_that_block_the_signal_share_one_wait,
     all_are_asked_before_any_is_waited_for,
@@ -146,6 +147,29 @@ fn a_deep_stack_is_cut_short() {
     until_state(deep.thread(), State::Parked);
     let text = dump().to_string();
     assert!(text.matches("recurse_with").count() > 200 && text.ends_with("    ...\n"), "{text}");
+}
+
+fn it_goes_through_a_signal_handler() {
+    extern "C" fn handles(_: c_int) {
+        READY.store(2, SeqCst);
+        loop {
+            nix::unistd::pause();
+        }
+    }
+    handle(Signal::SIGUSR1, handles, SaFlags::empty());
+    let spinning = named("spinning").daemon(true).spawn(spins).unwrap();
+    until(|| READY.load(SeqCst) == 1);
+    // SAFETY: the signal has a handler.
+    unsafe {
+        libc::syscall(libc::SYS_tgkill, libc::getpid(), spinning.thread().tid(), libc::SIGUSR1)
+    };
+    until(|| READY.load(SeqCst) == 2);
+    let text = dump().to_string();
+    let (_, outer) = text.split_once("::handles").unwrap_or_else(|| panic!("{text}"));
+    assert!(
+        outer.contains("dump::spins (") && outer.trim_end().ends_with(&end_of_dump()),
+        "{text}"
+    );
 }
 
 fn it_is_data_as_well_as_text() {

@@ -27,6 +27,13 @@ pub struct Inspector {
     refusals: Refusals,
 }
 
+impl Inspector {
+    /// Sentences on the programs and libraries that could not be read.
+    pub fn warnings(&self) -> Vec<String> {
+        self.modules.warnings()
+    }
+}
+
 impl Inspect for Inspector {
     fn read(&self, task: Task, address: u64, buffer: &mut [u8]) -> usize {
         stopped(task).read(address, buffer)

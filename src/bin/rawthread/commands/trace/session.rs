@@ -78,6 +78,7 @@ impl Session {
                 .then(|| FOREIGN.into())
                 .into_iter()
                 .chain(others)
+                .chain(names.warnings().into_iter().map(Into::into))
                 .collect(),
             crash: crash.map(|crash| builder.crash(crash, names)),
             failures: failures

@@ -1,16 +1,23 @@
 //! The code of traced programs: which file an address is in, who called it, and what it is named.
 //!
+//! A module is a program or library. When an address in one is first asked for, all that we need of it
+//! is copied: its file may be deleted, cut short or overwritten a moment later. No file stays open or
+//! mapped. Every file is untrusted, so a separate one is used only if it proves that it belongs.
+//!
 //! ```text
-//! address --mapped--> Code --module--> symbol, unwind rule      while the thread is stopped
-//!                          --names---> function, file, line     when the report is written
+//! address --maps--> image --file--> module --walk--> backtrace
+//!                                     \--debug_files, dwarf, symbols--> function, file, line
 //! ```
 
-mod calls;
-mod mapped;
+mod debug_files;
+mod dwarf;
+mod file;
+mod image;
+mod maps;
 mod module;
+mod modules;
 mod names;
-mod rules;
 mod symbols;
-mod unwind;
+mod walk;
 
-pub use mapped::Modules;
+pub use modules::Modules;

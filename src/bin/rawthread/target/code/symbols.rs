@@ -1,26 +1,35 @@
-//! The functions that a file's symbol tables name.
+//! The functions that a table of symbols names.
 
 use std::cmp::Reverse;
-use std::ops::Range;
+use std::ffi::CStr;
 
-use object::elf::STT_FUNC;
-use object::read::elf::{ElfFile64, Sym};
+use object::elf::{FileHeader64, STT_FUNC, Sym64};
+use object::read::elf::{SectionHeader, Sym, SymbolTable};
+use object::{LittleEndian as LE, ReadRef};
+
+use super::file::Elf;
 
 /// A large program has hundreds of thousands, of which a few are ever asked for. So the names stay
 /// as the file has them.
-#[derive(Default)]
 pub struct Symbols {
     /// In the order of their addresses.
     entries: Vec<Entry>,
     names: Vec<u8>,
-    /// Whether the table is more than the list of exports.
-    is_full: bool,
+    extent: Extent,
+}
+
+/// Whether a table has all functions, or only some, such as the exported ones.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Extent {
+    Full,
+    Partial,
 }
 
 struct Entry {
     address: u64,
     size: u64,
-    name: Range<usize>,
+    /// Where in `names` it begins.
+    name: usize,
 }
 
 pub struct Symbol<'a> {
@@ -29,35 +38,47 @@ pub struct Symbol<'a> {
 }
 
 impl Symbols {
-    pub fn read(elf: &ElfFile64) -> Self {
-        let (endian, is_full) = (elf.endian(), !elf.elf_symbol_table().is_empty());
-        let table = if is_full { elf.elf_symbol_table() } else { elf.elf_dynamic_symbol_table() };
-        let (mut entries, mut names) = (Vec::new(), Vec::new());
-        for symbol in table.iter().filter(|it| it.st_type() == STT_FUNC && !it.is_undefined(endian))
-        {
-            let start = names.len();
-            names.extend_from_slice(table.symbol_name(endian, symbol).unwrap_or_default());
-            let (address, size) = (symbol.st_value(endian), symbol.st_size(endian));
-            entries.push(Entry { address, size, name: start..names.len() });
-        }
+    pub fn new(symbols: &[Sym64<LE>], names: Vec<u8>, extent: Extent) -> Self {
+        let functions =
+            symbols.iter().filter(|it| it.st_type() == STT_FUNC && !it.is_undefined(LE));
+        let entry = |symbol: &Sym64<LE>| Entry {
+            address: symbol.st_value(LE),
+            size: symbol.st_size(LE),
+            name: symbol.st_name(LE) as usize,
+        };
+        let mut entries: Vec<_> = functions.map(entry).collect();
         entries.sort_unstable_by_key(|entry| entry.address);
-        Self { entries, names, is_full }
+        Self { entries, names, extent }
+    }
+
+    /// `table` is one of `elf`'s. `None` if it is missing.
+    pub fn read<'a, R: ReadRef<'a>>(
+        elf: &Elf<'a, R>,
+        table: &SymbolTable<'a, FileHeader64<LE>, R>,
+        extent: Extent,
+    ) -> Option<Self> {
+        let names = elf.elf_section_table().section(table.string_section()).ok()?;
+        let names = names.data(LE, elf.data()).ok().filter(|_| !table.is_empty())?;
+        Some(Self::new(table.symbols(), names.to_vec(), extent))
     }
 
     /// The function that `address` is in, by the plainest of its names.
     pub fn find(&self, address: u64) -> Option<Symbol<'_>> {
+        /// A linker may fold any number of functions into one.
+        const MOST_ALIASES: usize = 64;
         let before = &self.entries[..self.entries.partition_point(|it| it.address <= address)];
         let start = before.last()?.address;
         let aliases = before.iter().rev().take_while(|entry| entry.address == start);
-        let named = aliases.filter_map(|entry| {
-            let name = str::from_utf8(&self.names[entry.name.clone()]).ok()?;
-            Some((entry.size, name.split('@').next()?))
+        let named = aliases.take(MOST_ALIASES).filter_map(|entry| {
+            let name =
+                CStr::from_bytes_until_nul(self.names.get(entry.name..)?).ok()?.to_str().ok()?;
+            Some((entry.size, name.split('@').next().filter(|name| !name.is_empty())?))
         });
         let underscores = |name: &str| name.len() - name.trim_start_matches('_').len();
         let (size, name) =
             named.min_by_key(|&(size, name)| (Reverse(size), underscores(name), name.len()))?;
         // Assembly may give no size. Only in a full table does the next symbol say where it ends.
-        let is_inside = address - start < size.max(1) || size == 0 && self.is_full;
+        let is_inside = address - start < size.max(1) || size == 0 && self.extent == Extent::Full;
         is_inside.then_some(Symbol { address: start, name })
     }
 }

@@ -1,0 +1,83 @@
+//! Decodes the instruction before an address, to see whether that is a return address, and from where.
+
+use super::memory::Memory;
+
+/// A call instruction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Call {
+    /// It names this function, itself or through the linker's tables.
+    Direct(u64),
+    /// It goes through a pointer that is no longer known.
+    Indirect,
+}
+
+/// The call that ends at `after`, if the bytes there can be one.
+#[cfg(target_arch = "x86_64")]
+pub fn call_before(memory: &mut impl Memory, after: u64) -> Option<Call> {
+    let relative =
+        |end: u64, distance| end.wrapping_add_signed(i32::from_le_bytes(distance).into());
+    let bytes = memory.bytes::<7>(after.checked_sub(7)?)?;
+    let is_indirect = (2..=7).any(|length| is_indirect_call(&bytes[7 - length..]));
+    let target = match bytes {
+        // call *slot(%rip)
+        [_, 0xff, 0x15, distance @ ..] => memory.word(relative(after, distance)),
+        // call target
+        [_, _, 0xe8, distance @ ..] => Some(relative(after, distance)),
+        _ => None,
+    };
+    let Some((target, stub)) = target.and_then(|it| Some((it, memory.bytes::<11>(it)?))) else {
+        return is_indirect.then_some(Call::Indirect);
+    };
+    const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
+    const BND: [u8; 1] = [0xf2];
+    let jump = stub.strip_prefix(&ENDBR64).unwrap_or(&stub);
+    match *jump.strip_prefix(&BND).unwrap_or(jump) {
+        // jmp *slot(%rip)
+        [0xff, 0x25, a, b, c, d, ref rest @ ..] => {
+            let end = target.wrapping_add((stub.len() - rest.len()) as u64);
+            Some(memory.word(relative(end, [a, b, c, d])).map_or(Call::Indirect, Call::Direct))
+        }
+        _ => Some(Call::Direct(target)),
+    }
+}
+
+/// Whether `bytes` are exactly one `call *operand`: `ff`, a ModRM byte, and what that asks for.
+#[cfg(target_arch = "x86_64")]
+fn is_indirect_call(bytes: &[u8]) -> bool {
+    let [0xff, mod_rm, rest @ ..] = bytes else { return false };
+    let (mode, operation, base) = (mod_rm >> 6, mod_rm >> 3 & 7, mod_rm & 7);
+    let has_index = mode != 3 && base == 4;
+    let base = if has_index { rest.first().map_or(0, |index| index & 7) } else { base };
+    let displacement = match (mode, base) {
+        (1, _) => 1,
+        (2, _) | (0, 5) => 4,
+        _ => 0,
+    };
+    operation == 2 && rest.len() == usize::from(has_index) + displacement
+}
+
+/// The call that ends at `after`, if the bytes there can be one.
+#[cfg(target_arch = "aarch64")]
+pub fn call_before(memory: &mut impl Memory, after: u64) -> Option<Call> {
+    const BTI_C: u32 = 0xd503_245f;
+    let mut instruction = |address| memory.bytes(address).map(u32::from_le_bytes);
+    let signed = |value: u32, bits: u32| i64::from((value << (32 - bits)) as i32 >> (32 - bits));
+    let at = after.checked_sub(4).filter(|at| at % 4 == 0)?;
+    let call = instruction(at)?;
+    // blr, and its forms that check a signature
+    if call & 0xfeff_f000 == 0xd63f_0000 {
+        return Some(Call::Indirect);
+    }
+    // bl target
+    let target = (call >> 26 == 0b10_0101).then(|| at.wrapping_add_signed(signed(call, 26) * 4))?;
+    let stub = if instruction(target)? == BTI_C { target.wrapping_add(4) } else { target };
+    let (page, load) = (instruction(stub)?, instruction(stub.wrapping_add(4))?);
+    // adrp x16, slot; ldr x17, [x16, slot]
+    if page & 0x9f00_001f != 0x9000_0010 || load & 0xffc0_03ff != 0xf940_0211 {
+        return Some(Call::Direct(target));
+    }
+    let pages = signed((page >> 5 << 2) | (page >> 29 & 3), 21);
+    let slot =
+        (stub & !0xfff).wrapping_add_signed((pages << 12) + i64::from(load >> 10 & 0xfff) * 8);
+    Some(memory.word(slot).map_or(Call::Indirect, Call::Direct))
+}

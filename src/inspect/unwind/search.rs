@@ -1,0 +1,125 @@
+//! Gets out of code that has no unwind tables. musl has none, and a blocked thread is always in it.
+//!
+//! We search the stack for the return address. Old ones lie there too, so one counts only if it
+//! follows a call of this very function, or else if its call can have led to code without tables and
+//! a walk from it holds up. In the second case, frames between the two are left out.
+
+use super::calls::{Call, call_before};
+use super::process::{Process, Site};
+use super::registers::Registers;
+use super::signal::sigreturn_at;
+
+/// More than musl's deepest frames take together.
+const MOST_SEARCHED: u64 = 16 << 10;
+/// How far the return address of the function itself is looked for.
+const LARGEST_FRAME: u64 = 1 << 10;
+/// Without a symbol, a function is taken to begin no further before an instruction than this.
+const LONGEST_FUNCTION: u64 = 2 << 10;
+/// A walk that gets this far holds up.
+const CONVINCING: usize = 16;
+
+/// The nearest caller of `frame` that can be found. Its function begins at `function`, and the frames
+/// without tables at the stack pointer `from`.
+pub(super) fn caller(
+    process: &mut impl Process,
+    frame: &Registers,
+    function: Option<u64>,
+    from: u64,
+) -> Option<Registers> {
+    let search = Search { frame, function, from };
+    if let Some(caller) =
+        frame.link.and_then(|link| search.accept(process, link, frame.stack_pointer))
+    {
+        return Some(caller);
+    }
+    for slot in (frame.stack_pointer..frame.stack_pointer.checked_add(MOST_SEARCHED)?).step_by(8) {
+        let word = process.word(slot)?;
+        if let Some(caller) = search.accept(process, word, slot + 8) {
+            return Some(caller);
+        }
+    }
+    None
+}
+
+struct Search<'a> {
+    frame: &'a Registers,
+    function: Option<u64>,
+    from: u64,
+}
+
+impl Search<'_> {
+    /// The caller, if `word`, which was found just below the address `above`, returns to it.
+    fn accept(&self, process: &mut impl Process, word: u64, above: u64) -> Option<Registers> {
+        let caller = Registers::at_return(word, above, self.frame.frame_pointer)?;
+        let call = call_before(process, caller.instruction + 1)?;
+        let calls_this = above - self.frame.stack_pointer <= LARGEST_FRAME
+            && matches!(call, Call::Direct(callee) if self.begins_at(callee));
+        match process.site(caller.instruction) {
+            Site::Data => None,
+            Site::Described(_) | Site::Outermost
+                if calls_this || !calls_described(process, call) =>
+            {
+                let mut guesses = self.guess_pointers(process, caller).into_iter();
+                guesses.find(|guess| holds_up(process, *guess)).or(calls_this.then_some(caller))
+            }
+            _ => calls_this.then_some(caller),
+        }
+    }
+
+    fn begins_at(&self, address: u64) -> bool {
+        match self.function {
+            Some(function) => address == function,
+            None => self.frame.instruction.wrapping_sub(address) < LONGEST_FUNCTION,
+        }
+    }
+
+    /// What `caller`'s pointers may be, likeliest first. The code without tables has left the frame
+    /// pointer alone, or has saved it. Those of outer frames may lie about too, and are higher.
+    fn guess_pointers(&self, process: &mut impl Process, caller: Registers) -> Vec<Registers> {
+        let lowest = self.from.max(caller.stack_pointer.saturating_sub(MOST_SEARCHED));
+        let saved = (lowest..caller.stack_pointer).step_by(8).filter_map(|slot| process.word(slot));
+        let mut pointers: Vec<_> = saved.chain([caller.frame_pointer]).collect();
+        pointers.retain(|&pointer| pointer >= caller.stack_pointer && pointer % 8 == 0);
+        pointers.sort_unstable();
+        pointers.dedup();
+        let mut guesses = Vec::new();
+        for frame_pointer in pointers {
+            // There a return address is saved at the low end of a frame, so it does not show where
+            // the frame ends. But the caller's frame pointer points at the low end of its own.
+            if cfg!(target_arch = "aarch64") {
+                guesses.push(Registers { frame_pointer, stack_pointer: frame_pointer, ..caller });
+            }
+            guesses.push(Registers { frame_pointer, ..caller });
+        }
+        guesses.push(caller);
+        guesses
+    }
+}
+
+fn calls_described(process: &mut impl Process, call: Call) -> bool {
+    matches!(call, Call::Direct(callee) if matches!(process.site(callee), Site::Described(_)))
+}
+
+/// Whether the tables lead from `frame` through calls that can have been made.
+fn holds_up(process: &mut impl Process, mut frame: Registers) -> bool {
+    for _ in 0..CONVINCING {
+        let rule = match process.site(frame.instruction) {
+            Site::Described(rule) if !rule.is_for_signal() => rule,
+            site => return !matches!(site, Site::Data),
+        };
+        let caller = rule.caller(process, &frame);
+        let Some(caller) = caller.filter(|caller| caller.stack_pointer > frame.stack_pointer)
+        else {
+            return false;
+        };
+        match call_before(process, caller.instruction + 1) {
+            Some(call) if call == Call::Indirect || calls_described(process, call) => {
+                frame = caller
+            }
+            // That call went elsewhere, so its return address has overwritten that of an old frame.
+            Some(_) => return false,
+            None => return sigreturn_at(process, &caller).is_some(),
+        }
+    }
+    true
+}
