@@ -8,8 +8,8 @@
 //! Nothing unwinds or jumps out of the signal handler: that would skip destructors, and could leave
 //! `malloc` locked.
 //!
-//! A thread that blocks `SIGSEGV`, or inherits a mask that does, is killed by an overflow with no
-//! report, as any thread is. glibc blocks it for a moment as it starts a process or a pthread, so code
+//! A thread that blocks `SIGSEGV` is killed by an overflow with no report, as any thread is, so
+//! [`catch`] unblocks it. glibc blocks it for a moment as it starts a process or a pthread, so code
 //! that does either deep in a recursion should first see that
 //! [`stack::remaining`](crate::stack::remaining) is 32 KiB or more.
 //!
@@ -30,6 +30,7 @@
 //! ```
 
 mod handler;
+mod mask;
 mod protection;
 mod recover;
 mod redeliver;
@@ -43,7 +44,7 @@ pub use handler::handle_fault;
 pub(crate) use handler::install_handler;
 pub(crate) use protection::Protection;
 pub use recover::{StackOverflow, catch, check, critical};
-pub(crate) use recover::{deliver, is_ever_caught};
+pub(crate) use recover::{contained, deliver, is_ever_caught};
 pub(crate) use signal::{Handler, Registers, action, call_handler, registers};
 pub(crate) use signal_stack::SignalStack;
 pub(crate) use watch::Watch;

@@ -95,9 +95,12 @@ impl Parts {
             signal_mapping: ManuallyDrop::new(mapping),
             previous_signal_stack: SignalStack::current(),
         };
-        // SAFETY: the parts keep all three, and end the watch when they are dropped.
-        unsafe { Watch::begin(stack, parts.thread.name(), parts.signal_stack()) }
-            .map_err(|errno| Step::WatchStack.failed(errno))?;
+        // SAFETY: the parts keep both stacks and the name, and end the watch when they are dropped.
+        let watched = unsafe {
+            Watch::begin(stack, parts.thread.name());
+            Watch::with(Watch::show_to_handler).and_then(|()| parts.signal_stack().install())
+        };
+        watched.map_err(|errno| Step::WatchStack.failed(errno))?;
         Ok(parts)
     }
 

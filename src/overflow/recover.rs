@@ -5,10 +5,12 @@ use std::io::{self, Write};
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::{error, fmt};
+use std::{error, fmt, thread};
 
 use super::Watch;
+use super::mask::FaultsUnblocked;
 use super::protection::{Protection, keep_signal_stack};
+use super::watch::Delivery;
 use crate::raw::StackSizes;
 
 static EVER_CAUGHT: AtomicBool = AtomicBool::new(false);
@@ -39,6 +41,8 @@ impl error::Error for StackOverflow {}
 /// A [`checkpoint`](crate::checkpoint) inside `f` unwinds to the nearest `catch`, running every
 /// destructor. The end of `f` is a poll too. Other panics pass through.
 ///
+/// It also works in a destructor, be it that of a thread-local or one that runs as a panic unwinds.
+///
 /// As after a panic, a mutex that was held is poisoned, and data that `f` was changing may be half
 /// changed: use [`critical`] around changes that must be whole.
 ///
@@ -67,6 +71,9 @@ pub fn catch<T>(f: impl FnOnce() -> T) -> Result<T, StackOverflow> {
         EVER_CAUGHT.store(true, Relaxed);
     }
     let _protection = protect();
+    let _unblocked = FaultsUnblocked::new();
+    let was_panicking = thread::panicking();
+    let _delivery = Delivering::new(if was_panicking { Delivery::Nested } else { Delivery::Usual });
     let outcome = {
         let _inside = Inside::new(|watch| &watch.catches);
         panic::catch_unwind(AssertUnwindSafe(f))
@@ -74,6 +81,12 @@ pub fn catch<T>(f: impl FnOnce() -> T) -> Result<T, StackOverflow> {
     match outcome {
         Ok(value) => check().map(|()| value),
         Err(payload) if payload.is::<StackOverflow>() => {
+            // std does not count an unwind that begins in a panic hook, but does count its end. So
+            // `panicking` would be wrong from here on. Nothing tells a hook from a destructor beforehand.
+            if was_panicking && !thread::panicking() {
+                let _ = writeln!(io::stderr(), "fatal: a panic hook has overflowed its stack");
+                std::process::abort();
+            }
             Watch::with(Watch::close_zone);
             Err(StackOverflow)
         }
@@ -116,9 +129,10 @@ pub fn check() -> Result<(), StackOverflow> {
 
 #[cold]
 fn check_open_zone() -> Result<(), StackOverflow> {
-    // A second unwind during the first would abort.
     let due = |watch: &Watch| {
-        watch.critical_sections.get() == 0 && !std::thread::panicking() && watch.should_report()
+        // A second unwind that left a destructor of the first would abort.
+        let may_unwind = !thread::panicking() || watch.delivery.get() == Delivery::Nested;
+        watch.critical_sections.get() == 0 && may_unwind && watch.should_report()
     };
     if Watch::with(due) { Err(StackOverflow) } else { Ok(()) }
 }
@@ -132,10 +146,18 @@ pub fn critical<T>(f: impl FnOnce() -> T) -> T {
     f()
 }
 
+/// Runs `f`, out of which no overflow unwinds. A [`catch`] inside it still works.
+pub(crate) fn contained<T>(f: impl FnOnce() -> T) -> T {
+    let _delivery = Delivering::new(Delivery::Held);
+    f()
+}
+
 /// Unwinds if an overflow is due. With `panic=abort` it is left for [`check`].
 pub(crate) fn deliver() {
-    if cfg!(panic = "unwind") && check().is_err() {
+    let is_held = || Watch::with(|watch| watch.delivery.get() == Delivery::Held);
+    if cfg!(panic = "unwind") && !is_held() && check().is_err() {
         Watch::with(|watch| {
+            watch.delivery.set(Delivery::Usual);
             // No panic hook runs, so a thread that this will end would end in silence. Not by
             // `eprintln`, which panics if it cannot write.
             if watch.catches.get() == 0 {
@@ -144,6 +166,25 @@ pub(crate) fn deliver() {
             }
         });
         panic::resume_unwind(Box::new(StackOverflow));
+    }
+}
+
+/// Sets the calling thread's [`Delivery`] until dropped.
+struct Delivering {
+    before: Delivery,
+}
+
+impl Delivering {
+    #[inline]
+    fn new(delivery: Delivery) -> Self {
+        Self { before: Watch::with(|watch| watch.delivery.replace(delivery)) }
+    }
+}
+
+impl Drop for Delivering {
+    #[inline]
+    fn drop(&mut self) {
+        Watch::with(|watch| watch.delivery.set(self.before));
     }
 }
 

@@ -65,7 +65,7 @@ impl SignalStack {
     /// # Safety
     ///
     /// The memory is the thread's, until it is replaced or the thread exits.
-    pub(super) unsafe fn install(self) -> Result<(), Errno> {
+    pub(crate) unsafe fn install(self) -> Result<(), Errno> {
         // SAFETY: the kernel reads one `stack_t`, and the memory is there for the frames it writes.
         unsafe { syscall(__NR_sigaltstack, [&raw const self.0 as usize, 0]) }.map(drop)
     }

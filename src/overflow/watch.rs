@@ -6,7 +6,6 @@ use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8};
 
-use super::SignalStack;
 use crate::host::handler_word;
 use crate::raw::{Errno, Guard, StackLayout, arch, valgrind};
 
@@ -21,6 +20,7 @@ thread_local! {
             name: Cell::new(None),
             critical_sections: Cell::new(0),
             catches: Cell::new(0),
+            delivery: Cell::new(Delivery::Usual),
         }
     };
 }
@@ -66,6 +66,18 @@ pub(crate) struct Watch {
     name: Cell<Option<*const str>>,
     pub(super) critical_sections: Cell<usize>,
     pub(super) catches: Cell<usize>,
+    pub(super) delivery: Cell<Delivery>,
+}
+
+/// Where the thread stands, as far as unwinding for an overflow goes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Delivery {
+    /// It unwinds, unless it is unwinding already.
+    Usual,
+    /// It has nowhere to unwind to, as in a destructor at its end.
+    Held,
+    /// It is unwinding, but has since entered a `catch`, which would stop a second unwind.
+    Nested,
 }
 
 impl Watch {
@@ -81,7 +93,7 @@ impl Watch {
     ///
     /// The libc knows the calling thread, and the result is not kept past the handler.
     pub(crate) unsafe fn find<'a>() -> Option<&'a Self> {
-        // SAFETY: `begin` stored the address of this thread's own.
+        // SAFETY: `show_to_handler` stored the address of this thread's own.
         unsafe { handler_word::get().cast::<Self>().as_ref() }
     }
 
@@ -89,28 +101,24 @@ impl Watch {
     ///
     /// # Safety
     ///
-    /// The thread runs on `stack`, whose zones are closed. All three arguments stay valid until
-    /// [`end`](Self::end) or the thread's exit; the name, until [`forget_name`](Self::forget_name).
-    pub(crate) unsafe fn begin(
-        stack: StackLayout,
-        name: Option<&str>,
-        signal_stack: SignalStack,
-    ) -> Result<(), Errno> {
+    /// The thread runs on `stack`, whose zones are closed. The stack stays until [`end`](Self::end) or the
+    /// thread's exit; the name, until [`forget_name`](Self::forget_name).
+    pub(crate) unsafe fn begin(stack: StackLayout, name: Option<&str>) {
         Self::with(|watch| {
             watch.stack.set(Some(stack));
             watch.name.set(name.map(|name| &raw const *name));
             // valgrind resumes a fault with stale registers. So there the zone stays open, and each
             // poll looks at the stack pointer.
-            if valgrind::is_running() {
-                watch.open_zone(&stack)?;
+            if valgrind::is_running() && watch.open_zone(&stack).is_ok() {
                 watch.reported.store(true, SeqCst);
             }
-            // SAFETY: the watch lasts as long as the thread. The caller vouches for the signal stack.
-            unsafe {
-                handler_word::set(ptr::from_ref(watch).cast())?;
-                signal_stack.install()
-            }
-        })
+        });
+    }
+
+    /// Lets the handler [`find`](Self::find) the watch, which has begun. It may allocate.
+    pub(crate) fn show_to_handler(&self) -> Result<(), Errno> {
+        // SAFETY: the watch lasts as long as the thread.
+        unsafe { handler_word::set(ptr::from_ref(self).cast()) }
     }
 
     /// Ends the watch. The zones are left as they are.
@@ -145,9 +153,11 @@ impl Watch {
         self.name.set(None);
     }
 
-    /// From here on, overflows are not delivered.
+    /// From here on, an overflow unwinds only to a `catch` that has yet to begin. The sections of frames
+    /// that were abandoned count no more.
     pub(crate) fn stop_delivery(&self) {
-        self.critical_sections.set(self.critical_sections.get() + 1);
+        self.critical_sections.set(0);
+        self.delivery.set(Delivery::Held);
     }
 
     #[inline(always)]

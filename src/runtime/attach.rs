@@ -94,8 +94,7 @@ fn detach(thread: &Thread, now: impl FnOnce(&mut Attachment) -> bool) {
         if steps_out {
             inner.safepoint.leave();
         }
-        // SAFETY: we have a handle to it.
-        unsafe { registry::remove(thread.as_ptr()) };
+        registry::remove(thread);
         if steps_out {
             inner.safepoint.enter();
         }

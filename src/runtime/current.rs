@@ -33,8 +33,7 @@ static EXIT: LazyKey = LazyKey::new(Some(on_exit));
 
 /// The calling thread, whoever made it.
 ///
-/// On a thread that rawthread did not make, the first call allocates, so a global allocator must not
-/// be the one to make it.
+/// A global allocator may call it, if the Rust release lets it call [`std::thread::current`].
 pub fn current() -> Thread {
     existing().unwrap_or_else(adopt)
 }
@@ -112,5 +111,8 @@ unsafe extern "C" fn on_exit(inner: *mut c_void) {
     thread.inner().state.set(State::Zombie);
     AT_EXIT.take().iter().for_each(|f| f(&thread));
     thread.inner().tid.end();
-    CURRENT.set(ptr::null());
+    // A signal handler may have adopted a thread of ours that had not yet taken up its own handle.
+    if is_current(&thread) {
+        CURRENT.set(ptr::null());
+    }
 }

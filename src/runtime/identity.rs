@@ -12,6 +12,7 @@ use super::position::SharedPosition;
 use super::safepoint::Safepoint;
 use super::scope_data::ScopeData;
 use super::state::{OwnState, State};
+use super::system_arc::SystemArc;
 use super::tid::Tid;
 use crate::overflow::Watch;
 use crate::process::Generation;
@@ -35,7 +36,7 @@ impl ThreadId {
 /// A handle to a thread, from [`current`](crate::current), [`threads`](crate::threads) or a join
 /// handle. It stays valid after the thread has ended.
 #[derive(Clone)]
-pub struct Thread(Arc<Inner>);
+pub struct Thread(SystemArc<Inner>);
 
 // A panic leaves none of its parts half changed.
 impl UnwindSafe for Thread {}
@@ -53,7 +54,7 @@ pub(crate) struct Traits {
 
 pub(super) struct Inner {
     pub(super) id: ThreadId,
-    pub(super) name: Option<Box<str>>,
+    name: Name,
     pub(super) tid: Tid,
     generation: AtomicU32,
     pub(super) state: OwnState,
@@ -66,7 +67,12 @@ pub(super) struct Inner {
     pub(super) parker: Parker,
     /// Its place in the registry. Used under the registry's lock.
     pub(super) index: AtomicU32,
-    /// Its watch, which is a thread-local. The thread sets this, and clears it under that lock.
+    /// The thread that departed before it, until the registry has swept both away.
+    pub(super) departed_before: AtomicPtr<Inner>,
+    /// Whether it is in `wait_for_non_daemons`. Used under the registry's lock.
+    pub(super) waits_for_all: AtomicBool,
+    /// Its watch, which is a thread-local: it is there while the tid is alive. The thread sets this, and
+    /// one that detaches clears it under the registry's lock.
     pub(super) watch: AtomicPtr<Watch>,
     pub(super) scope: Option<Arc<ScopeData>>,
     /// Whether we made it.
@@ -75,6 +81,12 @@ pub(super) struct Inner {
     pub(super) stack: OnceLock<StackLayout>,
     pub(super) daemon: bool,
     pub(super) reset_float_state: bool,
+}
+
+enum Name {
+    Given(Option<Box<str>>),
+    /// A copy would come from the global allocator, which may be the one that asks for the handle.
+    InStd(std::thread::Thread),
 }
 
 /// A thread's part in the stop that is in force. Stops nest, and are numbered by their depth from 1.
@@ -93,24 +105,24 @@ pub(super) struct Stops {
 impl Thread {
     /// For a thread that we are about to make.
     pub(crate) fn allocated(traits: Traits, scope: Option<Arc<ScopeData>>) -> Self {
-        Self(Arc::new(Inner {
+        Self(SystemArc::new(Inner {
             scope,
             is_ours: true,
             daemon: traits.daemon,
             stops_with_world: AtomicBool::new(!traits.ignores_world),
             reset_float_state: traits.reset_float_state,
-            ..Inner::new(traits.name.map(String::into_boxed_str))
+            ..Inner::new(Name::Given(traits.name.map(String::into_boxed_str)))
         }))
     }
 
     /// For the calling thread, which someone else made.
     pub(super) fn adopted() -> Self {
-        let inner = Inner::new(std::thread::current().name().map(Box::from));
+        let inner = Inner::new(Name::InStd(std::thread::current()));
         inner.tid.set(raw::tid());
         inner.state.set(State::Runnable);
         inner.safepoint.leave();
         inner.parker.connect();
-        let thread = Self(Arc::new(inner));
+        let thread = Self(SystemArc::new(inner));
         thread.mark_started();
         thread
     }
@@ -125,19 +137,19 @@ impl Thread {
     }
 
     pub(super) fn as_ptr(&self) -> *const Inner {
-        Arc::as_ptr(&self.0)
+        self.0.as_ptr()
     }
 
     pub(super) fn into_raw(self) -> *const Inner {
-        Arc::into_raw(self.0)
+        self.0.into_raw()
     }
 
     /// # Safety
     ///
     /// `inner` is from `as_ptr` or `into_raw`, and the caller owns a count on it.
     pub(super) unsafe fn from_raw(inner: *const Inner) -> Self {
-        // SAFETY: it is an `Arc`'s pointer, and the count becomes this handle's.
-        Self(unsafe { Arc::from_raw(inner) })
+        // SAFETY: it asks the same, and the count becomes this handle's.
+        Self(unsafe { SystemArc::from_raw(inner) })
     }
 
     /// Its id.
@@ -147,7 +159,7 @@ impl Thread {
 
     /// Its whole name. The kernel has the first 15 bytes.
     pub fn name(&self) -> Option<&str> {
-        self.0.name.as_deref()
+        self.0.name()
     }
 
     /// The kernel's id for it, known as soon as `spawn` or `create` returns. The kernel reuses it
@@ -186,7 +198,7 @@ impl Thread {
 }
 
 impl Inner {
-    fn new(name: Option<Box<str>>) -> Self {
+    fn new(name: Name) -> Self {
         Self {
             id: ThreadId::new(),
             name,
@@ -200,12 +212,21 @@ impl Inner {
             stops: Stops::default(),
             parker: Parker::default(),
             index: AtomicU32::new(0),
+            departed_before: AtomicPtr::default(),
+            waits_for_all: AtomicBool::new(false),
             watch: AtomicPtr::default(),
             scope: None,
             is_ours: false,
             stack: OnceLock::new(),
             daemon: true,
             reset_float_state: false,
+        }
+    }
+
+    pub(super) fn name(&self) -> Option<&str> {
+        match &self.name {
+            Name::Given(name) => name.as_deref(),
+            Name::InStd(thread) => thread.name(),
         }
     }
 

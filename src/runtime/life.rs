@@ -9,7 +9,7 @@ use linux_raw_sys::prctl::PR_SET_NAME;
 use super::identity::{Inner, Thread};
 use super::state::State;
 use super::{away, current, registry};
-use crate::host::{Host, LazyKey, Libc};
+use crate::host::LazyKey;
 use crate::native::{Events, Failure, Observer};
 use crate::overflow::{self, SignalStack, Watch};
 use crate::raw::{Error, StackLayout, Step, arch, syscall};
@@ -36,8 +36,7 @@ pub(crate) unsafe fn observe<N>(
     struct Unmade<'a>(&'a Thread);
     impl Drop for Unmade<'_> {
         fn drop(&mut self) {
-            // SAFETY: we have a handle to it.
-            unsafe { registry::remove(self.0.as_ptr()) };
+            registry::remove(self.0);
         }
     }
     static EVENTS: Events =
@@ -65,54 +64,95 @@ unsafe fn allocated(context: *const c_void, stack: &StackLayout) {
     let _ = unsafe { inner(context) }.stack.set(*stack);
 }
 
-/// Sets up what a thread can only set for itself.
+/// Sets up what a thread can only set for itself. Signals are blocked, so nothing here allocates: the
+/// allocator's lock may be held by a thread that a collector has stopped, while it waits for our answer.
 unsafe fn initialized(context: *const c_void, tid: u32, mapping: &StackLayout) {
     // SAFETY: ZOMBIE comes later.
     let thread = unsafe { inner(context) };
     thread.tid.set(tid);
-    // SAFETY: `zombie` undoes both, and forgets the name. Both stacks outlive the thread.
-    unsafe {
-        current::set(context.cast());
-        registry::publish_watch(thread);
-        if let Some(&stack) = thread.stack.get() {
-            // A sandbox may refuse the signal stack. An overflow then kills the process, which is safe.
-            let _ = Watch::begin(stack, thread.name.as_deref(), SignalStack::of(mapping));
-        }
+    // A sandbox may refuse the signal stack. An overflow then kills the process, which is safe.
+    // SAFETY: the mapping outlives the thread.
+    let _ = unsafe { SignalStack::of(mapping).install() };
+    if !thread_locals_may_allocate() {
+        // SAFETY: the thread is new.
+        unsafe { set_thread_locals(context) };
     }
-    thread.name.iter().for_each(|name| set_kernel_name(name));
+    if let Some(name) = thread.name() {
+        set_kernel_name(name);
+    }
     if thread.reset_float_state {
         // SAFETY: the default state is the one that Rust assumes.
         unsafe { arch::reset_float_state() };
     }
-    thread.parker.connect_unless_out_of_memory();
-    disconnect_parker_in(3);
     thread.state.set(State::Initialized);
 }
 
-/// Makes the calling thread drop its parker's `std::thread::Thread` after `rounds` rounds of key
-/// destructors. std drops its own copy in the second round, and ours should be the last.
-///
-/// That handle was allocated in this thread's heap. If a joiner freed it, it would stay in the joiner's
-/// malloc cache, and keep this heap from shrinking.
-fn disconnect_parker_in(rounds: usize) {
-    static KEY: LazyKey = LazyKey::new(Some(next_round));
-    extern "C" fn next_round(rounds: *mut c_void) {
-        match rounds.addr() {
-            1 => current::with(|own| own.iter().for_each(|own| own.parker.disconnect())),
-            rounds => disconnect_parker_in(rounds - 1),
-        }
+/// Whether this code is in a shared library on glibc, whose loader may call `malloc` at a thread's first
+/// use of the library's thread-locals.
+fn thread_locals_may_allocate() -> bool {
+    unsafe extern "C" {
+        /// The linker's name for the start of the file that holds this code.
+        static __ehdr_start: libc::Elf64_Ehdr;
     }
-    // If this fails, the handle is dropped later, with our `Thread`.
-    // SAFETY: the destructor takes any number.
-    let _ = unsafe { KEY.set(ptr::without_provenance(rounds)) };
+    // SAFETY: the header is constant, and getauxval has no preconditions.
+    let (own_segments, programs_segments) = unsafe {
+        let own = (&raw const __ehdr_start).addr() as u64 + __ehdr_start.e_phoff;
+        (own, libc::getauxval(libc::AT_PHDR))
+    };
+    cfg!(target_env = "gnu") && own_segments != programs_segments
 }
 
-/// Waits here if the thread was suspended, or the world stopped, before it began.
+/// # Safety
+///
+/// `context` is the calling thread's, which has not left its first safepoint.
+unsafe fn set_thread_locals(context: *const c_void) {
+    // SAFETY: `zombie` undoes both, and forgets the name. The stack outlives the thread.
+    unsafe {
+        let thread = inner(context);
+        current::set(context.cast());
+        registry::publish_watch(thread);
+        if let Some(&stack) = thread.stack.get() {
+            Watch::begin(stack, thread.name());
+        }
+    }
+}
+
+/// Signals are open. Waits here if the thread was suspended, or the world stopped, before it began.
 unsafe fn runnable(context: *const c_void) {
     // SAFETY: ZOMBIE comes later.
     let thread = unsafe { inner(context) };
+    if thread_locals_may_allocate() {
+        // SAFETY: the safepoint is left below.
+        unsafe { set_thread_locals(context) };
+    }
+    // Setting a key may allocate. If this fails, an overflow kills the process.
+    let _ = Watch::with(Watch::show_to_handler);
     thread.state.set(State::Runnable);
     thread.safepoint.leave();
+    thread.parker.connect_unless_out_of_memory();
+    wind_up_in(2);
+}
+
+/// Has the calling thread take the steps of its end that may wait or free, in round `rounds` of key
+/// destructors. Signals are still open there, and std has dropped its handle in the first.
+fn wind_up_in(rounds: usize) {
+    static KEY: LazyKey = LazyKey::new(Some(next_round));
+    extern "C" fn next_round(rounds: *mut c_void) {
+        if rounds.addr() > 1 {
+            return wind_up_in(rounds.addr() - 1);
+        }
+        current::with(|own| {
+            if let Some(own) = own {
+                own.tid.end();
+                // std's handle is in this thread's heap. If a joiner freed it, it would stay in the
+                // joiner's malloc cache, and keep this heap from shrinking.
+                own.parker.disconnect();
+            }
+        });
+    }
+    // If this fails, `zombie` ends the tid, and the handle is dropped with our `Thread`.
+    // SAFETY: the destructor takes any number.
+    let _ = unsafe { KEY.set(ptr::without_provenance(rounds)) };
 }
 
 /// Does what the thread's frames would have done, had they been unwound. musl's `pthread_exit` and
@@ -123,22 +163,15 @@ unsafe fn exiting(context: *const c_void) {
     away::leave_abandoned_region(unsafe { inner(context) });
 }
 
-/// Announces the end to everyone who may wait for it.
+/// Announces the end to everyone who may wait for it. Signals are blocked, so it takes no lock.
 unsafe fn zombie(context: *const c_void) {
-    // SAFETY: the thread is a member until `remove`, and nothing refers to it after that.
+    // SAFETY: the thread is listed until it departs, and nothing refers to it after that.
     unsafe {
-        // The fallback ends before the last rounds of destructors. It is in one, so it may free.
-        if cfg!(feature = "pthread-fallback")
-            && Host::get().is_ok_and(|it| it.fallback_reason().is_some())
-        {
-            inner(context).parker.disconnect();
-        }
-        inner(context).state.set(State::Zombie);
         inner(context).tid.end();
         inner(context).safepoint.enter();
         Watch::with(Watch::forget_name);
         current::set(ptr::null());
-        registry::remove(context.cast());
+        registry::depart(context.cast());
     }
 }
 

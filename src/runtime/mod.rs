@@ -20,6 +20,7 @@ mod roots;
 mod safepoint;
 mod scope_data;
 mod state;
+mod system_arc;
 mod tid;
 mod world;
 

@@ -34,7 +34,7 @@ pub fn show_names_in_panics() {
     let previous = panic::take_hook();
     panic::set_hook(Box::new(move |info| {
         current::with(|thread| {
-            match thread.filter(|it| it.is_ours).map(|it| (&it.name, &it.tid)) {
+            match thread.filter(|it| it.is_ours).map(|it| (it.name(), &it.tid)) {
                 Some((Some(name), tid)) => print(name, tid.get(), info),
                 _ => previous(info),
             }

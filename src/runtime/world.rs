@@ -124,20 +124,30 @@ impl Stop {
     fn ask(whom: Whom, deadline: Deadline, position: &Position) -> Result<Self, Stragglers> {
         let caller = current();
         let own = caller.inner();
-        let mut registry = wait_for_turn(&caller, deadline)?;
+        // For the threads of the world, or for those of the chosen that cannot be held.
+        let mut found = Vec::new();
+        let room = |registry: &Registry| match &whom {
+            Whom::World => registry.most_members(),
+            Whom::Chosen(threads) => threads.len(),
+        };
+        let mut registry =
+            wait_for_turn(&caller, deadline, || registry::lock_with_room(&mut found, room))?;
         let depth = own.stops.innermost.load(Relaxed) + 1;
-        let mut asked: Vec<_> = match whom {
+        let mut asked = match whom {
             Whom::World => {
                 let _ = own.stops.of_world.compare_exchange(0, depth, Relaxed, Relaxed);
                 let takes_part = |thread: &&Thread| thread.inner().stops_with_world.load(Relaxed);
-                registry.members().filter(takes_part).cloned().collect()
+                found.extend(registry.members().filter(takes_part).cloned());
+                found
             }
-            Whom::Chosen(threads) => {
-                let (members, mut others): (_, Vec<_>) =
-                    threads.into_iter().partition(|thread| registry.contains(thread.inner()));
-                others.retain(|it| it.id() != caller.id() && it.state() != State::Zombie);
-                Stragglers::unless_empty(others)?;
-                members
+            Whom::Chosen(mut threads) => {
+                found.extend(threads.extract_if(.., |thread| !registry.contains(thread.inner())));
+                found.retain(|it| it.id() != caller.id() && it.state() != State::Zombie);
+                if !found.is_empty() {
+                    drop(registry);
+                    return Err(Stragglers(found));
+                }
+                threads
             }
         };
         asked.retain(|thread| {
@@ -153,26 +163,24 @@ impl Stop {
     }
 }
 
-/// Returns the registry, with no stopper but `caller`.
+/// Returns the registry as `lock` does, with no stopper but `caller`.
 fn wait_for_turn(
     caller: &Thread,
     deadline: Deadline,
+    mut lock: impl FnMut() -> MutexGuard<'static, Registry>,
 ) -> Result<MutexGuard<'static, Registry>, Stragglers> {
     loop {
-        let registry = registry::lock();
-        match registry.stopper.as_ref().filter(|stopper| stopper.id() != caller.id()) {
-            None => return Ok(registry),
-            Some(other) if deadline.left().is_zero() => {
-                return Err(Stragglers(vec![other.clone()]));
-            }
-            Some(_) => drop(registry),
+        let registry = lock();
+        let Some(other) = registry.stopper.clone().filter(|it| it.id() != caller.id()) else {
+            return Ok(registry);
+        };
+        drop(registry);
+        if deadline.left().is_zero() {
+            return Err(Stragglers(vec![other]));
         }
         // The other stopper may be waiting for us.
         while_away(State::Blocked, || {
-            let registry = registry::lock();
-            if registry.stopper.is_some() {
-                drop(Registry::sleep(registry, deadline.left()));
-            }
+            registry::done_or_sleep(deadline.left(), |registry| registry.stopper.is_none())
         });
     }
 }
@@ -197,7 +205,7 @@ impl Drop for Stop {
             registry.stopper = None;
             // The caller's own polls were not answered during the stop.
             Watch::with(|watch| watch.poll.request_safepoint());
-            registry.announce_change();
+            registry::announce_change();
         }
     }
 }

@@ -133,7 +133,7 @@ fn __rust_begin_short_backtrace(f: impl FnOnce()) {
 /// Drops the thread's `what`, where a panic would have nowhere to go.
 fn or_abort(what: &str, drop: impl FnOnce()) {
     // The payload is kept, since dropping it could panic too.
-    if let Err(_payload) = catch_unwind(AssertUnwindSafe(|| overflow::critical(drop))) {
+    if let Err(_payload) = catch_unwind(AssertUnwindSafe(|| overflow::contained(drop))) {
         let _ = writeln!(io::stderr(), "fatal: a thread's {what} panicked when it was dropped");
         std::process::abort();
     }

@@ -60,6 +60,7 @@ fn main() -> std::process::ExitCode {
         limits::TESTS,
         machine_wide::TESTS,
         overflow::recovery::TESTS,
+        overflow::destructors::TESTS,
         overflow::fatal::TESTS,
         overflow::handlers::TESTS,
         overflow::own_handler::TESTS,

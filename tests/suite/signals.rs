@@ -2,9 +2,10 @@
 
 use std::cell::Cell;
 use std::ffi::c_int;
+use std::os::unix::thread::JoinHandleExt;
 use std::ptr;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use nix::sys::signal::{SaFlags, SigSet, Signal, kill};
 use nix::unistd::Pid;
@@ -14,7 +15,7 @@ use crate::probe::{
     KIB, blocked_signals, during, handle, on, on_thread, refused, small, until_alone,
 };
 use crate::seccomp;
-use crate::support::{Case, cases, in_guest, scaled};
+use crate::support::{Case, cases, in_guest, scaled, until};
 
 pub const TESTS: &[Case] = cases![
     detached_churn_survives_a_fast_timer,
@@ -23,6 +24,8 @@ pub const TESTS: &[Case] = cases![
     the_child_gets_its_creators_mask,
     the_creators_mask_is_restored_when_clone_fails,
     pthread_kill_reaches_our_thread,
+    pthread_kill_passes_an_ended_thread_by,
+    an_exit_waits_for_no_thread_that_a_signal_has_stopped,
 ];
 
 /// Signals that were handled on our threads, and those among them that met a thread half built.
@@ -121,8 +124,49 @@ fn pthread_kill_reaches_our_thread() {
     let tid = on_thread(|| {
         let target = crate::probe::pthread_self();
         on_thread(|| nix::sys::pthread::pthread_kill(target as _, Signal::SIGUSR1)).unwrap();
-        crate::support::until(|| TID.load(SeqCst) != 0);
+        until(|| TID.load(SeqCst) != 0);
         rawthread::current().tid()
     });
     assert_eq!(TID.load(SeqCst), tid as usize);
+}
+
+fn pthread_kill_passes_an_ended_thread_by() {
+    let (ours, stds) = (rawthread::spawn(|| ()), std::thread::spawn(|| ()));
+    until_alone();
+    // SAFETY: neither has been joined. Had the signal been sent, it would end the process.
+    let kill = |thread| unsafe { libc::pthread_kill(thread as _, libc::SIGUSR1) };
+    assert_eq!(kill(ours.as_pthread_t()), kill(stds.as_pthread_t()));
+}
+
+/// A collector stops a thread that is listing the threads, and then waits for one that is on its way out.
+fn an_exit_waits_for_no_thread_that_a_signal_has_stopped() {
+    static IS_STOPPED: AtomicBool = AtomicBool::new(false);
+    static IS_LISTING: AtomicBool = AtomicBool::new(false);
+    extern "C" fn stop(_: c_int) {
+        IS_STOPPED.store(true, SeqCst);
+        until(|| !IS_STOPPED.load(SeqCst));
+    }
+    handle(Signal::SIGUSR1, stop, SaFlags::empty());
+    // It holds the list's lock for much of its time, and never the allocator's.
+    let unlisted = rawthread::current();
+    let lister = rawthread::spawn(move || {
+        IS_LISTING.store(true, SeqCst);
+        while !rawthread::interrupted() {
+            unlisted.suspend();
+        }
+    });
+    until(|| IS_LISTING.load(SeqCst));
+    for _ in 0..scaled(200) {
+        let waiting = small().create(|| ()).unwrap();
+        let tid = waiting.thread().tid();
+        nix::sys::pthread::pthread_kill(lister.as_pthread_t() as _, Signal::SIGUSR1).unwrap();
+        until(|| IS_STOPPED.load(SeqCst));
+        let leaving = waiting.start();
+        // SAFETY: signal 0 is not sent.
+        until(|| unsafe { libc::syscall(libc::SYS_tgkill, std::process::id(), tid, 0) } != 0);
+        IS_STOPPED.store(false, SeqCst);
+        leaving.join().unwrap();
+    }
+    lister.thread().interrupt();
+    lister.join().unwrap();
 }

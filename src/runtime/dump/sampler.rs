@@ -166,11 +166,10 @@ fn ask_all<'a>(
 }
 
 fn ask(round: &Round, thread: &Thread) -> Result<(), MissingFrames> {
-    let tid = thread.tid();
-    // Under the lock a member has not exited, so the tid is still its own.
+    let send = |tid| round.ask(tid, || signal_thread(tid, SIGURG as u32).is_ok());
+    // Under the lock, an attached thread cannot detach.
     let registry = registry::lock();
-    let sent = registry.contains(thread.inner())
-        && round.ask(tid, || signal_thread(tid, SIGURG as u32).is_ok());
+    let sent = registry.contains(thread.inner()) && thread.with_tid(send) == Some(true);
     sent.then_some(()).ok_or(MissingFrames::Ended)
 }
 

@@ -1,6 +1,7 @@
 //! The yellow zone and the red.
 
 pub mod attach;
+pub mod destructors;
 pub mod fatal;
 pub mod handlers;
 pub mod measure;
