@@ -52,25 +52,26 @@ fn write_empty_libraries(folder: &Path, is_x86_64: bool) -> io::Result<()> {
 /// An ELF shared object with the name `libc.so.6` and no symbols. It is written out here because
 /// `cargo check` runs this script too, where there may be no linker for the target.
 fn empty_libc(is_x86_64: bool) -> Vec<u8> {
-    const STRINGS: &[u8; 16] = b"\0libc.so.6\0\0\0\0\0\0";
+    // GNU ld finds the dynamic section by its name alone. Without one, it records the file's name.
+    const STRINGS: &[u8; 24] = b"\0libc.so.6\0.dynamic\0\0\0\0\0";
     let machine = if is_x86_64 { 62 } else { 183 };
     // The fields are packed into little-endian words of 64 bits.
-    let section = |kind: u64, offset, size, [link, info]: [u64; 2], entry_size| {
-        [kind << 32, 0, 0, offset, size, link | info << 32, 8, entry_size]
+    let section = |name: u64, kind: u64, offset, size, [link, info]: [u64; 2], entry_size| {
+        [name | kind << 32, 0, 0, offset, size, link | info << 32, 8, entry_size]
     };
     let words: [&[u64]; 7] = [
-        // The header: ET_DYN, with 4 section headers from offset 136, whose names are in section 1.
+        // The header: ET_DYN, with 4 section headers from offset 144, whose names are in section 1.
         &[u64::from_le_bytes(*b"\x7fELF\x02\x01\x01\0"), 0, 3 | machine << 16 | 1 << 32, 0, 0],
-        &[136, 64 << 32, 64 << 16 | 4 << 32 | 1 << 48],
-        // At 64 are the strings, at 80 the null symbol, and at 104 DT_SONAME and DT_NULL.
-        &[0, 0, 0, 0, 0, 14, 1, 0, 0],
+        &[144, 64 << 32, 64 << 16 | 4 << 32 | 1 << 48],
+        // At 64 are the strings, at 88 the null symbol, and at 112 DT_SONAME and DT_NULL.
+        &[0, 0, 0, 0, 0, 0, 14, 1, 0, 0],
         // The section headers: SHT_NULL, SHT_STRTAB, SHT_DYNSYM and SHT_DYNAMIC.
         &[0; 8],
-        &section(3, 64, 16, [0, 0], 0),
-        &section(11, 80, 24, [1, 1], 24),
-        &section(6, 104, 32, [1, 0], 16),
+        &section(0, 3, 64, 24, [0, 0], 0),
+        &section(0, 11, 88, 24, [1, 1], 24),
+        &section(11, 6, 112, 32, [1, 0], 16),
     ];
     let mut file: Vec<u8> = words.concat().into_iter().flat_map(u64::to_le_bytes).collect();
-    file[64..80].copy_from_slice(STRINGS);
+    file[64..88].copy_from_slice(STRINGS);
     file
 }

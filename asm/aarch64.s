@@ -129,6 +129,14 @@
     ret
 .endif
 
+// Arm calls it the guarded control stack. chkfeat clears the bit if it is on, and else does nothing.
+.ifc \routine, has_shadow_stack
+    mov     x16, #1
+    hint    #40                         // chkfeat x16, for assemblers without it
+    eor     x0, x16, #1
+    ret
+.endif
+
 // x0 = address, a multiple of 16. Rust could not do this: its own calls would stand in the range.
 .ifc \routine, zero_stack_from
     mov     x1, sp

@@ -146,6 +146,15 @@
     ret
 .endif
 
+// Where there is no shadow stack, rdssp does nothing, on any processor.
+.ifc \routine, has_shadow_stack
+    xor     eax, eax
+    rdsspq  rax
+    test    rax, rax
+    setnz   al
+    ret
+.endif
+
 // rdi = address. Rust could not do this: its own calls would stand in the range.
 .ifc \routine, zero_stack_from
     mov     rcx, rsp

@@ -21,9 +21,11 @@ use libc::{siginfo_t, ucontext_t};
 
 use super::signal::registers;
 use super::watch::Watch;
+use crate::raw::arch;
 
 /// Starts `handler` on the interrupted stack. Returns if the caller is on that stack already, or if
 /// the handler might run into the thread's yellow zone there: `SIGSEGV` is blocked, so that would be fatal.
+/// It also returns on a thread with a shadow stack, where our frames would stay and fail the handler's return.
 ///
 /// # Safety
 ///
@@ -39,6 +41,10 @@ pub(super) unsafe fn on_interrupted_stack(
     const BELOW: usize = 128;
     /// What the saved vector registers need.
     const ALIGNMENT: usize = 64;
+    // SAFETY: it only reads a register.
+    if unsafe { arch::has_shadow_stack() } {
+        return;
+    }
     // SAFETY: the kernel made the context.
     let (stack, interrupted) = unsafe { ((*context).uc_stack, registers(&*context).stack_pointer) };
     let (bottom, top) = (stack.ss_sp.addr(), stack.ss_sp.addr() + stack.ss_size);

@@ -106,6 +106,8 @@ routines! {
     fn reset_float_state();
     /// Turns SME's ZA storage off. On aarch64 the processor must have SME.
     fn stop_matrix_unit();
+    /// Whether the processor keeps a second copy of the calling thread's return addresses.
+    fn has_shadow_stack() -> bool;
     /// Zeroes the calling thread's stack from `address` up to the stack pointer.
     fn zero_stack_from(address: usize);
     /// Calls `function`, with the stack pointer moved down to `address` if it is above that.

@@ -4,6 +4,7 @@ pub mod host_tools;
 
 use std::collections::BTreeMap;
 use std::ffi::CStr;
+use std::path::Path;
 use std::process::Command;
 use std::{fs, mem};
 
@@ -37,7 +38,20 @@ fn it_needs_one_library_and_no_version() {
     let file = ElfFile64::<LittleEndian>::parse(&*bytes).unwrap();
     let (entries, _) = file.elf_section_table().dynamic(LittleEndian, &*bytes).unwrap().unwrap();
     let count = |tag| entries.iter().filter(|entry| entry.d_tag(LittleEndian) == tag).count();
-    assert_eq!([DT_NEEDED, DT_VERNEED, DT_RELR].map(count), [1, 0, 0]);
+    assert_eq!([DT_VERNEED, DT_RELR].map(count), [0, 0]);
+    assert_eq!(needed_libraries(&library()), ["libc.so.6"]);
+}
+
+fn needed_libraries(object: &Path) -> Vec<String> {
+    let bytes = fs::read(object).unwrap();
+    let file = ElfFile64::<LittleEndian>::parse(&*bytes).unwrap();
+    let sections = file.elf_section_table();
+    let (entries, link) = sections.dynamic(LittleEndian, &*bytes).unwrap().unwrap();
+    let strings = sections.strings(LittleEndian, &*bytes, link).unwrap();
+    let needed = entries.iter().filter(|entry| entry.d_tag(LittleEndian) == DT_NEEDED);
+    needed
+        .map(|it| String::from_utf8_lossy(it.string(LittleEndian, strings).unwrap()).into())
+        .collect()
 }
 
 /// A function that was added to `libc.so.6` after 2.17, or moved there, has a later version. One with

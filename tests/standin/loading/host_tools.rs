@@ -6,11 +6,12 @@ use std::{env, fs};
 
 use tempfile::TempDir;
 
-use super::runs_as_without_it;
+use super::{needed_libraries, runs_as_without_it};
 use crate::programs::{library, makers, source, under};
 use crate::support::{Case, cases, inapplicable, run, tool};
 
 pub const CASES: &[Case] = cases![
+    each_linker_records_the_name_of_the_empty_libc,
     on_this_glibc,
     on_musl,
     on_ancient_glibcs,
@@ -69,6 +70,18 @@ fn programs_run(workshop: &Workshop, unwinding: &str, why: Option<&str>) {
     // Without the stand-in, this one may find nothing to call.
     let newer = Command::new(workshop.build("newer", "newer.c", "-pthread"));
     assert_eq!(run(&mut under("", &newer)).success().stdout, "0 -7 8\n");
+}
+
+/// Rust links with lld on x86_64 from 1.90, and otherwise with the system's linker.
+fn each_linker_records_the_name_of_the_empty_libc() {
+    let workshop = Workshop::new("cc", &[concat!("-L", env!("OUT_DIR")).to_owned()]);
+    workshop.write("empty.c", "");
+    for linker in ["bfd", "gold"] {
+        tool(&format!("ld.{linker}"));
+        let flags = format!("-shared -fuse-ld={linker} -Wl,--no-as-needed,-lc,--as-needed");
+        let library = workshop.build("libempty.so", "empty.c", &flags);
+        assert_eq!(needed_libraries(&library), ["libc.so.6"], "{linker}");
+    }
 }
 
 fn on_this_glibc() {
