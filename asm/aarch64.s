@@ -42,6 +42,7 @@
     b       {thread_start}
 1:  .cfi_same_value x30
     ret
+    .8byte  {MARK}                      // never run: a tracer knows our threads by it
 .endif
 
 // x0 = struct clone_args, x1 = entry, x2 = its argument
@@ -56,6 +57,7 @@
     b       {thread_start}
 1:  .cfi_same_value x30
     ret
+    .8byte  {MARK}
 .endif
 
 // The outermost frame of every thread. x10 = entry, x11 = its argument
@@ -70,6 +72,7 @@
     mov     x8, #{SYS_EXIT}             // ends this thread only, unlike exit_group
     svc     #0
     brk     #1
+    .8byte  {MARK}
 .endif
 
 // x0 = address, x1 = length. Between the two calls there is no stack.

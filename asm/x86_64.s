@@ -51,6 +51,7 @@
     .cfi_adjust_cfa_offset -8
     .cfi_restore rbx
     ret
+    .8byte  {MARK}                      // never run: a tracer knows our threads by it
 .endif
 
 // rdi = struct clone_args, rsi = entry, rdx = its argument
@@ -71,6 +72,7 @@
     .cfi_adjust_cfa_offset -8
     .cfi_restore rbx
     ret
+    .8byte  {MARK}
 .endif
 
 // The outermost frame of every thread. rbx = entry, r9 = its argument
@@ -84,6 +86,7 @@
     mov     eax, {SYS_EXIT}             // ends this thread only, unlike exit_group
     syscall
     ud2
+    .8byte  {MARK}
 .endif
 
 // rdi = address, rsi = length. Between the two calls there is no stack.

@@ -65,6 +65,7 @@ macro_rules! routines {
                 source!(),
                 ".endr",
                 thread_start = sym thread_start,
+                MARK = const super::marks::CLONE,
                 SYS_CLONE = const __NR_clone,
                 SYS_CLONE3 = const __NR_clone3,
                 SYS_EXIT = const __NR_exit,

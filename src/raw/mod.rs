@@ -23,6 +23,8 @@ mod guard;
 mod handshake;
 mod join;
 mod layout;
+#[doc(hidden)]
+pub mod marks;
 mod refusal;
 mod rule;
 mod signal;

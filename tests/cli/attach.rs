@@ -119,7 +119,8 @@ fn lists_old_threads_and_follows_new_ones() {
     assert_eq!((report.exit_code, report.signal, report.failures.len()), (None, None, 1));
     let thread = |name| report.threads.iter().find(|it| it.name.as_deref() == Some(name)).unwrap();
     let fates = ["900", "poller", "joined", "leaked"].map(|name| thread(name).fate.as_deref());
-    assert_eq!(fates, ["running", "running", "joined", "leaked"].map(Some));
+    assert_eq!(fates, [Some("running"), Some("running"), Some("joined"), None]);
+    assert!(thread("leaked").unjoined && !thread("joined").unjoined);
     let old = thread("900");
     assert_eq!((old.creator, old.created_at.len()), (None, 0));
     assert_eq!(old.start_routine.is_some(), old.made_by.as_deref() == Some("glibc"));

@@ -7,8 +7,10 @@ use std::process::Command;
 use nix::unistd::geteuid;
 
 use crate::answers::assert_fates_are_as_named;
+use crate::misleading::{look_at, start};
 use crate::report::{
-    Report, assert_has, case, case_of, functions, rawthread, thread_clones, trace, tracing,
+    Report, assert_has, case, case_of, functions, rawthread, thread_clones, trace, trace_with,
+    tracing,
 };
 use crate::support::{Case, cases, run, strace, tool};
 use crate::trace::hostile;
@@ -24,8 +26,8 @@ pub const CASES: &[Case] = cases![
 ];
 
 /// Traces `command`, and checks that strace finds as many threads in it.
-fn trace_and_count(command: &Command) -> Report {
-    let (report, outcome) = trace(command);
+fn trace_and_count(command: &Command, options: &[&str]) -> Report {
+    let (report, outcome) = trace_with(command, options);
     outcome.success();
     let reference = strace(command, &["--seccomp-bpf", "-e", "trace=clone,clone3"]);
     assert_eq!(report.threads.len(), thread_clones(&reference).len(), "{reference}");
@@ -38,6 +40,10 @@ fn java() {
             Thread worker = new Thread("worker");
             worker.start();
             worker.join();
+            if (arguments.length > 0) {
+                System.out.println(ProcessHandle.current().pid());
+                System.in.read();
+            }
         }
     }"#;
     let folder = tempfile::tempdir().unwrap();
@@ -47,7 +53,7 @@ fn java() {
     // Without these two, the JVM adds threads when it finds itself busy.
     let mut java = tool("java");
     java.args(["-XX:+UseSerialGC", "-XX:-UseDynamicNumberOfCompilerThreads", "-cp"]);
-    let report = trace_and_count(java.arg(folder.path()).arg("One"));
+    let report = trace_and_count(java.arg(folder.path()).arg("One"), &["--calls"]);
 
     let worker = report.threads.iter().find(|thread| thread.name.as_deref() == Some("worker"));
     let worker = worker.unwrap_or_else(|| panic!("{:?}", report.names()));
@@ -61,6 +67,14 @@ fn java() {
         position.unwrap_or_else(|| panic!("no {name} in {worker:#?}"))
     });
     assert!(order.is_sorted(), "{worker:#?}");
+
+    // Its zones are found, too, where the calls that made them were not seen.
+    let (mut waiting, pid) = start(java.arg("wait"));
+    let found = look_at(&pid);
+    let finalizer =
+        found.threads.iter().find(|it| it.name.as_deref() == Some("Finalizer")).unwrap();
+    assert_eq!((finalizer.guard_size, &finalizer.runtime), (worker.guard_size, &worker.runtime));
+    assert!(waiting.wait().unwrap().success());
 }
 
 fn python() {
@@ -68,14 +82,14 @@ fn python() {
     // `python3` may be a shell script that finds the real one.
     let path =
         run(tool("python3").args(["-c", "import sys; print(sys.executable, end='')"])).stdout;
-    let report = trace_and_count(Command::new(path).args(["-c", script]));
+    let report = trace_and_count(Command::new(path).args(["-c", script]), &[]);
     let [thread] = &report.threads[..] else { panic!("{report:#?}") };
     assert!((1000 << 10..1 << 20).contains(&thread.stack_size.unwrap()));
     assert_eq!(thread.runtime, None);
 }
 
 fn node() {
-    let report = trace_and_count(tool("node").args(["-e", "fs.stat('/', () => {})"]));
+    let report = trace_and_count(tool("node").args(["-e", "fs.stat('/', () => {})"]), &["--calls"]);
     assert!(report.threads.len() > 4);
     for thread in &report.threads {
         assert!(thread.step("map stack").is_some() && thread.runtime.is_none(), "{thread:#?}");

@@ -11,6 +11,8 @@ mod experiment;
 mod explain;
 mod frames;
 mod host_tools;
+mod light;
+mod misleading;
 mod released;
 mod report;
 mod show;
@@ -30,6 +32,8 @@ fn main() -> std::process::ExitCode {
         frames::CASES,
         frames::host_tools::CASES,
         host_tools::CASES,
+        light::CASES,
+        misleading::CASES,
         released::CASES,
         show::CASES,
         signals::CASES,

@@ -12,6 +12,10 @@ use crate::support::{self, Outcome, command_line, fixture, run};
 #[derive(Debug, Deserialize)]
 pub struct Report {
     pub threads: Vec<Thread>,
+    #[serde(default)]
+    pub main_threads: Vec<Thread>,
+    #[serde(default)]
+    pub warnings: Vec<String>,
     pub exit_code: Option<i32>,
     pub signal: Option<i32>,
     pub failures: Vec<Failure>,
@@ -59,7 +63,10 @@ pub struct Thread {
     pub start_frame: Option<Frame>,
     pub created_at: Vec<Frame>,
     pub fate: Option<String>,
+    pub unjoined: bool,
+    pub watched: bool,
     pub stack_used: Option<u64>,
+    pub stack_used_bound: Option<String>,
     pub kind: Option<String>,
     pub spawn: Option<String>,
     pub runtime: Option<String>,
@@ -157,8 +164,15 @@ pub fn tracing(command: &Command, options: &[&str]) -> Command {
 
 /// Traces `command` to its end.
 pub fn trace(command: &Command) -> (Report, Outcome) {
+    trace_with(command, &[])
+}
+
+pub fn trace_with(command: &Command, options: &[&str]) -> (Report, Outcome) {
     let file = tempfile::NamedTempFile::new().unwrap();
-    let outcome = run(&mut tracing(command, &["--json", "-o", file.path().to_str().unwrap()]));
+    let outcome = run(&mut tracing(
+        command,
+        &[options, &["--json", "-o", file.path().to_str().unwrap()]].concat(),
+    ));
     let json = fs::read_to_string(file.path()).unwrap();
     assert!(!json.is_empty(), "{outcome}");
     (Report::parse(&json), outcome)

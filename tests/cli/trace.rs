@@ -9,7 +9,7 @@ use std::{fs, thread};
 use nix::sys::resource::{Resource, setrlimit};
 use nix::unistd::{getegid, setegid};
 
-use crate::report::{assert_fits, assert_has, thread_clones, trace, tracing};
+use crate::report::{assert_fits, assert_has, thread_clones, trace, trace_with, tracing};
 use crate::support::{self, Case, cases, fixture, program, run, scaled, strace};
 
 pub const CASES: &[Case] = cases![
@@ -242,8 +242,8 @@ fn survives_an_exit_in_the_middle_of_clones() {
 }
 
 fn counts_unrelated_calls_without_keeping_them() {
-    let (report, _) =
-        trace(&program(|| named("busy", || (0..500).for_each(|_| thread::yield_now()))));
+    let busy = program(|| named("busy", || (0..500).for_each(|_| thread::yield_now())));
+    let (report, _) = trace_with(&busy, &["--calls"]);
     let run = report.threads[0].step("run").unwrap();
     assert!(run.calls.is_empty() && (500..510).contains(&run.omitted_calls), "{run:?}");
 }

@@ -12,6 +12,7 @@ use std::slice;
 use super::layout::Layout;
 use crate::host::Area;
 use crate::process::ForkLocal;
+use crate::raw::marks::FIRST_POOL;
 use crate::raw::stack::{map_memory, unmap_memory};
 
 /// In the child of a fork, malloc no longer counts the parent's leftovers as users of its arenas.
@@ -26,13 +27,11 @@ struct Pool {
 
 impl Pool {
     const EMPTY: Self = Self { memory: 0..0, used: 0 };
-    /// Enough for about 300 threads.
-    const FIRST_SIZE: usize = 64 << 10;
 
     /// False if there is no memory for `bytes` more.
     fn make_room(&mut self, bytes: usize) -> bool {
         if self.used + bytes > self.memory.len() {
-            let size = Self::FIRST_SIZE.max(2 * self.memory.len());
+            let size = FIRST_POOL.max(2 * self.memory.len());
             let Ok(larger) = map_memory(size) else { return false };
             let old = std::mem::replace(&mut self.memory, larger);
             if !old.is_empty() {
@@ -51,10 +50,10 @@ impl Pool {
     /// Two equal entries cannot own a buffer, and one is enough to lead to their arena. So a burst
     /// of threads leaves no more here than a few hundred would.
     fn drop_repetition(&mut self, size: usize) {
-        if self.used + size > Self::FIRST_SIZE {
+        if self.used + size > FIRST_POOL {
             // SAFETY: that much of the pool's mapping has been written.
             let bytes = unsafe { slice::from_raw_parts(self.memory.start as *const u8, self.used) };
-            let mut entries = bytes.rchunks_exact(size).take(Self::FIRST_SIZE / size);
+            let mut entries = bytes.rchunks_exact(size).take(FIRST_POOL / size);
             let newest = entries.next();
             if entries.any(|entry| Some(entry) == newest) {
                 self.used -= size;

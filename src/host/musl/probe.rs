@@ -17,6 +17,7 @@ use crate::host::sanitizer;
 use crate::process::loader::own_stack;
 use crate::raw::arch::{self, Unwinding};
 use crate::raw::futex::is_readable;
+use crate::raw::marks::IMPOSSIBLE_STACK;
 use crate::raw::{self, page_size};
 
 unsafe extern "C" {
@@ -61,7 +62,7 @@ impl Musl {
             unsafe {
                 let (mut thread, mut attributes) = mem::zeroed();
                 libc::pthread_attr_init(&mut attributes);
-                let sized = libc::pthread_attr_setstacksize(&mut attributes, usize::MAX / 4);
+                let sized = libc::pthread_attr_setstacksize(&mut attributes, IMPOSSIBLE_STACK);
                 check(sized == 0, "limit on stack sizes")?;
                 libc::pthread_create(&mut thread, &attributes, never_run, ptr::null_mut());
             }

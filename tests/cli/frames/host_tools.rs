@@ -98,7 +98,8 @@ impl Folder {
     }
 
     fn trace_after(&self, set_up: &str, command: &str) -> Report {
-        let script = format!("{set_up}\n./rawthread trace --json -o - -- {command} || true");
+        let script =
+            format!("{set_up}\n./rawthread trace --calls --json -o - -- {command} || true");
         serde_json::from_str(&self.shell(&script)).unwrap()
     }
 }

@@ -2,15 +2,14 @@
 
 use std::collections::HashSet;
 use std::fs;
-use std::process::ExitStatus;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use nix::errno::Errno;
-use nix::sys::ptrace;
 use nix::unistd::{Pid, gettid};
 
-use super::follow::{Tracer, seize};
-use crate::event::{Event, Tid};
+use super::follow::{Plan, Tracer, seize};
+use crate::event::Tid;
+use crate::target::Inspector;
 use crate::target::proc::{Fields, ids_in, thread_name};
 
 /// A process to attach to.
@@ -35,21 +34,9 @@ impl Target {
         Ok(Self { pid, command })
     }
 
-    /// Hands what the process and its new descendants do to `sink`, until it ends or `should_leave`.
-    ///
-    /// They stay attached until the calling thread ends. The kernel then lets go of them without
-    /// waking any from its system call, as it does if this process is killed.
-    pub fn trace(
-        &self,
-        sink: impl FnMut(Event),
-        should_leave: impl Fn() -> bool,
-    ) -> Result<Option<ExitStatus>> {
-        let seized = self.seize_all()?;
-        for &tid in &seized {
-            // It fails only for a thread that has been killed, which a wait reports.
-            let _ = ptrace::interrupt(tid);
-        }
-        Tracer::attached(Pid::from_raw(self.pid), seized, sink).follow(should_leave)
+    /// Begins to follow the process, and its new descendants.
+    pub fn trace<'a>(&self, plan: Plan, inspector: &'a mut Inspector) -> Result<Tracer<'a>> {
+        Tracer::attached(Pid::from_raw(self.pid), self.seize_all()?, plan, inspector)
     }
 
     /// A thread that is not yet seized can make another, so this goes on until it finds no new one.

@@ -8,11 +8,14 @@ use std::{error, fmt};
 
 use anyhow::{Context, Result};
 use nix::errno::Errno;
+use nix::sys::signal::SigSet;
 use nix::unistd::{ForkResult, Pid, fork};
 
-use super::follow::{Tracer, seize};
+use super::follow::{Plan, Tracer, Wake, seize};
 use super::pace::Pace;
-use crate::event::Event;
+use super::watch::Calls;
+use crate::event::Fact;
+use crate::target::Inspector;
 
 /// A process that waits to be traced before it executes its command. Dropped, it exits.
 pub struct Launched {
@@ -59,23 +62,42 @@ impl Launched {
         self.pid
     }
 
-    /// Runs the command to its end, and hands what it and its descendants do to `sink`.
-    ///
-    /// Descendants that outlive it, and sleep in a call, stay attached until the calling thread ends.
-    /// The kernel then lets them run on, as it does if this process is killed.
-    pub fn trace(mut self, pace: Pace, sink: impl FnMut(Event)) -> Result<ExitStatus> {
+    /// Lets the command begin.
+    pub fn trace<'a>(&mut self, plan: Plan, inspector: &'a mut Inspector) -> Result<Tracer<'a>> {
         seize(self.pid).context(
             "ptrace was denied. A debugger or strace may be attached already; or a container's \
              seccomp profile, or a kernel.yama.ptrace_scope above 1, forbids it",
         )?;
+        let tracer = Tracer::launched(self.pid, plan, inspector)?;
         self.go.write_all(&[0])?;
-        let status = Tracer::launched(self.pid, pace, sink).follow(|| false)?;
-        let status = status.context("the traced program was lost")?;
+        Ok(tracer)
+    }
 
+    /// Runs a command that leaves nothing behind, and hands the facts of every call to `sink`.
+    pub fn record(
+        mut self,
+        pace: Pace,
+        inspector: &mut Inspector,
+        mut sink: impl FnMut(Fact),
+    ) -> Result<ExitStatus> {
+        let plan = Plan { calls: Calls::All, pace, signals: SigSet::empty() };
+        let mut tracer = self.trace(plan, inspector)?;
+        loop {
+            let wake = tracer.advance(None)?;
+            tracer.facts().for_each(&mut sink);
+            if let Some(Wake::Ended(status)) = wake {
+                return self.outcome(status);
+            }
+        }
+    }
+
+    /// The status with which the process has ended, unless it never got to run the command.
+    pub fn outcome(&mut self, status: Option<ExitStatus>) -> Result<ExitStatus> {
+        let status = status.context("the traced program was lost")?;
         let mut errno = [0; 4];
         if self.failure.read_exact(&mut errno).is_ok() {
             let errno = Errno::from_raw(i32::from_ne_bytes(errno));
-            return Err(CannotRun { program: self.program, errno }.into());
+            return Err(CannotRun { program: self.program.clone(), errno }.into());
         }
         Ok(status)
     }

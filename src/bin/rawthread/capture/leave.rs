@@ -1,29 +1,36 @@
 //! Lets go of threads so that they notice nothing.
 //!
 //! When a tracer ends, the kernel lets go of all that it traced. For a thread that sleeps in a system
-//! call, that is the gentlest way. But one that is stopped at a call's entry goes into it as if a
-//! signal had come, and one whose signal has been reported to us would lose it.
+//! call, or runs unwatched, that is the gentlest way. But one that is stopped at a call's entry goes
+//! into it as if a signal had come, and one whose signal has been reported to us would lose it.
+//!
+//! We do not end before the report is written, which may wait for a reader. A thread that stops
+//! meanwhile is let go by a signal handler.
 
 use std::collections::HashSet;
+use std::ffi::c_int;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use nix::errno::Errno;
 use nix::sys::ptrace;
+use nix::sys::signal::Signal::SIGCHLD;
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, raise, sigaction};
 use nix::unistd::Pid;
 
-use super::queue::Stops;
+use super::queue::{Queue, try_wait};
 use super::stop::{Stop, Syscall};
 use crate::target::stopped::Stopped;
 
 /// How long we wait for a thread to stop. One in an uninterruptible sleep may never.
 pub const PATIENCE: Duration = Duration::from_secs(2);
 
-/// Detaches the threads that are `between_calls`, and any whose stop is waiting in `stops`.
-pub fn leave(mut between_calls: HashSet<Pid>, mut stops: Stops) {
+/// Detaches the threads that are watched and `between_calls`, and any other when it next stops.
+pub fn leave(mut between_calls: HashSet<Pid>, mut queue: Queue) -> nix::Result<()> {
     let start = Instant::now();
     between_calls.retain(|&tid| ptrace::interrupt(tid).is_ok());
-    while stops.has_waiting() || !between_calls.is_empty() && start.elapsed() < PATIENCE {
-        let Ok(next) = stops.try_next() else { return };
+    while queue.has_waiting() || !between_calls.is_empty() && start.elapsed() < PATIENCE {
+        let Ok(next) = queue.try_next() else { break };
         let Some((tid, stop)) = next else {
             thread::sleep(Duration::from_micros(100));
             continue;
@@ -39,4 +46,18 @@ pub fn leave(mut between_calls: HashSet<Pid>, mut stops: Stops) {
         }
         stop.detach(tid);
     }
+    drop(queue);
+    let handler = SigHandler::Handler(detach_stopped);
+    // SAFETY: the handler makes only system calls, and leaves `errno` as it was.
+    unsafe { sigaction(SIGCHLD, &SigAction::new(handler, SaFlags::SA_RESTART, SigSet::empty())) }?;
+    SigSet::from(SIGCHLD).thread_unblock()?;
+    raise(SIGCHLD)
+}
+
+extern "C" fn detach_stopped(_: c_int) {
+    let errno = Errno::last_raw();
+    while let Ok(Some((tid, stop))) = try_wait() {
+        stop.detach(tid);
+    }
+    Errno::set_raw(errno);
 }

@@ -1,20 +1,28 @@
 //! Where a report's facts come from: a command that we launch, a process that we attach to, or a
-//! file. The first two run under ptrace, which turns what they do into
-//! [`Event`](crate::event::Event)s.
+//! file. The first two run under ptrace.
 //!
-//! Every system call stops its thread twice. A seccomp filter could skip most of them, but it
-//! cannot be taken off again: a program that outlived the tracer would see those calls fail.
+//! ```text
+//! queue ---> stop ---> follow ---> event ---> observe ---> Fact
+//! who has    why       resumes     what it    reads the
+//! stopped              it: watch   means      thread
+//! ```
 
 mod attach;
+mod event;
 mod file;
 mod follow;
 mod launch;
 mod leave;
+mod observe;
 mod pace;
 mod queue;
 mod stop;
+mod watch;
 
 pub use attach::Target;
 pub use file::read_report;
+pub use follow::{Plan, Tracer, Wake};
 pub use launch::{CannotRun, Launched};
 pub use pace::Pace;
+pub use queue::Sent;
+pub use watch::Calls;

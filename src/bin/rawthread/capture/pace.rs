@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
+use super::event::Event;
 use super::stop::Stop;
-use crate::event::{EventKind, Op};
+use crate::event::Op;
 use crate::target::proc::Fields;
 
 /// How the tracer lets threads run.
@@ -39,9 +40,9 @@ impl Pacer {
     }
 
     /// Resumes `tid`, which stopped for `event`, now or when its turn comes.
-    pub fn resume(&mut self, tid: Pid, stop: Stop, event: &EventKind) {
+    pub fn resume(&mut self, tid: Pid, stop: Stop, event: &Event) {
         match (&self.turn, event) {
-            (Turn::BeforeClone, &EventKind::Cloned { child }) => {
+            (Turn::BeforeClone, &Event::Cloned { child, .. }) => {
                 self.turn = Turn::Creator { creator: tid, child: Pid::from_raw(child) };
                 stop.resume(tid);
             }
@@ -50,7 +51,7 @@ impl Pacer {
             {
                 self.held = Some((tid, stop));
             }
-            (Turn::Creator { .. } | Turn::Child { .. }, EventKind::Entered(Op::Futex(futex)))
+            (Turn::Creator { .. } | Turn::Child { .. }, Event::Entered(Op::Futex(futex)))
                 if futex.waits() =>
             {
                 stop.resume(tid);

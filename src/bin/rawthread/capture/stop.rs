@@ -12,8 +12,10 @@ use linux_raw_sys::ptrace as linux;
 use nix::errno::Errno;
 use nix::sys::ptrace;
 use nix::unistd::Pid;
+use syscalls::Sysno;
 
-use crate::event::{Delivery, Outcome};
+use super::event::Delivery;
+use crate::event::Outcome;
 
 /// Why a thread needs attention.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,13 +59,22 @@ impl Stop {
         }
     }
 
-    /// Lets `tid` do what it would have done untraced.
+    /// Lets `tid` do what it would have done untraced, up to its next system call.
     pub fn resume(self, tid: Pid) {
+        self.resume_with(linux::PTRACE_SYSCALL, tid);
+    }
+
+    /// The same, with no stop at system calls.
+    pub fn resume_unwatched(self, tid: Pid) {
+        self.resume_with(linux::PTRACE_CONT, tid);
+    }
+
+    fn resume_with(self, request: u32, tid: Pid) {
         let (request, signal) = match self {
             Self::Gone(_) => return,
             Self::Suspended => (linux::PTRACE_LISTEN, 0),
-            Self::Signal(signal) => (linux::PTRACE_SYSCALL, signal as usize),
-            _ => (linux::PTRACE_SYSCALL, 0),
+            Self::Signal(signal) => (request, signal as usize),
+            _ => (request, 0),
         };
         let_run(request, tid, signal);
     }
@@ -90,6 +101,26 @@ pub fn other_thread(tid: Pid) -> nix::Result<Pid> {
         return Err(Errno::ESRCH);
     }
     Ok(Pid::from_raw(message as i32))
+}
+
+/// Whether a thread that sleeps in `call` can be woken without a trace: the kernel makes the call
+/// again, with what is left of its timeout. Others may fail, or stop halfway, as a `write` does.
+pub fn is_safe_to_wake(call: Sysno) -> bool {
+    const RESUMED: [&str; 11] = [
+        "futex",
+        "nanosleep",
+        "clock_nanosleep",
+        "poll",
+        "ppoll",
+        "select",
+        "pselect6",
+        "pause",
+        "rt_sigsuspend",
+        "wait4",
+        "waitid",
+    ];
+    // By name, since aarch64 lacks some of them.
+    RESUMED.contains(&call.name())
 }
 
 /// The signal that `tid` is about to receive.

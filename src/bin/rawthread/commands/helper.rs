@@ -1,6 +1,7 @@
 //! This program again, in a fresh process, for work that must start clean or may crash.
 
 use std::env;
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -11,6 +12,9 @@ pub const FAILED: &str = "cannot start a process";
 pub fn command(subcommand: &str) -> Result<Command> {
     let mut command = Command::new(env::current_exe().context("cannot find this program")?);
     command.arg(subcommand).env("NO_COLOR", "1");
+    // SAFETY: the closure does nothing. It makes std fork, where it would have glibc call `clone3`,
+    // which some sandboxes refuse.
+    unsafe { command.pre_exec(|| Ok(())) };
     Ok(command)
 }
 

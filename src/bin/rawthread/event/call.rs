@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use linux_raw_sys::general::{self as linux, clone_args};
 use linux_raw_sys::prctl::PR_SET_NAME;
+use rawthread::raw::marks;
 use syscalls::Sysno;
 
 use super::flags::{Advice, CloneFlags, FutexCommand, MapFlags, MaskChange, Protection};
@@ -197,6 +198,13 @@ impl Call {
 
     pub fn errno(&self) -> Option<i32> {
         self.outcome?.err()
+    }
+
+    /// Whether it is rawthread's one `pthread_create` on musl, which is meant to fail.
+    pub fn turns_on_musls_locks(&self) -> bool {
+        // musl adds a guard and the thread-locals.
+        let asked = marks::IMPOSSIBLE_STACK as u64..marks::IMPOSSIBLE_STACK as u64 + (1 << 32);
+        matches!(self.op, Op::Map { length, .. } if asked.contains(&length))
     }
 
     pub fn futex(&self) -> Option<Futex> {

@@ -1,17 +1,23 @@
-//! What the tracer saw, and what it can be asked: all that the model knows of it.
+//! The words that capturing and the model have in common: facts about threads, and what they are
+//! made of. All of it is plain data, which needs no process.
 
 mod call;
 mod circumstances;
+mod fact;
 mod flags;
 mod frame;
-mod kind;
+mod memory_map;
 mod signals;
-mod tracee;
+mod task;
 
 pub use call::{AltStack, Call, CloneRequest, Futex, Memory, Op, Outcome, Span, Tid};
 pub use circumstances::{Arenas, Circumstances, Need, Shortage, ThreadLocals};
+pub use fact::{
+    Birth, Bound, Crash, Fact, FirstInstruction, Gap, Libc, Maker, Origin, Refusal, Serial,
+    StackUse, What,
+};
 pub use flags::{Advice, CloneFlags, FutexCommand, MapFlags, MaskChange, Protection};
 pub use frame::{Frame, Frames};
-pub use kind::{Delivery, Event, EventKind};
+pub use memory_map::{MemoryMap, Part, WORD, overlap};
 pub use signals::{Signals, signal_name};
-pub use tracee::{Backtrace, Code, Inspect, Registers, SignalState, Task, Tracee};
+pub use task::{Backtrace, Code, Registers, Task};

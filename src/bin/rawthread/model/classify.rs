@@ -1,16 +1,16 @@
 //! Says which step a call belongs to, from what it does and to which memory.
 
 use linux_raw_sys::prctl::{PR_GET_SECCOMP, PR_GET_TID_ADDRESS, PR_SET_VMA};
+use rawthread::raw::marks;
 use syscalls::Sysno;
 
 use super::StepKind::{self, *};
-use super::control_block::Libc;
 use super::handshake::{self, is_hotspot_mask};
 use super::record::Record;
-use super::space::overlap;
 use super::{Lane, Maker, MemoryMap, Part};
 use crate::event::{
-    Advice, AltStack, Call, FutexCommand, MapFlags, MaskChange, Op, Signals, Span, Tid,
+    Advice, AltStack, Call, FutexCommand, Libc, MapFlags, MaskChange, Op, Signals, Span, Tid,
+    overlap,
 };
 
 /// Whether a call of this kind is ever part of a step, in any program.
@@ -48,7 +48,7 @@ pub fn is_landmark(call: &Call, map: &MemoryMap) -> bool {
 /// The step of each of the creator's calls before the clone.
 pub fn before_clone(record: &Record) -> Vec<Option<StepKind>> {
     let map = &record.map;
-    let is_on = |musl| record.libc().is_some_and(|libc| (libc == Libc::Musl) == musl);
+    let is_on = |musl| record.libc.is_some_and(|libc| (libc == Libc::Musl) == musl);
     let is_glibcs = |set: Signals| is_on(false) && set == Signals::of(&Signals::GLIBCS);
     let is_musls = |set: Signals| is_on(true) && set == Signals::of(&Signals::MUSLS);
     let is_own_clone = |top| record.map.stack_top == Some(top);
@@ -76,7 +76,7 @@ pub fn before_clone(record: &Record) -> Vec<Option<StepKind>> {
         (_, Some(span)) if index >= block_from && meets(&map.control_mapping, &span) => {
             Some(BuildControlBlock)
         }
-        _ if turns_on_musls_locks(call) => Some(PrepareMusl),
+        _ if call.turns_on_musls_locks() => Some(PrepareMusl),
         (Op::Advise(span, _), _) if *span == (0..0) => Some(ProbeGuards),
         (Op::Other(Sysno::rt_sigaction, [signal, ..]), _)
             if is_on(false) && Signals::GLIBCS.contains(&(*signal as i32)) =>
@@ -119,7 +119,7 @@ pub fn after_clone(record: &Record) -> Vec<Option<StepKind>> {
         Op::Futex(ref futex)
             if index == 0
                 && !futex.waits()
-                && record.libc() == Some(Libc::Musl)
+                && record.libc == Some(Libc::Musl)
                 && Some(futex.word) == record.map.tid_word =>
         {
             Some(ListThread)
@@ -148,7 +148,7 @@ pub fn late(call: &Call, record: &Record) -> StepKind {
 }
 
 fn join(record: &Record) -> StepKind {
-    if record.libc() == Some(Libc::Musl) { JoinOnMusl } else { Join }
+    if record.libc == Some(Libc::Musl) { JoinOnMusl } else { Join }
 }
 
 /// The step of each of the thread's own calls, which are in order.
@@ -183,7 +183,7 @@ fn at_start(call: &Call, record: &Record, earlier: &[Option<StepKind>]) -> Optio
         Op::Other(Sysno::set_tid_address, _) => RegisterTidWord,
         Op::Other(Sysno::gettid, _) => LearnTid,
         Op::Other(Sysno::sched_getaffinity, [tid, ..])
-            if tid as i32 == record.tid && record.control_block.is_some() =>
+            if tid as i32 == record.tid && record.libc.is_some() =>
         {
             FindStack
         }
@@ -247,16 +247,15 @@ fn at_exit(call: &Call, map: &MemoryMap) -> Option<StepKind> {
 /// The step of a call that fits no other, in a program that does nothing but make the thread.
 pub fn by_elimination(call: &Call, lane: Lane, record: &Record) -> StepKind {
     let is_fault = |signal: u64| [libc::SIGSEGV, libc::SIGBUS].contains(&(signal as i32));
-    let is_on_musl = record.libc() == Some(Libc::Musl);
+    let is_on_musl = record.libc == Some(Libc::Musl);
     match call.op {
         Op::Sleep(_) => Run,
         // std will not have key 0, and musl blocks signals to delete a key.
         Op::Mask(..) if record.origin.maker == Some(Maker::Musl) => MakeKey,
         Op::Futex(futex) if futex.command == FutexCommand::FUTEX_CMP_REQUEUE => CheckLibc,
         // The test of `pthread_kill`, and the room for what ended threads hand on.
-        Op::Mask(..) | Op::Map { length: 0x10000, .. } | Op::Advise(_, Advice::MADV_NOHUGEPAGE) => {
-            CheckLibc
-        }
+        Op::Mask(..) | Op::Advise(_, Advice::MADV_NOHUGEPAGE) => CheckLibc,
+        Op::Map { length, .. } if length == marks::FIRST_POOL as u64 => CheckLibc,
         Op::Other(Sysno::sched_yield, _) if lane == Lane::Creator => join(record),
         Op::Futex(futex) if lane == Lane::Creator && Some(futex.word) == record.map.tid_word => {
             join(record)
@@ -275,12 +274,6 @@ pub fn by_elimination(call: &Call, lane: Lane, record: &Record) -> StepKind {
         Op::Other(Sysno::prctl, [option, ..]) if option as u32 == PR_GET_TID_ADDRESS => CheckLibc,
         _ => Other,
     }
-}
-
-/// Whether it is rawthread's one `pthread_create` on musl, which is meant to fail: it asks for a stack
-/// of a quarter of all addresses.
-pub fn turns_on_musls_locks(call: &Call) -> bool {
-    matches!(call.op, Op::Map { length, .. } if length >> 32 == 1 << 30)
 }
 
 /// Whether glibc's malloc reserves an arena: 64 MiB, or twice that to find an aligned place.

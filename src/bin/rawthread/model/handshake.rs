@@ -2,10 +2,9 @@
 
 use libc::{SIGBUS, SIGFPE, SIGILL, SIGSEGV};
 
-use super::memory_map::WORD;
 use super::record::Record;
 use super::{Lane, Maker, MemoryMap, StepKind};
-use crate::event::{Call, Futex, FutexCommand, MaskChange, Op, Signals};
+use crate::event::{Call, Futex, FutexCommand, MaskChange, Op, Signals, WORD};
 
 /// Whether this is the call by which every thread of a JVM, in `hotspot_sigmask`, unblocks the
 /// four faults and the signal that suspends it. No other runtime that we know makes it.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Crash, Failure, Origin};
-use crate::event::Tid;
+use crate::event::{StackUse, Tid};
 
 #[derive(Debug)]
 pub struct Notice {
@@ -26,7 +26,7 @@ pub enum News {
     Ended {
         name: Option<String>,
         lifetime: Duration,
-        stack_used: Option<u64>,
+        stack_used: Option<StackUse>,
         by_itself: bool,
     },
     Failed(Failure),

@@ -3,12 +3,11 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::control_block::{ControlBlock, Libc};
-use super::depth::Depth;
-use super::first_instruction::{FirstInstruction, tls_blocks};
-use super::space::AddressSpace;
-use super::{Fate, Maker, MemoryMap, Origin, Part};
-use crate::event::{Call, CloneFlags, CloneRequest, MaskChange, Op, Span, Task, Tid, Tracee};
+use super::Fate;
+use crate::event::{
+    Birth, Call, CloneFlags, CloneRequest, FirstInstruction, Libc, Maker, MaskChange, MemoryMap,
+    Op, Origin, Span, StackUse, Task, Tid,
+};
 
 /// Which calls a thread's steps account for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,31 +18,25 @@ pub enum Keep {
     Everything,
 }
 
-/// What is read as a creator enters `clone`, before the child can change it.
-#[derive(Debug, Default)]
-pub struct Launch {
-    pub control_block: Option<ControlBlock>,
-    pub origin: Origin,
-    pub creator_thread_pointer: u64,
-}
-
 #[derive(Debug, Default)]
 pub struct Record {
     pub tid: Tid,
     pub pid: Tid,
+    /// `None` for a thread that is older than the trace.
+    pub creator: Option<Tid>,
     pub name: Option<String>,
     pub origin: Origin,
-    pub control_block: Option<ControlBlock>,
-    pub creator_thread_pointer: u64,
+    pub libc: Option<Libc>,
     pub first_instruction: Option<FirstInstruction>,
     pub map: MemoryMap,
     /// Pages above the stack, in the same mapping, that fault.
     pub closed_above: Vec<Span>,
+    pub has_supplied_stack: bool,
     /// Whether an earlier thread had the same stack.
     pub reuses_stack: bool,
-    pub depth: Depth,
-    /// The value of `call_count` when the depth was last measured.
-    pub measured_at: Option<u64>,
+    pub stack_used: Option<StackUse>,
+    pub has_overflowed: bool,
+    pub is_hotspot: bool,
 
     /// When it was cloned, or found.
     pub began: Duration,
@@ -52,13 +45,21 @@ pub struct Record {
     pub has_exited: bool,
     /// As far as its control block has told.
     pub fate: Option<Fate>,
+    /// Whether it had not been joined when the trace ended, and its process ran on.
+    pub is_unjoined: bool,
+    /// Whether it was joined or detached, and nothing shows which.
+    pub is_released: bool,
     /// Whether its creation failed after the clone.
     pub is_stillborn: bool,
     pub is_announced: bool,
 
+    /// Whether the creator's calls up to the clone were not followed.
+    pub lacks_beginning: bool,
+    /// Whether some of its own were not.
+    pub was_unwatched: bool,
     /// The creator's calls up to the clone.
     pub before: Vec<Call>,
-    /// `None` for a thread that is older than the trace.
+    /// `None` for a thread that is older than the trace, or in a process that cannot be read.
     pub clone: Option<Call>,
     /// The creator's next calls.
     pub after: Vec<Call>,
@@ -73,95 +74,46 @@ pub struct Record {
     pub at_work: Option<Duration>,
 }
 
-impl Launch {
-    pub fn read(request: &CloneRequest, space: &AddressSpace, creator: &mut Tracee) -> Self {
-        let control_block = ControlBlock::of_new(request, creator);
-        Self {
-            origin: Origin::of_new(request, control_block.as_ref(), space, creator),
-            creator_thread_pointer: creator.registers().unwrap_or_default().thread_pointer,
-            control_block,
-        }
-    }
-}
-
 impl Record {
-    /// Of the thread `task`, which the call `clone` has just made.
-    pub fn cloned(task: Task, clone: Call, launch: Launch, space: &AddressSpace) -> Self {
-        let Launch { control_block, origin, creator_thread_pointer } = launch;
-        let mut record =
-            Self { tid: task.tid, pid: task.pid, creator_thread_pointer, ..Self::default() };
-        if let Op::Clone(request) = &clone.op {
-            record.map = MemoryMap::new(request, control_block.as_ref(), space);
-            record.map.has_zones = origin.maker == Some(Maker::Rawthread);
-            let above = record.map.stack_mapping.as_ref().map(|it| request.stack_top..it.end);
-            record.closed_above = above.map(|above| space.closed(&above)).unwrap_or_default();
-        }
-        Self { clone: Some(clone), control_block, origin, ..record }
-    }
-
-    /// Of a thread that is older than the trace.
-    pub fn found(at: Duration, thread: &mut Tracee) -> Self {
-        let (Task { pid, tid }, registers) = (thread.task, thread.registers().unwrap_or_default());
-        let pointer = registers.thread_pointer;
-        let control_block = ControlBlock::of_running(tid, pointer, registers.stack_pointer, thread);
-        let map = control_block.as_ref().map(|control_block| {
-            let blocks = tls_blocks(control_block.libc, pointer, thread).unwrap_or_default();
-            MemoryMap::of_running(control_block, &blocks)
-        });
+    /// Of a thread that began, or was found, `at` that time.
+    pub fn new(at: Duration, birth: Birth, creator: Option<Tid>) -> Self {
         Self {
-            tid,
-            pid,
-            name: thread.name(),
-            origin: Origin::of_running(control_block.as_ref(), &registers, thread),
-            control_block,
-            map: map.unwrap_or_default(),
+            tid: birth.task.tid,
+            pid: birth.task.pid,
+            creator,
+            name: birth.name,
+            origin: birth.origin,
+            libc: birth.libc,
+            map: birth.map,
+            closed_above: birth.closed_above,
+            has_supplied_stack: birth.has_supplied_stack,
+            reuses_stack: birth.reuses_stack,
             began: at,
-            at_work: Some(at),
-            is_announced: true,
+            at_work: birth.clone.is_none().then_some(at),
+            lacks_beginning: birth.clone.is_some() && !birth.is_watched,
+            clone: birth.clone,
             ..Self::default()
         }
     }
 
-    /// The thread is about to run its first instruction.
-    pub fn see_birth(&mut self, space: &AddressSpace, thread: &mut Tracee) {
-        let Some(request) = self.request().cloned() else { return };
-        let (libc, creator) = (self.libc(), self.creator_thread_pointer);
-        self.first_instruction = FirstInstruction::read(thread, libc, creator, request.tid_word());
-        if let Some(first) = self.first_instruction.as_ref().filter(|_| self.has_control_block()) {
-            self.map.find_thread_locals(&request, first, space);
-        }
-        if let Some(stack) = self.map.find(Part::Stack) {
-            let is_cached = self.origin.maker.is_some() && !self.has_supplied_stack();
-            self.depth = Depth::at_birth(stack, is_cached, self.reuses_stack, thread);
-        }
+    pub fn task(&self) -> Task {
+        Task { pid: self.pid, tid: self.tid }
     }
 
-    /// Measures the stack, unless the thread has done nothing since that was last done.
-    pub fn measure(&mut self, thread: &mut Tracee) {
-        let is_fresh = self.measured_at.replace(self.call_count + 1) == Some(self.call_count);
-        if let Some(stack) = self.map.find(Part::Stack).filter(|_| !is_fresh) {
-            self.depth.measure(stack, thread);
-        }
+    pub fn is_main(&self) -> bool {
+        self.tid == self.pid
     }
 
     pub fn request(&self) -> Option<&CloneRequest> {
         if let Op::Clone(request) = &self.clone.as_ref()?.op { Some(request) } else { None }
     }
 
-    pub fn libc(&self) -> Option<Libc> {
-        self.control_block.as_ref().map(|control_block| control_block.libc)
-    }
-
     /// Go, too, sets a thread pointer, but to two words of its own.
     pub fn has_control_block(&self) -> bool {
         let has_pointer =
             |it: &CloneRequest| it.flags.contains(CloneFlags::CLONE_SETTLS) && it.tls != 0;
-        (self.control_block.is_some() || self.origin.maker == Some(Maker::Rawthread))
+        (self.libc.is_some() || self.origin.maker == Some(Maker::Rawthread))
             && self.request().is_some_and(has_pointer)
-    }
-
-    pub fn has_supplied_stack(&self) -> bool {
-        self.origin.is_pthread() && self.control_block.as_ref().is_some_and(|it| it.is_supplied)
     }
 
     /// When the thread's runtime was through with it, and let signals in.

@@ -1,114 +1,103 @@
-//! Follows events as they come, and asks each stopped thread what only it can tell.
+//! Gathers facts as they come, into a record for each thread.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 use std::{mem, vec};
 
 use syscalls::Sysno;
 
-use super::crash::Fault;
-use super::process::Process;
-use super::record::{Keep, Launch, Record};
-use super::space::PAGE;
+use super::record::{Keep, Record};
 use super::windows::Windows;
 use super::{Crash, Failure, Fate, Maker, News, Notice, Part, Thread, timeline};
-use crate::event::{
-    Advice, Call, Event, EventKind, Inspect, MapFlags, Op, Outcome, Protection, Task, Tid, Tracee,
-};
+use crate::event::{Birth, Call, Fact, Gap, Op, Refusal, Serial, Span, StackUse, What};
 
 #[derive(Debug)]
 pub struct Recorder {
     keep: Keep,
-    now: Duration,
+    /// By their serial numbers.
     records: Vec<Record>,
-    live: HashMap<Tid, Live>,
-    processes: HashMap<Tid, Process>,
-    /// Each with the record of its child. `None` for one that was made good.
-    failures: Vec<Option<(Failure, Option<usize>)>>,
+    live: HashMap<Serial, Live>,
+    /// Each with its child. `None` for one that was made good.
+    failures: Vec<Option<(Failure, Option<Serial>)>>,
     crashes: Vec<Crash>,
     notices: Vec<Notice>,
-    saw_foreign_calls: bool,
+    gaps: BTreeSet<Gap>,
 }
 
 /// What a whole trace showed.
 pub struct Recording {
     /// In the order of their creation. Each is built as it is asked for, and frees its record.
     pub threads: Box<dyn Iterator<Item = Thread>>,
+    /// One for each process.
+    pub main_threads: Vec<Thread>,
     /// Each with its child, if it got as far as that.
     pub failures: Vec<(Failure, Option<Thread>)>,
     /// At most one for each process.
     pub crashes: Vec<Crash>,
-    /// Whether some program's calls could not be read, so that its threads are missing.
-    pub saw_foreign_calls: bool,
+    pub gaps: BTreeSet<Gap>,
+    /// How many threads were joined or detached, where nothing shows which.
+    pub released: usize,
 }
 
-/// A live thread, main threads included.
 #[derive(Debug, Default)]
 struct Live {
-    pid: Tid,
     windows: Windows,
-    /// The call in progress, and the record of the thread that it joins or frees.
-    pending: Option<(Call, Option<usize>)>,
-    launch: Option<Box<Launch>>,
     last_failure: Option<usize>,
-    fault: Fault,
 }
 
 impl Recorder {
     pub fn new(keep: Keep) -> Self {
         Self {
             keep,
-            now: Duration::ZERO,
             records: Vec::new(),
             live: HashMap::new(),
-            processes: HashMap::new(),
             failures: Vec::new(),
             crashes: Vec::new(),
             notices: Vec::new(),
-            saw_foreign_calls: false,
+            gaps: BTreeSet::new(),
         }
     }
 
-    pub fn observe(&mut self, Event { at, tid, kind }: Event, inspect: &mut dyn Inspect) {
-        self.now = at;
-        inspect.take_delay();
-        self.saw_foreign_calls |= matches!(kind, EventKind::Foreign);
-        let pid = match (&kind, self.live.get(&tid)) {
-            (&EventKind::Found { pid }, _) | (_, Some(&Live { pid, .. })) => pid,
-            (EventKind::Executed { .. }, None) => tid,
-            _ => return,
-        };
-        let thread = &mut Tracee { task: Task { pid, tid }, inspect };
-        match kind {
-            EventKind::Entered(op) => self.enter(op, thread),
-            EventKind::Returned(outcome) => self.returned(outcome, thread),
-            EventKind::Cloned { child } => self.cloned(child, thread),
-            EventKind::Born => self.born(thread),
-            EventKind::Found { .. } => self.found(thread),
-            EventKind::Executed { caller } => {
-                self.end(caller);
-                self.end(tid);
-                thread.inspect.forget(pid);
-                self.processes.insert(pid, Process::default());
-                self.add(thread.task, None);
-                Some(())
+    pub fn learn(&mut self, Fact { at, thread, what }: Fact) {
+        if let What::Began(birth) = what {
+            return self.began(at, thread, *birth);
+        }
+        let record = &mut self.records[thread];
+        match what {
+            What::Began(_) => {}
+            What::Prepared(found) => {
+                (record.first_instruction, record.map) = (Some(found.0), found.1)
             }
-            EventKind::Signalled(delivery) => {
-                let live = self.live.get_mut(&tid);
-                live.and_then(|live| {
-                    let map = live.windows.own.map(|own| &self.records[own].map);
-                    live.fault.deliver(at, delivery, map, thread)
-                })
-                .and_then(|crash| self.crashed(crash, thread))
+            What::Executed { program, map } => {
+                (record.origin.program, record.map, record.stack_used) = (program, *map, None);
+                self.live.insert(thread, Live::of(thread));
             }
-            EventKind::Exiting => self.exiting(thread),
-            EventKind::Ended => {
-                self.end(tid);
-                // A main thread is reported after all the others.
-                self.processes.remove(&tid).map(|_| thread.inspect.forget(tid))
+            What::Named(name) => record.name = Some(name),
+            What::Used(used) if !record.has_overflowed => record.stack_used = Some(used),
+            What::Used(_) => {}
+            What::Guarded { zones, by_hotspot } => guard(record, zones, by_hotspot),
+            What::Ended { by_itself } => self.ended(at, thread, by_itself),
+            What::Joined => record.fate = Some(Fate::Joined),
+            What::Detached => record.fate = Some(Fate::Detached),
+            // A join that was seen as the thread ended may not be through yet.
+            What::Released | What::Unjoined { .. } if record.fate == Some(Fate::Joined) => {}
+            What::Released => (record.fate, record.is_released) = (None, true),
+            What::Unjoined { process_ends } => {
+                (record.fate, record.is_unjoined) = (process_ends.then_some(Fate::Leaked), true);
             }
-            EventKind::Foreign | EventKind::Suspended | EventKind::Continued => None,
-        };
+            What::Refused(refusal) => self.refused(thread, *refusal),
+            What::Crashed(crash) => self.crashed(at, thread, *crash),
+            What::Called { call, about } => self.called(thread, call, about),
+            What::Unwatched => {
+                record.was_unwatched = true;
+                record.at_work.get_or_insert(at);
+                if let Some(child) = self.child_in_hand(thread) {
+                    self.announce(child);
+                }
+                self.live.insert(thread, Live::of(thread));
+            }
+            What::Missed(gap) => self.gaps.extend([gap]),
+        }
     }
 
     /// What has happened since this was last called.
@@ -116,49 +105,16 @@ impl Recorder {
         self.notices.drain(..)
     }
 
-    /// Takes a last look at the threads that outlive the trace.
-    pub fn leave(&mut self, inspect: &mut dyn Inspect) {
-        for (&tid, live) in &self.live {
-            let Some(record) = live.windows.own.map(|own| &mut self.records[own]) else { continue };
-            let thread = &mut Tracee { task: Task { pid: live.pid, tid }, inspect };
-            record.name = thread.name().or(record.name.take());
-            record.measured_at = None;
-            record.measure(thread);
-        }
-    }
-
-    /// For processes that outlive the trace: reads what has become of their ended threads. Returns
-    /// how many seem leaked, which a join in a moment would still change.
-    pub fn survey(&mut self, inspect: &mut dyn Inspect) -> usize {
-        // A thread that has ended since, even a main thread, has no memory to read.
-        let mut any_thread = HashMap::new();
-        for task in self.live.iter().map(|(&tid, live)| Task { pid: live.pid, tid }) {
-            if !any_thread.contains_key(&task.pid) && inspect.program(task).is_some() {
-                any_thread.insert(task.pid, task);
-            }
-        }
-        let surveys = any_thread.into_values().filter_map(|task| {
-            let process = self.processes.get_mut(&task.pid)?;
-            Some(process.survey(&mut self.records, &Tracee { task, inspect }))
-        });
-        surveys.sum()
-    }
-
     /// Ends the trace, which has lasted `length`.
-    pub fn finish(mut self, length: Duration) -> Recording {
-        for mut live in mem::take(&mut self.live).into_values() {
-            if let Some((call, owner)) = live.pending.take() {
-                live.windows.file(call, owner, self.keep, &mut self.records);
-            }
-        }
+    pub fn finish(self, length: Duration) -> Recording {
+        let Self { keep, mut records, failures, crashes, gaps, .. } = self;
         // A program may schedule a thread that it has started, and that has not got far.
-        for record in self.records.iter_mut().filter(|it| it.origin.maker == Some(Maker::Rawthread))
-        {
+        for record in records.iter_mut().filter(|it| it.origin.maker == Some(Maker::Rawthread)) {
             record.is_stillborn &= record.unblocked_at().is_none();
         }
-        let Self { keep, mut records, crashes, saw_foreign_calls, .. } = self;
+        let released = records.iter().filter(|it| it.is_released && !it.is_joined()).count();
         let build = move |record| timeline::build(record, keep, length);
-        let failures = self.failures.into_iter().flatten().filter_map(|(failure, child)| {
+        let failures = failures.into_iter().flatten().filter_map(|(failure, child)| {
             let Some(child) = child.map(|child| &mut records[child]) else {
                 return Some((failure, None));
             };
@@ -166,223 +122,143 @@ impl Recorder {
             child.is_stillborn.then(|| (failure, Some(build(mem::replace(child, husk)))))
         });
         let failures = failures.collect();
-        let threads = records.into_iter().filter(|record| !record.is_stillborn).map(build);
-        Recording { threads: Box::new(threads), failures, crashes, saw_foreign_calls }
+        records.retain(|record| !record.is_stillborn);
+        let main_threads = records.extract_if(.., |it| it.is_main()).map(build).collect();
+        let threads = Box::new(records.into_iter().map(build));
+        Recording { threads, main_threads, failures, crashes, gaps, released }
     }
 
-    /// Looks at what the call is about to change. When it returns, a newer thread may have the address.
-    fn enter(&mut self, op: Op, thread: &mut Tracee) -> Option<()> {
-        let Task { pid, tid } = thread.task;
-        let (live, process) = (self.live.get_mut(&tid)?, self.processes.get_mut(&pid)?);
-        let (own, mut owner, mut crash) = (live.windows.own, None, None);
-        match &op {
-            Op::Clone(request) if request.makes_thread() => {
-                let tid_field = request.parent_tid..request.parent_tid.saturating_add(1);
-                process.reclaim(&tid_field, &mut self.records, thread);
-                let mut launch = Launch::read(request, &process.space, thread);
-                launch.origin.program = process.program(thread);
-                live.launch = Some(Box::new(launch));
+    fn began(&mut self, at: Duration, thread: Serial, birth: Birth) {
+        assert_eq!(thread, self.records.len(), "threads are numbered in order");
+        let creator = birth.creator;
+        let mut record = Record::new(at, birth, creator.map(|it| self.records[it].tid));
+        record.is_announced = record.is_main() || creator.is_none();
+        if !record.is_main() {
+            if let Some(Live { windows, .. }) = creator.and_then(|it| self.live.get_mut(&it)) {
+                record.before = windows.recent.drain(..).collect();
+                windows.last_child = Some(thread);
+            } else if record.tid != 0 {
+                let news = News::Found { name: record.name.clone(), origin: record.origin.clone() };
+                self.notices.push(Notice { at, tid: record.tid, news });
             }
-            Op::Futex(futex) if futex.waits() => {
-                let is_stale = |record: &Record| record.ended.is_some() && record.is_joined();
-                owner = process.awaited(futex.word).filter(|&it| !is_stale(&self.records[it]));
-            }
-            Op::Unmap(span) if !span.is_empty() && span.start.is_multiple_of(PAGE) => {
-                owner = process.unmap(span, &mut self.records, thread);
-                if let Some(own) = own.filter(|_| own == owner).map(|own| &mut self.records[own]) {
-                    // Nobody can be waiting for a thread that frees its own stack.
-                    own.fate = Some(Fate::Detached);
-                    own.measure(thread);
-                }
-            }
-            Op::Advise(span, Advice::MADV_DONTNEED | Advice::MADV_FREE) => {
-                let own = own.map(|own| &mut self.records[own]);
-                own.filter(|own| own.map.touches_stack(span))
-                    .into_iter()
-                    .for_each(|own| own.measure(thread));
-            }
-            Op::Other(Sysno::exit, _) => {
-                own.into_iter()
-                    .for_each(|own| process.see_exit(own, &mut self.records[own], thread));
-            }
-            Op::Other(call @ (Sysno::exit_group | Sysno::execve | Sysno::execveat), _) => {
-                process.survey(&mut self.records, thread);
-                if let Some(own) = own.map(|own| &mut self.records[own]) {
-                    own.name = thread.name();
-                    own.measure(thread);
-                }
-                crash = (*call == Sysno::exit_group).then(|| live.fault.exit(thread)).flatten();
-            }
-            Op::Other(Sysno::rt_sigreturn, _) => live.fault.clear(),
-            _ => {}
         }
-        let at = self.now + thread.inspect.take_delay();
-        live.pending = Some((Call { at, tid, op, outcome: None, took: None }, owner));
-        self.crashed(crash?, thread)
-    }
-
-    fn returned(&mut self, outcome: Outcome, thread: &mut Tracee) -> Option<()> {
-        let Task { pid, tid } = thread.task;
-        let (live, process) = (self.live.get_mut(&tid)?, self.processes.get_mut(&pid)?);
-        let Some((call, owner)) = live.pending.take() else {
-            // The clone was filed when its child appeared.
-            let clone = self.records[live.windows.last_child?].clone.as_mut()?;
-            clone.took.get_or_insert(self.now - clone.at);
-            return None;
-        };
-        let call = Call { outcome: Some(outcome), took: Some(self.now - call.at), ..call };
-        process.space.apply(&call);
-        if maps_code(&call.op) {
-            thread.inspect.forget(pid);
-        }
-
-        let Windows { own, recent, last_child } = &live.windows;
-        if let Some(earlier) = live.last_failure.map(|index| &mut self.failures[index]) {
-            earlier.take_if(|(failure, _)| failure.is_retried_by(&call, recent.iter()));
-        }
-        // In a sandbox, a thread of rawthread's schedules itself.
-        let is_at_gate =
-            |&own: &usize| self.records[own].is_being_set_up() && self.records[own].map.has_zones;
-        let child = own.filter(is_at_gate).or(*last_child);
-        let record = child.map(|child| &self.records[child]);
-        if let Some(mut failure) = Failure::of(&call, recent.back(), record, thread) {
-            failure.program = process.program(thread);
-            let child = child.filter(|_| failure.child.is_some());
-            child.into_iter().for_each(|child| self.records[child].is_stillborn = true);
-            self.notices.push(Notice { at: call.at, tid, news: News::Failed(failure.clone()) });
-            live.last_failure = Some(self.failures.len());
-            self.failures.push(Some((failure, child)));
-        }
-        live.windows.file(call, owner, self.keep, &mut self.records);
-        let child = child.filter(|&child| !self.records[child].is_being_set_up())?;
-        self.announce(child)
-    }
-
-    fn cloned(&mut self, tid: Tid, creator: &mut Tracee) -> Option<()> {
-        let (pid, live) = (creator.task.pid, self.live.get_mut(&creator.task.tid)?);
-        let (call, _) = live.pending.take()?;
-        let process = self.processes.get_mut(&pid)?;
-        if let Some(own) = live.windows.own {
-            self.records[own].call_count += 1;
-            self.records[own].at_work.get_or_insert(call.at);
-        }
-        if !matches!(&call.op, Op::Clone(request) if request.makes_thread()) {
-            let copy = process.fork();
-            self.processes.insert(tid, copy);
-            self.add(Task { pid: tid, tid }, None);
-            return None;
-        }
-        let (task, clone) = (Task { pid, tid }, Call { outcome: Some(Ok(tid as u64)), ..call });
-        let mut record = Record::cloned(task, clone, *live.launch.take()?, &process.space);
-        record.began = self.now;
-        record.before = live.windows.recent.drain(..).collect();
-        let (index, is_pthread) = (self.records.len(), record.origin.is_pthread());
-        live.windows.last_child = Some(index);
-        self.add(task, Some(record));
         // A libc may yet fail to set it up.
-        (!is_pthread).then(|| self.announce(index))?
+        let is_certain = !record.origin.is_pthread();
+        self.records.push(record);
+        self.live.insert(thread, Live::of(thread));
+        if is_certain {
+            self.announce(thread);
+        }
     }
 
-    fn born(&mut self, thread: &mut Tracee) -> Option<()> {
-        let own = self.live.get(&thread.task.tid)?.windows.own?;
-        self.records[own].see_birth(&self.processes.get(&thread.task.pid)?.space, thread);
-        Some(())
+    fn called(&mut self, thread: Serial, call: Call, about: Option<Serial>) {
+        if matches!(call.op, Op::Clone(_) | Op::Other(Sysno::clone3, _))
+            && let Some(child) = about
+        {
+            // The call was filed when its child appeared.
+            if let Some(clone) = &mut self.records[child].clone {
+                clone.took = call.took;
+            }
+            self.records[thread].call_count += 1;
+            self.records[thread].at_work.get_or_insert(call.at);
+            return;
+        }
+        self.forgive(thread, &call);
+        // The word of a thread that has been joined may serve anything since.
+        let is_stale = |it: &Record| call.futex().is_some() && it.ended.is_some() && it.is_joined();
+        let about = about.filter(|&it| !is_stale(&self.records[it]));
+        if let Some(live) = self.live.get_mut(&thread) {
+            live.windows.file(call, about, self.keep, &mut self.records);
+        }
+        let child = self.child_in_hand(thread);
+        if let Some(child) = child.filter(|&child| !self.records[child].is_being_set_up()) {
+            self.announce(child);
+        }
     }
 
-    fn found(&mut self, thread: &mut Tracee) -> Option<()> {
-        let Task { pid, tid } = thread.task;
-        let program = self.processes.entry(pid).or_default().program(thread);
-        let record = (tid != pid).then(|| {
-            let mut record = Record::found(self.now, thread);
-            record.origin.program = program;
-            let news = News::Found { name: record.name.clone(), origin: record.origin.clone() };
-            self.notices.push(Notice { at: self.now, tid, news });
-            record
-        });
-        self.add(thread.task, record)
+    fn refused(&mut self, thread: Serial, refusal: Refusal) {
+        self.forgive(thread, &refusal.call);
+        let (record, child) = (&self.records[thread], self.child_in_hand(thread));
+        let Some(failure) = Failure::of(refusal, record, child.map(|it| &self.records[it])) else {
+            return;
+        };
+        let news = News::Failed(failure.clone());
+        self.notices.push(Notice { at: failure.at(), tid: record.tid, news });
+        let child = child.filter(|_| failure.child.is_some());
+        if let Some(child) = child {
+            self.records[child].is_stillborn = true;
+        }
+        if let Some(live) = self.live.get_mut(&thread) {
+            live.last_failure = Some(self.failures.len());
+        }
+        self.failures.push(Some((failure, child)));
     }
 
-    fn add(&mut self, Task { pid, tid }: Task, record: Option<Record>) -> Option<()> {
-        let process = self.processes.get_mut(&pid)?;
-        process.alive += 1;
-        let own = record.map(|mut record| {
-            process.add(self.records.len(), &mut record);
-            self.records.push(record);
-            self.records.len() - 1
-        });
-        self.live.insert(
-            tid,
-            Live { pid, windows: Windows { own, ..Windows::default() }, ..Live::default() },
-        );
-        Some(())
+    /// Takes back the thread's last failure, if `call` is a second try.
+    fn forgive(&mut self, thread: Serial, call: &Call) {
+        if let Some(Live { windows, last_failure: Some(last) }) = self.live.get(&thread) {
+            self.failures[*last].take_if(|(it, _)| it.is_retried_by(call, windows.recent.iter()));
+        }
+    }
+
+    /// The new thread that `thread`'s calls may be setting up: the last that it made, or itself. In a
+    /// sandbox, a thread of rawthread's schedules itself.
+    fn child_in_hand(&self, thread: Serial) -> Option<Serial> {
+        let own = &self.records[thread];
+        let is_at_gate = own.map.has_zones && own.is_being_set_up();
+        if is_at_gate { Some(thread) } else { self.live.get(&thread)?.windows.last_child }
     }
 
     /// Tells of a thread's start, once.
-    fn announce(&mut self, index: usize) -> Option<()> {
-        let record = &mut self.records[index];
+    fn announce(&mut self, thread: Serial) {
+        let record = &mut self.records[thread];
         let is_news = !mem::replace(&mut record.is_announced, true) && !record.is_stillborn;
-        let creator = record.clone.as_ref().filter(|_| is_news)?.tid;
-        let news = News::Started { creator, origin: record.origin.clone() };
-        self.notices.push(Notice { at: record.began, tid: record.tid, news });
-        Some(())
+        if let Some(creator) = record.creator.filter(|_| is_news) {
+            let news = News::Started { creator, origin: record.origin.clone() };
+            self.notices.push(Notice { at: record.began, tid: record.tid, news });
+        }
     }
 
-    fn crashed(&mut self, mut crash: Crash, thread: &Tracee) -> Option<()> {
-        let process = self.processes.get_mut(&crash.task.pid).filter(|it| !it.has_crashed)?;
-        process.has_crashed = true;
-        (crash.name, crash.program) = (thread.name(), process.program(thread));
-        let own = self.live.get(&crash.task.tid).and_then(|live| live.windows.own);
-        if let Some(record) = own.filter(|_| crash.is_overflow).map(|own| &mut self.records[own]) {
+    fn crashed(&mut self, at: Duration, thread: Serial, crash: Crash) {
+        let record = &mut self.records[thread];
+        if crash.is_overflow && !record.is_main() {
             // A large frame uses it all up, and touches none of it.
-            record.depth.used = record.map.size(Part::Stack);
+            let all = record.map.size(Part::Stack).map(|bytes| StackUse { bytes, bound: None });
+            (record.stack_used, record.has_overflowed) = (all, true);
         }
         // Its creator may not have got to do so.
-        own.and_then(|own| self.announce(own));
-        let news = News::Crashed(crash.clone());
-        self.notices.push(Notice { at: self.now, tid: crash.task.tid, news });
+        self.announce(thread);
+        self.notices.push(Notice { at, tid: crash.task.tid, news: News::Crashed(crash.clone()) });
         self.crashes.push(crash);
-        Some(())
     }
 
-    /// The last look at a thread, and with the last thread at its process's memory.
-    fn exiting(&mut self, thread: &mut Tracee) -> Option<()> {
-        let live = self.live.get(&thread.task.tid)?;
-        if let Some(own) = live.windows.own.map(|own| &mut self.records[own]) {
-            own.name = thread.name();
-            own.measure(thread);
-        }
-        let process = self.processes.get_mut(&thread.task.pid)?;
-        let is_killed =
-            !matches!(live.pending, Some((Call { op: Op::Other(Sysno::exit, _), .. }, _)));
-        process.alive = process.alive.saturating_sub(1);
-        if is_killed && !mem::replace(&mut process.is_dying, true) || process.alive == 0 {
-            process.survey(&mut self.records, thread);
-        }
-        Some(())
-    }
-
-    fn end(&mut self, tid: Tid) -> Option<()> {
-        let mut live = self.live.remove(&tid)?;
-        if let Some((call, owner)) = live.pending.take() {
-            live.windows.file(call, owner, self.keep, &mut self.records);
-        }
-        let own = live.windows.own?;
-        self.announce(own);
-        let record = &mut self.records[own];
-        record.ended = Some(self.now);
+    fn ended(&mut self, at: Duration, thread: Serial, by_itself: bool) {
+        self.live.remove(&thread);
+        self.announce(thread);
+        let record = &mut self.records[thread];
+        record.has_exited = by_itself;
+        record.ended = Some(at);
         record.first.shrink_to_fit();
-        let news = News::Ended {
-            name: record.name.clone(),
-            lifetime: self.now - record.began,
-            stack_used: record.depth.used,
-            by_itself: record.has_exited,
-        };
-        (!record.is_stillborn).then(|| self.notices.push(Notice { at: self.now, tid, news }))
+        if !record.is_stillborn && !record.is_main() && record.tid != 0 {
+            let (name, lifetime) = (record.name.clone(), at - record.began);
+            let news = News::Ended { name, lifetime, stack_used: record.stack_used, by_itself };
+            self.notices.push(Notice { at, tid: record.tid, news });
+        }
     }
 }
 
-/// Whether a call brings in a library's code.
-fn maps_code(op: &Op) -> bool {
-    matches!(op, Op::Map { protection, flags, .. }
-        if protection.contains(Protection::PROT_EXEC) && !flags.contains(MapFlags::MAP_ANONYMOUS))
+impl Live {
+    fn of(own: Serial) -> Self {
+        Self { windows: Windows { own, ..Windows::default() }, last_failure: None }
+    }
+}
+
+/// The program has closed `zones`, at the bottom of the thread's stack.
+fn guard(record: &mut Record, zones: Span, by_hotspot: bool) {
+    record.is_hotspot |= by_hotspot;
+    let start = record.map.find(Part::Guard).map_or(zones.start, |guard| guard.start);
+    match by_hotspot {
+        true => record.map.add(Part::GuardZones, zones),
+        false => record.map.add(Part::Guard, start..zones.end),
+    }
 }

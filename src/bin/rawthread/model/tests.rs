@@ -1,4 +1,4 @@
-//! The model on recorded events, without ptrace.
+//! The model on made-up facts, without a process.
 
 use std::time::Duration;
 
@@ -8,8 +8,9 @@ use super::StepKind::{self, *};
 use super::{BOUNDARY, Fate, Keep, Lane, Maker, Part, Recorder, Thread};
 use crate::event::*;
 
-const MAIN: Tid = 100;
-const CHILD: Tid = 101;
+const PID: Tid = 100;
+const MAIN: Serial = 0;
+const CHILD: Serial = 1;
 
 // The layout of a glibc thread with 1 MiB of stack.
 const BASE: u64 = 0x7f00_0000_0000;
@@ -17,95 +18,44 @@ const END: u64 = BASE + (1 << 20) + 4096;
 const TOP: u64 = END - 4224;
 const THREAD_POINTER: u64 = if cfg!(target_arch = "x86_64") { END - 2368 } else { TOP + 1856 };
 const TID_WORD: u64 = if cfg!(target_arch = "x86_64") { END - 1648 } else { TOP + 0xd0 };
-const START_ROUTINE: u64 = 0x40_1000;
 
 const READ_WRITE: Protection = Protection::PROT_READ.union(Protection::PROT_WRITE);
 
-/// A process of which only a control block can be read: the words from its tid field on.
-struct Fake([u64; 128]);
-
-impl Fake {
-    fn set(&mut self, offset: usize, value: u64) {
-        self.0[offset / 8] = value;
-    }
-}
-
-impl Inspect for Fake {
-    fn read(&self, _: Task, address: u64, buffer: &mut [u8]) -> usize {
-        let bytes = self.0.map(u64::to_ne_bytes).concat();
-        let from = bytes.get(address.wrapping_sub(TID_WORD) as usize..);
-        let Some(read) = from.and_then(|bytes| bytes.get(..buffer.len())) else { return 0 };
-        buffer.copy_from_slice(read);
-        read.len()
-    }
-    fn registers(&self, _: Task) -> Option<Registers> {
-        Some(Registers::default())
-    }
-    fn name(&self, _: Task) -> Option<String> {
-        None
-    }
-    fn program(&self, _: Task) -> Option<String> {
-        None
-    }
-    fn signals(&self, _: Task) -> Option<SignalState> {
-        None
-    }
-    fn resident(&mut self, _: Task, _: &Span) -> Option<Vec<Span>> {
-        None
-    }
-    fn backtrace(&mut self, _: Task, _: &Registers) -> Backtrace {
-        Backtrace::default()
-    }
-    fn recent_callees(&mut self, _: Task, _: &Registers) -> Vec<Code> {
-        Vec::new()
-    }
-    fn code_at(&mut self, _: Task, address: u64) -> Code {
-        Code { module: None, address }
-    }
-    fn symbol(&self, _: Code) -> Option<&str> {
-        None
-    }
-    fn is_go(&self, _: Code) -> bool {
-        false
-    }
-    fn circumstances(&mut self, _: Task, _: &Call) -> Circumstances {
-        Circumstances::default()
-    }
-    fn take_delay(&mut self) -> Duration {
-        Duration::ZERO
-    }
-    fn forget(&mut self, _: Tid) {}
-}
-
-/// Plays events to a recorder, a microsecond apart.
+/// Plays facts to a recorder, a microsecond apart.
 struct Tape {
     recorder: Recorder,
-    process: Fake,
     now: Duration,
 }
 
 impl Tape {
     fn new(keep: Keep) -> Self {
-        let mut process = Fake([0; 128]);
-        process.set(0x240, TID_WORD + 0x40);
-        process.set(0x368, START_ROUTINE);
-        let mut tape = Self { recorder: Recorder::new(keep), process, now: Duration::ZERO };
-        tape.event(MAIN, EventKind::Executed { caller: MAIN });
+        let mut tape = Self { recorder: Recorder::new(keep), now: Duration::ZERO };
+        let main = Birth { task: Task { pid: PID, tid: PID }, ..Birth::default() };
+        tape.tell(MAIN, What::Began(Box::new(main)));
         tape
     }
 
-    fn event(&mut self, tid: Tid, kind: EventKind) {
+    fn tell(&mut self, thread: Serial, what: What) {
         self.now += Duration::from_micros(1);
-        self.recorder.observe(Event { at: self.now, tid, kind }, &mut self.process);
+        self.recorder.learn(Fact { at: self.now, thread, what });
     }
 
-    fn answered(&mut self, tid: Tid, op: Op, outcome: Outcome) {
-        self.event(tid, EventKind::Entered(op));
-        self.event(tid, EventKind::Returned(outcome));
+    fn make_call(&self, thread: Serial, op: Op, outcome: Outcome) -> Call {
+        let (tid, took) = (PID + thread as Tid, Some(Duration::ZERO));
+        Call { at: self.now, tid, op, outcome: Some(outcome), took }
     }
 
-    fn call(&mut self, tid: Tid, op: Op) {
-        self.answered(tid, op, Ok(0));
+    fn answered(&mut self, thread: Serial, op: Op, outcome: Outcome) {
+        self.tell(thread, What::Called { call: self.make_call(thread, op, outcome), about: None });
+    }
+
+    /// A call of the main thread's that awaits or frees `child`.
+    fn late(&mut self, child: Serial, op: Op) {
+        self.tell(MAIN, What::Called { call: self.make_call(MAIN, op, Ok(0)), about: Some(child) });
+    }
+
+    fn call(&mut self, thread: Serial, op: Op) {
+        self.answered(thread, op, Ok(0));
     }
 
     fn map_stack(&mut self, protection: Protection) {
@@ -122,27 +72,43 @@ impl Tape {
         self.call(MAIN, Op::Protect(BASE + 4096..END, READ_WRITE));
     }
 
-    fn clone_with(&mut self, child: Tid, request: CloneRequest) {
-        self.event(MAIN, EventKind::Entered(Op::Clone(request)));
-        self.event(MAIN, EventKind::Cloned { child });
-        self.event(child, EventKind::Born);
-        self.event(MAIN, EventKind::Returned(Ok(child as u64)));
+    /// A thread of glibc's. All have the same stack.
+    fn birth(&self, child: Serial, call: Sysno) -> Birth {
+        let (tid, mut map) = (PID + child as Tid, MemoryMap::default());
+        map.add(Part::Guard, BASE..BASE + 4096);
+        map.add(Part::Stack, BASE + 4096..TOP);
+        (map.stack_mapping, map.stack_top) = (Some(BASE..END), Some(TOP));
+        (map.tid_word, map.join_word) = (Some(TID_WORD), Some(TID_WORD));
+        Birth {
+            task: Task { pid: PID, tid },
+            creator: Some(MAIN),
+            clone: Some(self.make_call(MAIN, Op::Clone(request(call)), Ok(tid as u64))),
+            is_watched: true,
+            origin: Origin { maker: Some(Maker::Glibc), ..Origin::default() },
+            libc: Some(Libc::Glibc),
+            map,
+            reuses_stack: child > CHILD,
+            ..Birth::default()
+        }
+    }
+
+    fn begin(&mut self, child: Serial) {
+        self.tell(child, What::Began(Box::new(self.birth(child, Sysno::clone3))));
     }
 
     /// What glibc does on either side of a clone.
-    fn start(&mut self, child: Tid) {
+    fn start(&mut self, child: Serial) {
         self.call(MAIN, mask(MaskChange::SIG_BLOCK, u64::MAX));
-        self.clone_with(child, request(Sysno::clone3));
+        self.begin(child);
         self.call(MAIN, mask(MaskChange::SIG_SETMASK, 0));
         self.call(child, other(Sysno::set_robust_list));
         self.call(child, mask(MaskChange::SIG_SETMASK, 0));
     }
 
-    fn exit(&mut self, child: Tid) {
+    fn exit(&mut self, child: Serial) {
         self.call(child, mask(MaskChange::SIG_BLOCK, u64::MAX));
-        self.event(child, EventKind::Entered(other(Sysno::exit)));
-        self.event(child, EventKind::Exiting);
-        self.event(child, EventKind::Ended);
+        self.call(child, other(Sysno::exit));
+        self.tell(child, What::Ended { by_itself: true });
     }
 
     fn threads<const N: usize>(self) -> [Thread; N] {
@@ -183,15 +149,14 @@ fn kinds(thread: &Thread, lane: Lane) -> Vec<StepKind> {
 }
 
 #[test]
-fn a_pthread_has_its_steps_and_its_map() {
+fn a_pthread_has_its_steps() {
     let mut tape = Tape::new(Keep::Recognised);
     tape.map_guarded_stack();
     tape.start(CHILD);
-    tape.event(MAIN, EventKind::Entered(futex(TID_WORD, FutexCommand::FUTEX_WAIT, CHILD as u32)));
+    tape.late(CHILD, futex(TID_WORD, FutexCommand::FUTEX_WAIT, 101));
     tape.call(CHILD, other(Sysno::write));
     tape.exit(CHILD);
-    tape.event(MAIN, EventKind::Returned(Ok(0)));
-    tape.call(MAIN, Op::Unmap(BASE..END));
+    tape.late(CHILD, Op::Unmap(BASE..END));
 
     let [thread] = tape.threads();
     assert_eq!(
@@ -211,14 +176,11 @@ fn a_pthread_has_its_steps_and_its_map() {
         kinds(&thread, Lane::Child),
         [RegisterRobustList, UnblockSignals, Run, ShutOutSignals, Exit, ClearTidWord]
     );
-    assert_eq!(thread.map.find(Part::Guard), Some(&(BASE..BASE + 4096)));
-    assert_eq!(thread.map.find(Part::Stack), Some(&(BASE + 4096..TOP)));
-    assert!(thread.map.find(Part::ControlBlock).unwrap().contains(&THREAD_POINTER));
-    assert_eq!(thread.map.parts().last().unwrap().1.end, END);
+    assert_eq!(thread.fate, Some(Fate::Joined));
 }
 
 #[test]
-fn a_guard_is_found_however_it_was_made() {
+fn a_guard_is_one_step_however_it_was_made() {
     let (guard, region) = (BASE..BASE + 4096, Advice::MADV_GUARD_INSTALL);
     for kernel_has_regions in [true, false] {
         let mut tape = Tape::new(Keep::Recognised);
@@ -231,7 +193,6 @@ fn a_guard_is_found_however_it_was_made() {
         }
         tape.start(CHILD);
         let [thread] = tape.threads();
-        assert_eq!(thread.map.find(Part::Guard), Some(&guard));
         assert_eq!(thread.steps[1].kind, GuardStack);
         assert_eq!(thread.steps[1].calls.len(), if kernel_has_regions { 1 } else { 2 });
     }
@@ -253,53 +214,31 @@ fn an_earlier_use_of_the_same_addresses_is_no_step() {
 }
 
 #[test]
-fn a_slow_munmap_does_not_erase_the_next_mapping() {
-    let mut tape = Tape::new(Keep::Recognised);
-    tape.start(CHILD);
-    tape.event(CHILD, EventKind::Entered(Op::Unmap(BASE..END)));
-    tape.map_guarded_stack();
-    tape.event(CHILD, EventKind::Returned(Ok(0)));
-    tape.start(CHILD + 1);
-    let [_, second] = tape.threads();
-    assert_eq!(second.map.guard_size(), Some(4096));
-}
-
-#[test]
 fn a_refused_clone3_and_its_repeat_are_one_step() {
     let mut tape = Tape::new(Keep::Recognised);
     tape.map_guarded_stack();
     tape.answered(MAIN, Op::Clone(request(Sysno::clone3)), Err(libc::ENOSYS));
-    tape.clone_with(CHILD, request(Sysno::clone));
+    tape.tell(CHILD, What::Began(Box::new(tape.birth(CHILD, Sysno::clone))));
     let [thread] = tape.threads();
     let clone = thread.steps.iter().find(|step| step.kind == Clone).unwrap();
     assert_eq!(
         clone.calls.iter().map(|call| call.op.name()).collect::<Vec<_>>(),
         ["clone3", "clone"]
     );
-    assert_eq!(thread.map.size(Part::Stack), Some(TOP - BASE - 4096));
 }
 
 #[test]
-fn a_cached_stack_keeps_its_guard_and_gets_its_own_join() {
+fn a_cached_stack_gets_its_own_join() {
     let mut tape = Tape::new(Keep::Recognised);
     tape.map_guarded_stack();
     tape.start(CHILD);
     tape.exit(CHILD);
     tape.start(CHILD + 1);
-    tape.call(MAIN, futex(TID_WORD, FutexCommand::FUTEX_WAIT, CHILD as u32 + 1));
+    tape.late(CHILD + 1, futex(TID_WORD, FutexCommand::FUTEX_WAIT, 102));
     let [first, second] = tape.threads();
     assert_eq!([MapStack, ReuseStack, Join].map(|step| has(&first, step)), [true, false, false]);
     assert_eq!([MapStack, ReuseStack, Join].map(|step| has(&second, step)), [false, true, true]);
-    assert_eq!(second.map.guard_size(), Some(4096));
     assert!(first.ended.is_some() && second.ended.is_none());
-}
-
-#[test]
-fn a_stack_from_nowhere_has_no_size() {
-    let mut tape = Tape::new(Keep::Recognised);
-    tape.clone_with(CHILD, request(Sysno::clone));
-    let [thread] = tape.threads();
-    assert_eq!((thread.map.size(Part::Stack), thread.map.guard_size()), (None, None));
 }
 
 #[test]
@@ -319,7 +258,7 @@ fn hotspots_handshake_and_zones_are_recognised() {
     tape.call(CHILD, futex(CONDITION + 4, wait, 0));
     tape.call(MAIN, futex(MUTEX, wake, 1));
     tape.call(MAIN, futex(CONDITION + 4, wake, 1));
-    tape.call(CHILD, Op::Protect(BASE..BASE + 16384, Protection::empty()));
+    tape.call(CHILD, Op::Protect(BASE + 4096..BASE + 16384, Protection::empty()));
 
     let [thread] = tape.threads();
     let steps: Vec<_> = thread.steps.iter().map(|step| step.kind).collect();
@@ -388,60 +327,68 @@ fn between_boundaries_an_unknown_call_is_shown_as_such() {
     assert_eq!(unknown.map(|call| call.op.name()).collect::<Vec<_>>(), ["write"]);
 }
 
-/// The control block's layouts that the other tests can meet only on a machine with that glibc.
 #[test]
-fn fates_are_read_from_each_glibcs_control_block() {
-    const CONTROL_BLOCK: u64 = TID_WORD - if cfg!(target_arch = "x86_64") { 0x2d0 } else { 0xd0 };
-    const JOINED: (usize, u64) = (0, u32::MAX as u64);
-    const FREED: (usize, u64) = (0x38, 1 << 5);
-    // The start routine's offset; the join state at birth, and when detached; the sign of a join.
-    let versions = [
-        (0x368, 0, CONTROL_BLOCK, JOINED),
-        (0x370, 0, CONTROL_BLOCK, JOINED),
-        (0x370, 2, 3, FREED),
-    ];
-    for (start, joinable, detached, (offset, joined)) in versions {
-        for fate in [Fate::Joined, Fate::Detached, Fate::Leaked] {
-            let mut tape = Tape::new(Keep::Recognised);
-            // A priority and a policy.
-            tape.process.set(0x368, 1 << 32 | 50);
-            tape.process.set(start, START_ROUTINE);
-            tape.process.set(start - 24, joinable);
-            tape.map_guarded_stack();
-            tape.start(CHILD);
-            tape.process.set(start - 24, if fate == Fate::Detached { detached } else { 0 });
-            tape.exit(CHILD);
-            tape.process.set(offset, if fate == Fate::Joined { joined } else { 0 });
-            tape.event(MAIN, EventKind::Entered(other(Sysno::exit_group)));
-            let [thread] = tape.threads();
-            assert_eq!((thread.fate, thread.origin.maker), (Some(fate), Some(Maker::Glibc)));
-            assert_eq!(thread.origin.start_routine.unwrap().address, START_ROUTINE);
-        }
+fn a_fate_needs_no_call() {
+    let unjoined = |process_ends| What::Unjoined { process_ends };
+    for (facts, fate, is_unjoined) in [
+        (vec![], None, false),
+        (vec![What::Joined], Some(Fate::Joined), false),
+        (vec![What::Detached], Some(Fate::Detached), false),
+        (vec![What::Released], None, false),
+        (vec![unjoined(true)], Some(Fate::Leaked), false),
+        (vec![unjoined(false)], None, true),
+        // As after an `exec` that failed.
+        (vec![unjoined(true), What::Joined], Some(Fate::Joined), false),
+        (vec![What::Joined, unjoined(true)], Some(Fate::Joined), false),
+    ] {
+        let mut tape = Tape::new(Keep::Recognised);
+        tape.begin(CHILD);
+        tape.tell(CHILD, What::Ended { by_itself: true });
+        facts.into_iter().for_each(|what| tape.tell(CHILD, what));
+        let [thread] = tape.threads();
+        assert_eq!((thread.fate, thread.is_unjoined), (fate, is_unjoined));
     }
 }
 
 #[test]
-fn a_thread_without_a_libcs_control_block_has_no_control_block_and_no_fate() {
+fn calls_before_a_gap_are_no_steps_of_a_thread_after_it() {
     let mut tape = Tape::new(Keep::Recognised);
-    tape.process = Fake([0; 128]);
     tape.map_guarded_stack();
-    tape.start(CHILD);
-    tape.exit(CHILD);
+    tape.tell(MAIN, What::Unwatched);
+    let birth = Birth { is_watched: false, reuses_stack: true, ..tape.birth(CHILD, Sysno::clone3) };
+    tape.tell(CHILD, What::Began(Box::new(birth)));
     let [thread] = tape.threads();
-    assert!(!has(&thread, BuildControlBlock) && thread.map.find(Part::ControlBlock).is_none());
-    assert_eq!((thread.fate, thread.origin.maker), (None, None));
+    assert_eq!(kinds(&thread, Lane::Creator), [BuildControlBlock, Clone]);
+    assert!(!thread.is_watched);
 }
 
 #[test]
-fn a_control_block_ends_at_the_signal_stacks_guard() {
+fn a_main_thread_is_listed_apart() {
     let mut tape = Tape::new(Keep::Recognised);
-    let (protection, flags) = (READ_WRITE, MapFlags::MAP_ANONYMOUS | MapFlags::MAP_STACK);
-    tape.answered(MAIN, Op::Map { address: 0, length: 2 << 20, protection, flags }, Ok(BASE));
-    tape.call(MAIN, Op::Advise(END..END + 4096, Advice::MADV_GUARD_INSTALL));
+    tape.tell(MAIN, What::Named("first".to_owned()));
     tape.start(CHILD);
-    let [thread] = tape.threads();
-    assert!(thread.map.find(Part::ControlBlock).unwrap().contains(&THREAD_POINTER));
-    assert_eq!(thread.map.parts().last().unwrap().1.end, END);
+    let found = tape.recorder.finish(tape.now);
+    let [main] = &found.main_threads[..] else { panic!() };
+    assert_eq!((main.tid, main.name.as_deref()), (PID, Some("first")));
+    assert_eq!(found.threads.map(|it| it.creator).collect::<Vec<_>>(), [Some(PID)]);
+}
+
+#[test]
+fn only_rawthread_makes_good_a_refused_stack_by_asking_again() {
+    for (may_be_retried, failures) in [(true, 0), (false, 1)] {
+        let mut tape = Tape::new(Keep::Recognised);
+        let (protection, flags) = (READ_WRITE, MapFlags::MAP_STACK);
+        let map = Op::Map { address: 0, length: END - BASE, protection, flags };
+        let call = tape.make_call(MAIN, map, Err(libc::ENOMEM));
+        let (circumstances, frames) = Default::default();
+        tape.tell(
+            MAIN,
+            What::Refused(Box::new(Refusal { call, circumstances, frames, may_be_retried })),
+        );
+        tape.call(MAIN, Op::Unmap(BASE..END));
+        tape.map_stack(READ_WRITE);
+        assert_eq!(tape.recorder.finish(tape.now).failures.len(), failures);
+    }
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Fate, FirstInstruction, MemoryMap, Origin, StepKind};
-use crate::event::{Call, CloneRequest, Tid};
+use crate::event::{Call, CloneRequest, StackUse, Tid};
 
 /// A thread that was created while we watched, or that we found when we attached.
 #[derive(Debug)]
@@ -27,7 +27,12 @@ pub struct Thread {
     /// `None` if it outlived the trace.
     pub ended: Option<Duration>,
     pub fate: Option<Fate>,
-    pub stack_used: Option<u64>,
+    /// Whether it has ended and holds its stack, in a process that may yet join it.
+    pub is_unjoined: bool,
+    pub stack_used: Option<StackUse>,
+    pub guard_size: Option<u64>,
+    /// Whether all of its calls were followed, and those that made it.
+    pub is_watched: bool,
     /// In the order they began.
     pub steps: Vec<Step>,
 }

@@ -5,12 +5,11 @@ use std::time::Duration;
 
 use syscalls::Sysno;
 
-use super::control_block::Libc;
 use super::handshake::{find_gate, find_start_lock, is_hotspot_mask};
 use super::record::Record;
 use super::timing::time_steps;
 use super::{Fate, Keep, Lane, Maker, Part, Step, StepKind, Thread, classify};
-use crate::event::{Advice, AltStack, Call, Op};
+use crate::event::{Advice, AltStack, Call, Libc, Op};
 
 /// A call, or a step without one, at its time.
 struct Moment {
@@ -24,7 +23,7 @@ struct Moment {
 pub fn build(mut record: Record, keep: Keep, length: Duration) -> Thread {
     let mut own: Vec<_> = record.first.iter().chain(&record.last).cloned().collect();
     own.sort_by_key(|call| call.at);
-    let is_hotspot = own.iter().any(is_hotspot_mask);
+    let is_hotspot = record.is_hotspot || own.iter().any(is_hotspot_mask);
     complete_map(&mut record, &own, is_hotspot);
 
     let late = record.late.iter().map(|call| Some(classify::late(call, &record)));
@@ -51,11 +50,21 @@ pub fn build(mut record: Record, keep: Keep, length: Duration) -> Thread {
     let mut steps = group(moments, record.call_count - explained as u64);
     time_steps(&mut steps, &record, record.ended.unwrap_or(length));
 
+    let fate = match record.has_exited {
+        true => Fate::in_the_end(record.fate, &record.late),
+        false => Some(Fate::Running),
+    };
+    // The zones that a program closes in its own stack are gone again by the thread's end.
+    let may_have_had_zones = record.was_unwatched && record.has_exited;
+    let guard_size = record.map.guard_size().filter(|&size| size > 0 || !may_have_had_zones);
     Thread {
-        is_on_musl: record.libc() == Some(Libc::Musl),
+        guard_size: guard_size.filter(|_| !record.is_main()),
+        is_watched: !record.lacks_beginning && !record.was_unwatched,
+        is_unjoined: record.is_unjoined && fate.is_none(),
+        is_on_musl: record.libc == Some(Libc::Musl),
         tid: record.tid,
         pid: record.pid,
-        creator: record.clone.as_ref().map(|clone| clone.tid),
+        creator: record.creator,
         request: record.request().cloned(),
         name: record.name.or_else(|| own.into_iter().rev().find_map(name_given)),
         origin: record.origin,
@@ -64,11 +73,8 @@ pub fn build(mut record: Record, keep: Keep, length: Duration) -> Thread {
         is_hotspot,
         began: record.began,
         ended: record.ended,
-        fate: match record.has_exited {
-            true => Fate::in_the_end(record.fate, &record.late),
-            false => Some(Fate::Running),
-        },
-        stack_used: record.depth.used,
+        fate,
+        stack_used: record.stack_used,
         steps,
     }
 }
@@ -77,7 +83,7 @@ pub fn build(mut record: Record, keep: Keep, length: Duration) -> Thread {
 fn complete_map(record: &mut Record, own: &[Call], is_hotspot: bool) {
     record.map.handshake_word = find_gate(record);
     record.map.start_lock = find_start_lock(record);
-    let has_glibcs_malloc = record.libc().is_some_and(|libc| libc != Libc::Musl);
+    let has_glibcs_malloc = record.libc.is_some_and(|libc| libc != Libc::Musl);
     let map = &mut record.map;
     let arena = own.iter().find(|call| has_glibcs_malloc && classify::reserves_arena(call));
     map.arena = arena.and_then(Call::span);
@@ -119,9 +125,9 @@ fn add_silent_steps(moments: &mut Vec<Moment>, record: &Record) {
         }
     };
     let cloning = |all: &[Moment]| all.iter().position(|m| matches!(m.kind, BlockSignals | Clone));
-    if record.has_supplied_stack() {
+    if record.has_supplied_stack {
         insert(UseGivenStack, Lane::Creator, &cloning);
-    } else if record.reuses_stack && record.map.stack_mapping.is_some() {
+    } else if record.reuses_stack && record.map.stack_mapping.is_some() && !record.lacks_beginning {
         insert(ReuseStack, Lane::Creator, &cloning);
     }
     if record.has_control_block() {
@@ -130,7 +136,7 @@ fn add_silent_steps(moments: &mut Vec<Moment>, record: &Record) {
     // rawthread lets signals in just before it calls the function, which it may never do.
     let is_held = record.origin.maker == Some(Maker::Rawthread) && record.has_control_block();
     let has_begun = !is_held || record.clone.is_none() || record.unblocked_at().is_some();
-    if has_begun && !record.is_stillborn {
+    if has_begun && !record.is_stillborn && record.tid != 0 {
         insert(Run, Lane::Child, &|all| {
             let ending = all.iter().position(|m| m.lane == Lane::Child && m.kind.follows_run());
             let prepares = |m: &Moment| m.lane == Lane::Child || m.kind.crosses_lanes();
@@ -142,7 +148,7 @@ fn add_silent_steps(moments: &mut Vec<Moment>, record: &Record) {
             )
         });
     }
-    if record.libc() == Some(Libc::Musl) && !record.is_stillborn {
+    if record.libc == Some(Libc::Musl) && !record.is_stillborn {
         insert(UnlockThreadList, Lane::Child, &|all| {
             Some(all.iter().position(|m| m.kind == Exit)? + 1)
         });

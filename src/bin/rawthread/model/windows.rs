@@ -17,22 +17,28 @@ const WINDOW: usize = 48;
 /// The windows that one thread's calls go to. The numbers are indices of records.
 #[derive(Debug, Default)]
 pub struct Windows {
-    /// `None` for a main thread.
-    pub own: Option<usize>,
+    pub own: usize,
     pub last_child: Option<usize>,
     /// Calls that may turn out to have been for its next child.
     pub recent: VecDeque<Call>,
 }
 
 impl Windows {
+    /// Says that the calls so far have nothing to do with the next ones.
+    pub fn close(&mut self) {
+        self.recent.clear();
+        self.last_child = None;
+    }
+
     /// Puts a call in every window that it may belong to. It joins or frees the thread `owner`.
     pub fn file(&mut self, call: Call, owner: Option<usize>, keep: Keep, records: &mut [Record]) {
         let keeps_all = keep == Keep::Everything;
         let window = if keeps_all { usize::MAX / 2 } else { WINDOW };
         let matters = keeps_all || may_matter(&call.op);
 
-        if let Some(own) = self.own.map(|own| &mut records[own]) {
-            own.call_count += 1;
+        records[self.own].call_count += 1;
+        // The kernel starts and ends a main thread, so none of its calls is a step of its own.
+        if let Some(own) = Some(&mut records[self.own]).filter(|own| !own.is_main()) {
             if !matters {
                 own.at_work.get_or_insert(call.at);
             } else if own.first.len() < window
@@ -44,10 +50,9 @@ impl Windows {
             }
         }
         if keeps_all && matches!(call.op, Op::Other(BOUNDARY, _)) {
-            self.recent.clear();
-            self.last_child = None;
+            self.close();
         } else if let Some(owner) = owner {
-            if self.own != Some(owner) {
+            if self.own != owner {
                 // Of many waits that time out, the last says how it ended.
                 let late = &mut records[owner].late;
                 late.truncate(window - 1);

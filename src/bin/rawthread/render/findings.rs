@@ -45,7 +45,10 @@ pub fn fates(trace: &Trace) -> Option<String> {
         parts.extend(known.map(|fate| format!("{} {}", with(Some(fate)), fate.name())));
         parts.push(format!("{} still running", with(Some(Fate::Running))));
     }
-    parts.extend((with(None) > 0).then(|| format!("{} of unknown fate", with(None))));
+    let unjoined = trace.threads.iter().filter(|it| it.unjoined && it.fate.is_none()).count();
+    parts.extend((unjoined > 0).then(|| format!("{unjoined} ended and not yet joined")));
+    let unknown = with(None) - unjoined;
+    parts.extend((unknown > 0).then(|| format!("{unknown} of unknown fate")));
     let failed = trace.failures.len() as u64;
     parts.extend((failed > 0).then(|| format!("{} failed", count(failed, "creation"))));
     (!parts.is_empty()).then(|| parts.join(", ") + ".")

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::frames::{self, file_name};
 use super::table::UNKNOWN;
+use crate::event::Bound;
 use crate::model::Fate;
 use crate::report::{Frame, Thread};
 use crate::terminal::printable;
@@ -61,10 +62,25 @@ impl<'a> Group<'a> {
     /// The cells under [`HEADING`].
     pub fn figures(&self) -> [String; 4] {
         let is_known = self.threads.iter().any(|thread| thread.fate.is_some());
-        let leaked = if is_known { self.leaked().to_string() } else { UNKNOWN.to_owned() };
-        let deepest = self.threads.iter().max_by_key(|thread| thread.stack_used);
-        let deepest = deepest.map_or_else(String::new, |thread| stack_use(thread));
-        [self.threads.len().to_string(), self.peak().to_string(), leaked, deepest]
+        let unjoined = self.threads.iter().filter(|thread| thread.unjoined).count();
+        let leaked = if unjoined > 0 {
+            format!("up to {}", self.leaked() + unjoined)
+        } else if is_known {
+            self.leaked().to_string()
+        } else {
+            UNKNOWN.to_owned()
+        };
+        [self.threads.len().to_string(), self.peak().to_string(), leaked, self.deepest()]
+    }
+
+    /// If any thread may have gone deeper than was seen, so may the group.
+    fn deepest(&self) -> String {
+        let depth = |it: &&&Thread| (it.stack_used, it.stack_used_bound.is_none());
+        let Some(deepest) = self.threads.iter().max_by_key(depth) else { return String::new() };
+        let is_open = self.threads.iter().any(|it| it.stack_used_bound == Some(Bound::AtLeast));
+        let is_exact = deepest.stack_used.is_some() && deepest.stack_used_bound.is_none();
+        let bound = if is_open && is_exact { Some(Bound::AtLeast) } else { None };
+        format!("{}{}", Bound::prefix(bound), stack_use(deepest))
     }
 
     /// `server: worker (pool.c:12), named "io-0", "io-1" and 6 more`.
@@ -110,9 +126,14 @@ impl<'a> Group<'a> {
     }
 }
 
+/// `3.0 MiB`, or `at least 3.0 MiB`.
+pub fn stack_used(thread: &Thread) -> Option<String> {
+    Some(format!("{}{}", Bound::prefix(thread.stack_used_bound), rough_size(thread.stack_used?)))
+}
+
 /// `3.0 MiB of 8.0 MiB`.
 pub fn stack_use(thread: &Thread) -> String {
-    match (thread.stack_used.map(rough_size), thread.stack_size.map(rough_size)) {
+    match (stack_used(thread), thread.stack_size.map(rough_size)) {
         (Some(used), Some(size)) => format!("{used} of {size}"),
         _ => UNKNOWN.to_owned(),
     }

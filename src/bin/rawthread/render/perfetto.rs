@@ -110,6 +110,7 @@ impl Events<'_> {
             "created_at": lines(&thread.created_at),
             "fate": thread.fate,
             "stack_used": thread.stack_used,
+            "stack_used_bound": thread.stack_used_bound,
             "stack_size": thread.stack_size,
         });
         let life = thread.lifetime_ns.unwrap_or(length.saturating_sub(began));

@@ -4,12 +4,12 @@ use std::collections::HashMap;
 use std::ptr;
 
 use super::frames;
-use super::groups::{Group, stack_use};
+use super::groups::{Group, stack_use, stack_used};
 use super::table::{Table, UNKNOWN, optional_size};
 use crate::model::{Fate, Maker, StepKind};
 use crate::report::{Step, Text, Thread};
 use crate::terminal::{harmless, printable};
-use crate::units::{count, nanos, rough_size};
+use crate::units::{count, nanos};
 
 pub const DELAY: &str = "Times include the tracer's delay.";
 
@@ -39,8 +39,11 @@ pub fn table(threads: &[Thread], groups: &[Group]) -> (Table, Vec<String>) {
             set.map_or("-".to_owned(), |set| format!("[{set}]")),
             thread.lifetime_ns.map_or("running".to_owned(), nanos),
             printable(thread.name.as_deref().unwrap_or_default()),
-            thread.fate.map_or(UNKNOWN, Fate::name).to_owned(),
-            or_unknown(thread.stack_used.map(rough_size)),
+            thread
+                .fate
+                .map_or(if thread.unjoined { "unjoined" } else { UNKNOWN }, Fate::name)
+                .to_owned(),
+            or_unknown(stack_used(thread)),
             format!("#{}", numbers[&ptr::from_ref(thread)]),
         ]);
     }
@@ -77,7 +80,8 @@ pub fn title(thread: &Thread, alike: usize) -> (String, String) {
     let creator =
         thread.creator.map_or("older than the trace".to_owned(), |it| format!("created by {it}"));
     let others = if alike > 1 { format!(", one of {alike} made this way") } else { String::new() };
-    (label(thread.tid, thread.name.as_deref()), format!("{runtime}{creator}{others}"))
+    let gaps = if thread.watched { "" } else { "; steps may be missing" };
+    (label(thread.tid, thread.name.as_deref()), format!("{runtime}{creator}{others}{gaps}"))
 }
 
 /// The answers about one traced thread, each under a label. The backtrace has a line a frame.
@@ -90,7 +94,8 @@ pub fn facts(thread: &Thread) -> [(&'static str, Vec<String>); 5] {
     });
     let mut created_at: Vec<_> = thread.created_at.iter().map(frames::long).collect();
     created_at.extend(created_at.is_empty().then(|| UNKNOWN.to_owned()));
-    let fate = thread.fate.map_or(UNKNOWN, |fate| match fate {
+    let open = if thread.unjoined { "it has ended, and is not joined yet" } else { UNKNOWN };
+    let fate = thread.fate.map_or(open, |fate| match fate {
         Fate::Leaked => "leaked: it ended, and was neither joined nor detached",
         Fate::Running => "still running when its process or the trace ended",
         fate => fate.name(),
@@ -106,6 +111,7 @@ pub fn facts(thread: &Thread) -> [(&'static str, Vec<String>); 5] {
 
 /// A step's calls, a line each.
 pub fn calls(step: &Step) -> Vec<String> {
-    let omitted = (step.omitted_calls > 0).then(|| count(step.omitted_calls, "call") + " not kept");
+    let omitted =
+        (step.omitted_calls > 0).then(|| count(step.omitted_calls, "call") + " seen and not kept");
     step.calls.iter().map(|call| harmless(&call.text)).chain(omitted).collect()
 }

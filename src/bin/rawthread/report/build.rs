@@ -8,29 +8,21 @@ use nix::errno::Errno;
 
 use super::call::describe;
 use super::notes::{RED_ZONE, YELLOW_ZONE, notes};
-use super::{Call, Crash, Failure, Frame, Frames, Part, Step, Text, Thread};
-use crate::event::{self, AltStack, Backtrace, Code, Op};
+use super::{Call, Crash, Failure, Part, Step, Text, Thread};
+use crate::event::{self, AltStack, Op};
 use crate::model;
-
-/// Finds the names of code.
-pub trait Symbolise {
-    /// Innermost first: more than one where functions were inlined.
-    fn frames(&mut self, code: Code) -> Vec<Frame>;
-}
 
 /// Keeps one copy of whatever threads have in common.
 #[derive(Default)]
 pub struct Builder {
     texts: HashSet<Text>,
     lists: HashMap<Vec<String>, Arc<[Text]>>,
-    backtraces: HashMap<Backtrace, Frames>,
-    functions: HashMap<Code, Option<Arc<Frame>>>,
 }
 
 impl Builder {
-    pub fn thread(&mut self, thread: &model::Thread, names: &mut dyn Symbolise) -> Thread {
+    pub fn thread(&mut self, thread: &model::Thread) -> Thread {
         let (origin, first) = (&thread.origin, thread.first_instruction.as_ref());
-        let start_frame = origin.start_routine.and_then(|code| self.function(code, names));
+        let start_frame = origin.start_routine.clone();
         let flags = thread.request.as_ref().map(|request| request.flags.names());
         let parts = thread.map.parts().iter().map(|(part, span)| Part {
             name: self.text(part.name()),
@@ -54,12 +46,15 @@ impl Builder {
             runtime: thread.is_hotspot.then(|| self.text("hotspot")),
             start_routine: start_frame.as_ref().and_then(|frame| frame.function.clone()),
             start_frame,
-            created_at: self.frames(&origin.created_at, names),
+            created_at: origin.created_at.clone(),
             fate: thread.fate,
             flags: self.list(flags.unwrap_or_default()),
             stack_size: thread.map.size(model::Part::Stack),
-            stack_used: thread.stack_used,
-            guard_size: thread.map.guard_size(),
+            unjoined: thread.is_unjoined,
+            watched: thread.is_watched,
+            stack_used: thread.stack_used.map(|used| used.bytes),
+            stack_used_bound: thread.stack_used.and_then(|used| used.bound),
+            guard_size: thread.guard_size,
             time_ns: Some(nanoseconds(thread.began)),
             lifetime_ns: thread.ended.map(|ended| nanoseconds(ended - thread.began)),
             stack_pointer: first.map(|first| first.stack_pointer),
@@ -69,14 +64,9 @@ impl Builder {
         }
     }
 
-    pub fn failure(
-        &mut self,
-        failure: &model::Failure,
-        child: Option<&model::Thread>,
-        names: &mut dyn Symbolise,
-    ) -> Failure {
+    pub fn failure(&mut self, failure: &model::Failure, child: Option<&model::Thread>) -> Failure {
         let errno = Errno::from_raw(failure.call.errno().unwrap_or(0));
-        let stillborn = |child| Box::new(Thread { fate: None, ..self.thread(child, names) });
+        let stillborn = |child| Box::new(Thread { fate: None, ..self.thread(child) });
         Failure {
             thread: child.map(stillborn),
             kind: None,
@@ -90,11 +80,11 @@ impl Builder {
             text: self.text(&describe(&failure.call, child)),
             limit: failure.cause.as_ref().map(|cause| self.text(&cause.what)),
             remedy: failure.cause.as_ref().map(|cause| self.text(&cause.remedy)),
-            created_at: self.frames(&failure.created_at, names),
+            created_at: failure.created_at.clone(),
         }
     }
 
-    pub fn crash(&mut self, crash: &model::Crash, names: &mut dyn Symbolise) -> Crash {
+    pub fn crash(&mut self, crash: &model::Crash) -> Crash {
         Crash {
             tid: crash.task.tid,
             pid: crash.task.pid,
@@ -105,18 +95,8 @@ impl Builder {
             first_signal: crash.first_signal,
             address: crash.address,
             overflow: crash.is_overflow,
-            frames: self.frames(&crash.frames, names),
+            frames: crash.frames.clone(),
         }
-    }
-
-    /// The function that begins at `code`.
-    pub fn function(&mut self, code: Code, names: &mut dyn Symbolise) -> Option<Arc<Frame>> {
-        self.functions.entry(code).or_insert_with(|| names.frames(code).pop().map(Arc::new)).clone()
-    }
-
-    pub fn frames(&mut self, backtrace: &Backtrace, names: &mut dyn Symbolise) -> Frames {
-        let resolve = || backtrace.iter().flat_map(|&code| names.frames(code)).collect();
-        self.backtraces.entry(backtrace.clone()).or_insert_with(resolve).clone()
     }
 
     fn step(&mut self, step: &model::Step, thread: &model::Thread) -> Step {

@@ -11,7 +11,7 @@ mod thread;
 mod whole;
 
 pub use crate::event::{Frame, Frames};
-pub use build::{Builder, Symbolise, nanoseconds};
+pub use build::{Builder, nanoseconds};
 pub use saved::{Saved, TOO_NEW};
 pub use thread::{Call, Crash, Failure, Kind, Part, Spawn, Step, Text, Thread};
 pub use whole::{Explanation, Refusal, Report, Trace, ending};

@@ -58,6 +58,8 @@ pub struct Saved {
 
     threads: Vec<Thread>,
     #[serde(default)]
+    main_threads: Vec<Thread>,
+    #[serde(default)]
     failures: Vec<Failure>,
 
     machine: Option<Machine>,
@@ -95,6 +97,7 @@ impl Saved {
             duration_ns: self.duration_ns,
             warnings: self.warnings,
             crash: self.crash,
+            main_threads: self.main_threads,
             failures: self.failures,
             threads: self.threads,
         })

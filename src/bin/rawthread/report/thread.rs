@@ -5,7 +5,7 @@ use std::sync::Arc;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
-use crate::event::{Frame, Frames, Tid};
+use crate::event::{Bound, Frame, Frames, Tid};
 use crate::model::{Fate, Lane, Maker, StepKind};
 
 /// Threads that were made the same way share their words. Any of it may be a user's, or a file's.
@@ -79,9 +79,16 @@ pub struct Thread {
     #[serde(default)]
     pub created_at: Frames,
     pub fate: Option<Fate>,
+    /// It has ended and holds its stack, but its process runs on, and may yet join it.
+    #[serde(default)]
+    pub unjoined: bool,
+    /// Whether all its calls were followed, so that no step is missing.
+    #[serde(default = "yes")]
+    pub watched: bool,
     pub flags: Arc<[Text]>,
     pub stack_size: Option<u64>,
     pub stack_used: Option<u64>,
+    pub stack_used_bound: Option<Bound>,
     pub guard_size: Option<u64>,
     pub time_ns: Option<u64>,
     pub lifetime_ns: Option<u64>,
@@ -90,6 +97,10 @@ pub struct Thread {
     pub creator_thread_pointer: Option<u64>,
     pub memory: Box<[Part]>,
     pub steps: Box<[Step]>,
+}
+
+fn yes() -> bool {
+    true
 }
 
 #[derive(Serialize, Deserialize)]

@@ -44,6 +44,8 @@ pub struct Trace {
     pub duration_ns: Option<u64>,
     pub warnings: Vec<Text>,
     pub crash: Option<Crash>,
+    /// One for each process. `threads` leaves them out.
+    pub main_threads: Vec<Thread>,
     pub failures: Vec<Failure>,
     pub threads: Vec<Thread>,
 }

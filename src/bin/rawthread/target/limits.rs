@@ -85,7 +85,6 @@ fn largest_writable() -> Option<u64> {
 
 /// Why a process may soon be refused a thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(dead_code)]
 pub enum Risk {
     /// A limit has room for only a few more threads.
     NearLimit,
@@ -95,7 +94,6 @@ pub enum Risk {
 
 /// Whether thread `tid`'s process may soon be refused a thread. It reads a dozen small files, so
 /// it may be asked many times a second, but not at every event.
-#[allow(dead_code)]
 pub fn risk(tid: Tid) -> Option<Risk> {
     const THREADS: u64 = 64;
     const BYTES: u64 = 1 << 30;

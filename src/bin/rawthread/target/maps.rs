@@ -6,6 +6,7 @@ use crate::event::{Span, Tid};
 
 pub struct Mapping {
     pub span: Span,
+    pub is_readable: bool,
     pub is_writable: bool,
     pub is_executable: bool,
     /// Where in the file it begins.
@@ -26,6 +27,7 @@ fn parse(line: &str) -> Option<Mapping> {
     let ((start, end), access) = (fields.next()?.split_once('-')?, fields.next()?);
     Some(Mapping {
         span: hex(start)?..hex(end)?,
+        is_readable: access.contains('r'),
         is_writable: access.contains('w'),
         is_executable: access.contains('x'),
         offset: hex(fields.next()?)?,

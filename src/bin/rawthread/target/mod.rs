@@ -1,12 +1,16 @@
-//! Reads another process: its memory, what `/proc` says of it, and its code.
+//! Reads another process: its memory, what `/proc` says of it, its libc's structures, and its code.
 
 mod arenas;
 mod code;
+pub mod control_block;
+mod detaching;
 mod inspector;
 pub mod limits;
 pub mod maps;
 pub mod proc;
 pub mod stopped;
 mod thread_locals;
+mod tracee;
 
-pub use inspector::Inspector;
+pub use inspector::{Inspector, Recent};
+pub use tracee::{SignalState, Tracee};

@@ -4,6 +4,8 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
 
+use syscalls::Sysno;
+
 use crate::event::{Signals, Tid};
 
 /// Lines of the form `Name: value`, as in `status` and `meminfo`.
@@ -58,4 +60,12 @@ pub fn thread_name(tid: Tid) -> Option<String> {
 pub fn ids_in(folder: impl AsRef<Path>) -> io::Result<Vec<Tid>> {
     let entries = fs::read_dir(folder)?.flatten();
     Ok(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
+}
+
+/// The call that a thread sleeps in, with its arguments. Asking does not disturb the thread.
+pub fn sleeping_call(tid: Tid) -> Option<(Sysno, [u64; 6])> {
+    let line = fs::read_to_string(format!("/proc/{tid}/syscall")).ok()?;
+    let (number, rest) = line.split_once(' ')?;
+    let words = rest.split(' ').take(6).map(|it| u64::from_str_radix(it.get(2..)?, 16).ok());
+    Some((Sysno::new(number.parse().ok()?)?, words.collect::<Option<Vec<_>>>()?.try_into().ok()?))
 }

@@ -2,6 +2,7 @@
 
 use std::io::IoSliceMut;
 
+use nix::errno::Errno;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 
@@ -14,6 +15,14 @@ impl Memory for Stopped {
     fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
         let remote = RemoteIoVec { base: address as usize, len: buffer.len() };
         process_vm_readv(self.0, &mut [IoSliceMut::new(buffer)], &[remote]).unwrap_or(0)
+    }
+}
+
+impl Stopped {
+    /// Why `address` cannot be read, if it cannot.
+    pub fn refusal_at(&self, address: u64) -> Option<Errno> {
+        let remote = RemoteIoVec { base: address as usize, len: 1 };
+        process_vm_readv(self.0, &mut [IoSliceMut::new(&mut [0])], &[remote]).err()
     }
 }
 
@@ -32,29 +41,24 @@ impl Stopped {
         })
     }
 
+    /// The number and the arguments of the call that the thread has stopped in the middle of.
+    pub fn current_call(&self) -> Option<(u64, [u64; 6])> {
+        /// A 32-bit program has another, and other numbers for its calls.
+        const CODE_SEGMENT: u64 = 0x33;
+        let all = nix::sys::ptrace::getregs(self.0).ok().filter(|all| all.cs == CODE_SEGMENT)?;
+        Some((all.orig_rax, [all.rdi, all.rsi, all.rdx, all.r10, all.r8, all.r9]))
+    }
+
     /// To stop a thread, the kernel wakes it from its system call. Most calls then start again by
-    /// themselves, but these few would fail with `EINTR`, though no signal came.
+    /// themselves, but some, such as `epoll_wait`, would fail with `EINTR`, though no signal came.
     pub fn restart_interrupted_call(&self) -> nix::Result<()> {
         use nix::sys::ptrace::{getregs, setregs};
-        use syscalls::Sysno::{self, *};
         /// The kernel's code for "start again, unless a handler runs".
         const ERESTARTNOHAND: i64 = 514;
-        const WAITS: [Sysno; 7] = [
-            epoll_wait,
-            epoll_pwait,
-            epoll_pwait2,
-            rt_sigtimedwait,
-            semop,
-            semtimedop,
-            io_getevents,
-        ];
-        const ON_SOCKETS_WITH_TIMEOUTS: [Sysno; 12] = [
-            accept, accept4, read, readv, recvfrom, recvmsg, recvmmsg, write, writev, sendto,
-            sendmsg, sendmmsg,
-        ];
         let mut all = getregs(self.0)?;
-        let mut calls = WAITS.iter().chain(&ON_SOCKETS_WITH_TIMEOUTS);
-        if all.rax == -libc::EINTR as u64 && calls.any(|call| call.id() as u64 == all.orig_rax) {
+        // `close` alone has done its work when it fails so.
+        let may_repeat = all.orig_rax as i64 >= 0 && all.orig_rax != libc::SYS_close as u64;
+        if all.rax == -libc::EINTR as u64 && may_repeat {
             all.rax = -ERESTARTNOHAND as u64;
             setregs(self.0, all)?;
         }
@@ -63,9 +67,11 @@ impl Stopped {
 }
 
 #[cfg(target_arch = "aarch64")]
+const NT_PRSTATUS: usize = 1;
+
+#[cfg(target_arch = "aarch64")]
 impl Stopped {
     pub fn registers(&self) -> Option<Registers> {
-        const NT_PRSTATUS: usize = 1;
         const NT_ARM_TLS: usize = 0x401;
         let [general @ .., stack_pointer, instruction] = self.register_set::<33>(NT_PRSTATUS)?;
         let [thread_pointer] = self.register_set(NT_ARM_TLS)?;
@@ -78,6 +84,15 @@ impl Stopped {
             go_entry: general[12],
             entry: general[10],
         })
+    }
+
+    /// The number and the arguments of the call that the thread has stopped in the middle of.
+    pub fn current_call(&self) -> Option<(u64, [u64; 6])> {
+        const NT_ARM_SYSTEM_CALL: usize = 0x404;
+        // A 32-bit program has no such thread pointer, and other numbers for its calls.
+        self.registers()?;
+        let [number] = self.register_set(NT_ARM_SYSTEM_CALL)?;
+        Some((number, self.register_set(NT_PRSTATUS)?))
     }
 
     /// Nothing can be done: `EINTR` has already taken the place of the call's first argument.

@@ -15,9 +15,8 @@ use self::subject::{Measured, Purpose};
 use super::helper;
 use super::output::{Output, ReportOptions, Stream};
 use crate::capture::{Launched, Pace};
-use crate::event::Backtrace;
 use crate::machine::Machine;
-use crate::model::{self, Keep, Recorder, Recording};
+use crate::model::{Keep, Recorder, Recording};
 use crate::report::{Builder, Explanation, Failure, Kind, Refusal, Report, Spawn, Thread, ending};
 use crate::target::Inspector;
 
@@ -38,8 +37,9 @@ struct Bench<'a> {
 
 pub fn run(only: Option<Kind>, Options { report, attributes }: &Options) -> Result<()> {
     let output = Output::open(report, Stream::Stdout)?;
+    // Nobody asks where in this program a thread was made, and finding the names takes time.
     let mut bench =
-        Bench { attributes, inspector: Inspector::default(), builder: Builder::default() };
+        Bench { attributes, inspector: Inspector::nameless(), builder: Builder::default() };
     let (mut threads, mut failures, mut refused) = (Vec::new(), Vec::new(), Vec::new());
     for kind in only.map_or(vec![Kind::Pthread, Kind::Std, Kind::Rawthread], |kind| vec![kind]) {
         match bench.measure(kind) {
@@ -80,7 +80,8 @@ impl Bench<'_> {
     fn threads(&mut self, kind: Kind, measured: &Measured) -> Result<[Thread; 2]> {
         let (status, recording) = self.trace(kind, Stdio::inherit())?;
         ensure!(status.success(), "the traced process {}", ending(status));
-        let threads: Vec<_> = recording.threads.map(|thread| self.tell(thread)).collect();
+        let threads: Vec<_> =
+            recording.threads.map(|thread| self.builder.thread(&thread)).collect();
         let Ok([mut first, mut warm]) = <[Thread; 2]>::try_from(threads) else {
             bail!("the traced process did not make exactly two threads");
         };
@@ -96,11 +97,9 @@ impl Bench<'_> {
     /// How the creation fails, if it is the kernel that refuses it.
     fn failure(&mut self, kind: Kind) -> Result<Option<Failure>> {
         let (_, mut recording) = self.trace(kind, Stdio::null())?;
-        Ok(recording.failures.pop().map(|(mut failure, mut child)| {
-            failure.created_at = Backtrace::default();
-            child.iter_mut().for_each(forget_our_code);
-            let told = self.builder.failure(&failure, child.as_ref(), &mut self.inspector);
-            Failure { kind: Some(kind), ..told }
+        Ok(recording.failures.pop().map(|(failure, child)| Failure {
+            kind: Some(kind),
+            ..self.builder.failure(&failure, child.as_ref())
         }))
     }
 
@@ -112,17 +111,7 @@ impl Bench<'_> {
         let mut recorder = Recorder::new(Keep::Everything);
         // SAFETY: `explain` itself makes no thread.
         let launched = unsafe { Launched::new(subject) }?;
-        let status = launched.trace(pace, |event| recorder.observe(event, &mut self.inspector))?;
+        let status = launched.record(pace, &mut self.inspector, |fact| recorder.learn(fact))?;
         Ok((status, recorder.finish(Duration::ZERO)))
     }
-
-    fn tell(&mut self, mut thread: model::Thread) -> Thread {
-        forget_our_code(&mut thread);
-        self.builder.thread(&thread, &mut self.inspector)
-    }
-}
-
-/// Nobody asks where in this program a thread was made, and finding the names takes time.
-fn forget_our_code(thread: &mut model::Thread) {
-    (thread.origin.start_routine, thread.origin.created_at) = (None, Backtrace::default());
 }

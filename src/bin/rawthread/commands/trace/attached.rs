@@ -1,81 +1,54 @@
 //! Traces a process that runs already, and leaves it running.
 
-use std::ffi::c_int;
-use std::os::unix::thread::JoinHandleExt;
 use std::process::ExitCode;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, mpsc};
-use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
-use nix::sys::pthread::{Pthread, pthread_kill};
-use nix::sys::signal::Signal::{self, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTOU, SIGURG};
-use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, sigaction};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
+use anyhow::Result;
+use nix::sys::signal::SigSet;
+use nix::sys::signal::Signal::{self, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTOU};
 
 use super::job::discard_and_unblock;
-use super::session::{Session, print_line};
-use crate::capture::Target;
+use super::session::Session;
+use crate::capture::{Calls, Pace, Plan, Target, Wake};
 use crate::commands::output::Output;
+use crate::target::Inspector;
 
-/// The signals that end the trace. Ctrl-Z is among them: the process would stop with its tracer.
-const LEAVING: [Signal; 5] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP];
-
-/// Gets the tracer's thread out of its wait.
-const WAKE: Signal = SIGURG;
+/// The signals that end the trace, and after it end us.
+const ENDING: [Signal; 4] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT];
 
 pub fn run(
     target: Target,
     duration: Option<Duration>,
+    calls: Calls,
     follows: bool,
     output: Output,
 ) -> Result<ExitCode> {
-    let signals = SigSet::from_iter(LEAVING);
+    // Ctrl-Z ends the trace too, and never stops us: the process would stop with its tracer.
+    let signals = SigSet::from_iter(ENDING) | SIGTSTP;
     (signals | SIGTTOU).thread_block()?;
-    let source = SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC)?;
-    let (end, ending) = mpsc::channel();
-    let on_signal = end.clone();
-    thread::Builder::new().spawn(move || source.read_signal().map(|_| on_signal.send(())))?;
-    // On a thread of its own, so that a reader who stalls cannot keep the trace from ending.
-    let (tell, lines) = mpsc::channel::<String>();
-    let printer =
-        thread::Builder::new().spawn(|| lines.into_iter().for_each(|it| print_line(&it)))?;
+    let mut inspector = Inspector::default();
+    let mut tracer = target.trace(Plan { calls, pace: Pace::Free, signals }, &mut inspector)?;
+    let mut session = Session::new(target.command, target.pid, follows);
+    session.is_attached = true;
 
-    interrupt_waits()?;
-    let should_leave = Arc::new(AtomicBool::new(false));
-    let is_told = Arc::clone(&should_leave);
-    // The end of this thread is what lets go of the process.
-    let tracer = thread::Builder::new().spawn(move || {
-        let mut session = Session::new(target.command.clone(), target.pid, follows);
-        session.is_attached = true;
-        let observe = |event| session.observe(event, |line| drop(tell.send(line)));
-        let status = target.trace(observe, || is_told.load(Relaxed));
-        let _ = end.send(());
-        status.map(|status| (session, status))
-    })?;
-
-    let _ = ending.recv_timeout(duration.unwrap_or(Duration::MAX));
-    should_leave.store(true, Relaxed);
-    // A signal that comes just before the wait begins is lost, so it is repeated.
-    while !tracer.is_finished() {
-        let _ = pthread_kill(tracer.as_pthread_t() as Pthread, WAKE);
-        thread::sleep(Duration::from_millis(1));
-    }
-    let (session, status) = tracer.join().map_err(|_| anyhow!("the tracer panicked"))??;
-    let report = session.report(status);
-    discard_and_unblock(&LEAVING)?;
-    let _ = printer.join();
-    output.write(&report)?;
+    let mut end = duration.and_then(|duration| Instant::now().checked_add(duration));
+    let status = loop {
+        const MOMENT: Duration = Duration::from_millis(10);
+        let until = match end {
+            Some(end) if end > Instant::now() => Some(end),
+            Some(_) if tracer.has_threads_to_meet() => Some(Instant::now() + MOMENT),
+            Some(_) => break None,
+            None => None,
+        };
+        match session.advance(&mut tracer, until)? {
+            Some(Wake::Ended(status)) => break status,
+            Some(Wake::Signal(_)) => end = Some(Instant::now()),
+            _ => {}
+        }
+    };
+    session.finish(&mut tracer);
+    tracer.leave()?;
+    discard_and_unblock(&ENDING)?;
+    output.write(&session.report(status))?;
     Ok(ExitCode::SUCCESS)
-}
-
-/// Gives [`WAKE`] a handler, after which a wait fails with `EINTR`.
-fn interrupt_waits() -> nix::Result<()> {
-    extern "C" fn nothing(_: c_int) {}
-    let action = SigAction::new(SigHandler::Handler(nothing), SaFlags::empty(), SigSet::empty());
-    // SAFETY: the handler does nothing.
-    unsafe { sigaction(WAKE, &action) }?;
-    SigSet::from(WAKE).thread_unblock()
 }

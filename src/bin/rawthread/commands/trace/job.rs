@@ -1,18 +1,12 @@
 //! Job control: to the shell, `rawthread` and its command must look like the command alone.
 
 use std::fs::File;
-use std::path::Path;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal::{self, SIGCONT, SIGTSTP, SIGTTIN, SIGTTOU};
 use nix::sys::signal::{SigSet, kill, killpg, raise};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, getpgid, getpgrp, getppid, getsid, tcgetpgrp};
-
-use crate::event::{Event, EventKind};
 
 /// The signals with which a terminal stops a job. They wait, blocked, until the command has stopped:
 /// it needs us to pass its own on, and until then could read what is typed for the shell.
@@ -21,33 +15,37 @@ const SUSPENDING: [Signal; 3] = [SIGTSTP, SIGTTIN, SIGTTOU];
 /// The command, and whether it is stopped.
 pub struct Job {
     command: Pid,
-    is_stopped: AtomicBool,
+    is_stopped: bool,
+    /// When we are to stop too.
+    pub stops_at: Option<Instant>,
 }
 
 impl Job {
-    /// To be called before any thread is made, so that all inherit the mask.
     pub fn new(command: Pid) -> nix::Result<Self> {
         SigSet::from_iter(SUSPENDING).thread_block()?;
-        Ok(Self { command, is_stopped: AtomicBool::new(false) })
+        Ok(Self { command, is_stopped: false, stops_at: None })
     }
 
-    /// Whether `event` is the first sign of a stop. Each thread reports it, and the main thread may
-    /// be gone.
-    pub fn begins_a_stop(&self, event: &Event) -> bool {
-        let stops = match event.kind {
-            EventKind::Suspended => true,
-            EventKind::Continued => false,
-            _ => return false,
-        };
-        let is_commands = Path::new(&format!("/proc/{}/task/{}", self.command, event.tid)).exists();
-        is_commands && !self.is_stopped.swap(stops, Relaxed) && stops
+    /// A thread of the command has stopped. Each reports that, and the main thread may be gone.
+    pub fn suspended(&mut self) {
+        /// The job's other processes need the tracer to stop as well.
+        const DELAY: Duration = Duration::from_millis(50);
+        if !self.is_stopped {
+            (self.is_stopped, self.stops_at) = (true, Some(Instant::now() + DELAY));
+        }
     }
 
-    /// Stops this process, if the signal was for the whole job or a shell waits for the terminal.
-    pub fn stop_too(&self) -> nix::Result<()> {
-        // The job's other processes need the tracer to stop as well.
-        thread::sleep(Duration::from_millis(50));
-        let is_for_shell = self.is_stopped.load(Relaxed) && shell_waits_for_us();
+    pub fn continued(&mut self) {
+        self.is_stopped = false;
+    }
+
+    /// Stops this process when it is time, if the signal was for the whole job or a shell waits for
+    /// the terminal.
+    pub fn stop_too(&mut self) -> nix::Result<()> {
+        if self.stops_at.take_if(|at| *at <= Instant::now()).is_none() {
+            return Ok(());
+        }
+        let is_for_shell = self.is_stopped && shell_waits_for_us();
         if is_for_shell {
             // If one is pending already we still stop only once: SIGCONT discards the other.
             raise(SIGTSTP)?;

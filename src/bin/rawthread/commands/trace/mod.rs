@@ -3,7 +3,9 @@
 mod attached;
 mod job;
 mod launched;
+mod lines;
 mod session;
+mod warnings;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -13,7 +15,7 @@ use anyhow::Result;
 use clap::{Args, ValueHint, value_parser};
 
 use super::output::{Output, ReportOptions, Stream};
-use crate::capture::Target;
+use crate::capture::{Calls, Target};
 use crate::event::Tid;
 use crate::units::parse_duration;
 
@@ -35,6 +37,9 @@ pub struct Options {
     /// Print each start, end and failure to standard error as it happens
     #[arg(short, long)]
     follow: bool,
+    /// Follow every system call: exact stack depths and all steps, but a busy program is far slower
+    #[arg(long)]
+    calls: bool,
     #[command(flatten)]
     report: ReportOptions,
     /// The program and its arguments
@@ -46,8 +51,9 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<ExitCode> {
     let target = options.pid.map(Target::find).transpose()?;
     let output = Output::open(&options.report, Stream::Stderr)?;
+    let calls = if options.calls { Calls::All } else { Calls::AroundThreads };
     match target {
-        Some(target) => attached::run(target, options.duration, options.follow, output),
-        None => launched::run(&options.command, options.follow, output),
+        Some(target) => attached::run(target, options.duration, calls, options.follow, output),
+        None => launched::run(&options.command, calls, options.follow, output),
     }
 }

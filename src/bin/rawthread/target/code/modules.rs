@@ -6,7 +6,6 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use nix::unistd::Pid;
@@ -31,8 +30,6 @@ pub struct Modules {
     warnings: BTreeSet<String>,
     /// Counts the stops at which we have looked at a process. What was true earlier may not be.
     visit: u64,
-    /// The time spent reading and naming, which is no part of the call that led to it.
-    pub delay: Duration,
 }
 
 /// A file's path, its version if it could be opened, and its first page.
@@ -100,7 +97,7 @@ impl Modules {
     /// The frames of one instruction, innermost first: more than one where functions were inlined.
     pub fn frames(&mut self, Code { module, address }: Code) -> Vec<Frame> {
         let Some(module) = module else { return vec![Frame { address, ..Frame::default() }] };
-        self.timed(|modules| modules.loaded[module].frames(address))
+        self.loaded[module].frames(address)
     }
 
     /// Sentences on the files that could not be read.
@@ -145,7 +142,7 @@ impl Modules {
         if miss.is_some_and(|miss| process.misses.contains(&miss)) {
             return None;
         }
-        let place = self.timed(|modules| modules.find_place(task, address));
+        let place = self.find_place(task, address);
         self.processes.get_mut(&task.pid)?.misses.extend(miss.filter(|_| place.is_none()));
         place
     }
@@ -219,13 +216,6 @@ impl Modules {
                 module.drop_debug();
             }
         }
-    }
-
-    fn timed<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
-        let start = Instant::now();
-        let result = work(self);
-        self.delay += start.elapsed();
-        result
     }
 }
 

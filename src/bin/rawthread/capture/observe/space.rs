@@ -15,6 +15,8 @@ pub struct AddressSpace {
     mappings: RangeMap<u64, Mapping>,
     inaccessible: RangeSet<u64>,
     guard_regions: RangeSet<u64>,
+    /// Whether some thread's calls were not followed, so that the rest may be out of date.
+    pub has_gaps: bool,
 }
 
 /// What one `mmap` returned.
@@ -28,14 +30,14 @@ impl Mapping {
     pub fn is_for_stack(&self) -> bool {
         self.flags.contains(MapFlags::MAP_STACK)
     }
-
-    /// No libc maps a stack without reserving memory for it.
-    pub fn is_like_rawthreads(&self) -> bool {
-        self.flags.contains(MapFlags::MAP_STACK | MapFlags::MAP_NORESERVE)
-    }
 }
 
 impl AddressSpace {
+    /// Forgets all, since any of it may be changed unseen.
+    pub fn lose_track(&mut self) {
+        *self = Self { has_gaps: true, ..Self::default() };
+    }
+
     /// Follows a call that has returned, unless it is a `munmap`.
     pub fn apply(&mut self, call: &Call) {
         let Some(span) = call.span().filter(|span| call.succeeded() && !span.is_empty()) else {
@@ -84,8 +86,4 @@ impl AddressSpace {
         self.inaccessible.remove(span.clone());
         self.guard_regions.remove(span);
     }
-}
-
-pub fn overlap(a: &Span, b: &Span) -> u64 {
-    a.end.min(b.end).saturating_sub(a.start.max(b.start))
 }

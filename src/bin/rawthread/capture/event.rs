@@ -1,26 +1,18 @@
-//! One thing that one traced thread did.
+//! What a stop under ptrace means: one thing that one thread is doing.
 
-use std::time::Duration;
+use crate::event::{Op, Outcome, Tid};
 
-use super::call::{Op, Outcome, Tid};
-
-/// One thing that one traced thread did. Unless it is gone, the thread is stopped for now.
+/// Unless it is gone, the thread is stopped for now.
 #[derive(Clone, Debug)]
-pub struct Event {
-    /// Since the trace began.
-    pub at: Duration,
-    pub tid: Tid,
-    pub kind: EventKind,
-}
-
-#[derive(Clone, Debug)]
-pub enum EventKind {
+pub enum Event {
     /// It began a system call.
     Entered(Op),
+    /// It is inside a call, `clone` or an exit, whose beginning was not seen.
+    CaughtIn(Op),
     /// That call returned.
     Returned(Outcome),
     /// That call made a thread or a process. This comes before any event of the child.
-    Cloned { child: Tid },
+    Cloned { child: Tid, is_thread: bool },
     /// It is a new thread, and is about to run.
     Born,
     /// It was a thread of process `pid` before the trace began. This is its first event.
@@ -31,10 +23,10 @@ pub enum EventKind {
     Foreign,
     /// It is about to receive a signal.
     Signalled(Delivery),
-    /// Its process was stopped, as by Ctrl-Z.
-    Suspended,
-    /// Its process is not stopped, or no longer.
-    Continued,
+    /// It has stopped for a reason that says nothing of threads.
+    Paused,
+    /// Its calls are not followed from here on.
+    Unwatched,
     /// It is about to go, and still has its memory.
     Exiting,
     /// It is gone.

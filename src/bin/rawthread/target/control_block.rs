@@ -5,14 +5,18 @@
 //! of its tid field. The fields that we need lie at the same distance from that on both processors,
 //! and a pointer that the control block has to itself proves what it is.
 
-use crate::event::{CloneRequest, Memory, Span, Tid};
+use crate::event::{CloneRequest, Libc, Memory, Span, Tid};
 
 /// glibc's fields, from the tid field.
 mod glibc {
     /// How far the control block begins before it.
     pub const START: u64 = if cfg!(target_arch = "x86_64") { 0x2d0 } else { 0xd0 };
+    /// How far the link to the next thread in its list lies before it.
+    pub const LIST_BEFORE: u64 = 16;
     pub const CANCEL_HANDLING: u64 = 0x38;
-    /// A bit of that: the stack was given back.
+    /// A bit of that: the start routine has returned.
+    pub const EXITING: i32 = 1 << 4;
+    /// Another: the stack was given back.
     pub const TERMINATED: i32 = 1 << 5;
     pub const FIRST_KEYS: u64 = 0x40;
     /// It begins with a pointer to the first keys.
@@ -25,7 +29,7 @@ mod glibc {
     /// How far `joinid`, from 2.43 `joinstate`, lies before the start routine.
     pub const JOIN_STATE_BEFORE: u64 = 24;
     pub const DETACHED: i32 = 3;
-    /// `stackblock`, its size and its guard's are somewhere from here.
+    /// `stackblock`, its size, and its guard's as made and as reported are somewhere from here.
     pub const STACK_BLOCK_FROM: u64 = 0x380;
     pub const WORDS: usize = 128;
 }
@@ -34,18 +38,10 @@ mod glibc {
 mod musl {
     pub const START: u64 = if cfg!(target_arch = "x86_64") { 48 } else { 32 };
     pub const DETACH_STATE: u64 = 8;
+    pub const EXITED: i32 = 0;
     pub const DETACHED: i32 = 3;
     /// `map_base`, `map_size`, `stack`, `stack_size` and `guard_size`.
     pub const STACK: u64 = 24;
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Libc {
-    /// Up to 2.42: a join sets the tid field to -1, and a detach points `joinid` at the control block.
-    Glibc,
-    /// From 2.43: one word says whether the thread is joinable, detached or gone.
-    GlibcWithJoinState,
-    Musl,
 }
 
 #[derive(Clone, Debug)]
@@ -77,6 +73,9 @@ pub enum Afterlife {
 }
 
 impl ControlBlock {
+    /// How far below the end of its mapping one is looked for. On aarch64 the thread-locals lie above it.
+    pub const REACH: u64 = if cfg!(target_arch = "x86_64") { 8 << 10 } else { 128 << 10 };
+
     /// That of the thread that `request` is about to make.
     pub fn of_new(request: &CloneRequest, memory: &impl Memory) -> Option<Self> {
         let mut found = Self::read(request.parent_tid, request.stack_top.wrapping_sub(1), memory)?;
@@ -99,6 +98,37 @@ impl ControlBlock {
         near.find_map(|at| (memory.int(at)? == tid).then(|| Self::read(at, stack, memory))?)
     }
 
+    /// The one whose pointer to itself is in `span`, which is a page or less.
+    pub fn within(span: &Span, memory: &impl Memory) -> Option<Self> {
+        let mut words = vec![[0; 8]; (span.end - span.start) as usize / 8];
+        memory.read(span.start, words.as_flattened_mut());
+        let words = words.into_iter().map(u64::from_ne_bytes);
+        span.clone().step_by(8).zip(words).find_map(|(at, word)| {
+            if word == at {
+                let tid_field = at + musl::START;
+                let [_, _, top] = memory.words(tid_field + musl::STACK)?;
+                if let Some(found) = Self::musls(tid_field, top.wrapping_sub(1), memory) {
+                    return Some(found);
+                }
+            }
+            let tid_field = at.checked_sub(glibc::KEY_TABLE)?;
+            (word == tid_field + glibc::FIRST_KEYS)
+                .then(|| Self::glibcs(tid_field, tid_field, memory))?
+        })
+    }
+
+    /// The next in glibc's circular list of threads.
+    pub fn next(&self, memory: &impl Memory) -> Option<Self> {
+        let link = Some(self.tid_field - glibc::LIST_BEFORE).filter(|_| self.libc != Libc::Musl)?;
+        let owner = |link: u64| {
+            let tid_field = link.checked_add(glibc::LIST_BEFORE)?;
+            Self::glibcs(tid_field, tid_field, memory)
+        };
+        // The list's head is in no control block.
+        let next = memory.word(link)?;
+        owner(next).or_else(|| owner(memory.word(next)?))
+    }
+
     /// `on_stack` is an address on the thread's stack.
     fn read(tid_field: u64, on_stack: u64, memory: &impl Memory) -> Option<Self> {
         Self::glibcs(tid_field, on_stack, memory)
@@ -117,8 +147,9 @@ impl ControlBlock {
         let start = START_ROUTINE + if is_pointer(word(START_ROUTINE)) { 0 } else { 8 };
         let state = start - JOIN_STATE_BEFORE;
         let has_join_state = (1..=DETACHED).contains(&(word(state) as i32));
-        let stack = words[STACK_BLOCK_FROM as usize / 8..].windows(3).find_map(|fields| {
-            let (stack_block, guard) = (fields[0]..fields[0].checked_add(fields[1])?, fields[2]);
+        let stack = words[STACK_BLOCK_FROM as usize / 8..].windows(4).find_map(|fields| {
+            let stack_block = fields[0]..fields[0].checked_add(fields[1])?;
+            let guard = fields[2].max(fields[3]);
             let is_ours = stack_block.contains(&on_stack) || stack_block.contains(&tid_field);
             (is_ours && stack_block.start != 0 && guard < fields[1]).then_some((stack_block, guard))
         });
@@ -204,8 +235,76 @@ impl ControlBlock {
         })
     }
 
+    /// Whether its thread has ended, and has been neither joined nor detached.
+    pub fn awaits_join(&self, memory: &impl Memory) -> bool {
+        let has_ended = match self.libc {
+            Libc::Musl => memory.int(self.state) == Some(musl::EXITED),
+            _ => memory
+                .int(self.tid_field + glibc::CANCEL_HANDLING)
+                .is_some_and(|bits| bits & glibc::EXITING != 0),
+        };
+        has_ended && self.afterlife(0, memory) == Some(Afterlife::Kept)
+    }
+
     /// Whether a join has marked it, as glibc's did up to 2.42.
     pub fn is_marked_joined(&self, memory: &impl Memory) -> bool {
         memory.int(self.tid_field) == Some(-1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TID_FIELD: u64 = 0x7f00_0010_0990;
+    const START_ROUTINE: u64 = 0x40_1000;
+
+    /// The words from the tid field on.
+    struct Words([u64; glibc::WORDS]);
+
+    impl Words {
+        fn set(&mut self, offset: usize, value: u64) {
+            self.0[offset / 8] = value;
+        }
+    }
+
+    impl Memory for Words {
+        fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
+            let bytes = self.0.map(u64::to_ne_bytes).concat();
+            let from = bytes.get(address.wrapping_sub(TID_FIELD) as usize..);
+            let Some(read) = from.and_then(|bytes| bytes.get(..buffer.len())) else { return 0 };
+            buffer.copy_from_slice(read);
+            read.len()
+        }
+    }
+
+    /// The layouts that the other tests can meet only on a machine with that glibc.
+    #[test]
+    fn fates_are_read_from_each_glibcs_control_block() {
+        const JOINED: (usize, u64) = (0, u32::MAX as u64);
+        const FREED: (usize, u64) = (0x38, 1 << 5);
+        let itself = TID_FIELD - glibc::START;
+        // The start routine's offset; the join state at birth, and when detached; the sign of a join.
+        for (start, joinable, detached, (offset, joined)) in
+            [(0x368, 0, itself, JOINED), (0x370, 0, itself, JOINED), (0x370, 2, 3, FREED)]
+        {
+            let mut memory = Words([0; glibc::WORDS]);
+            assert!(ControlBlock::read(TID_FIELD, 0, &memory).is_none());
+            memory.set(0x240, TID_FIELD + 0x40);
+            // A priority and a policy.
+            memory.set(0x368, 1 << 32 | 50);
+            memory.set(start, START_ROUTINE);
+            memory.set(start - 24, joinable);
+            let found = ControlBlock::read(TID_FIELD, 0, &memory).unwrap();
+            assert_eq!(found.start_routine, Some(START_ROUTINE));
+
+            memory.set(start - 24, detached);
+            assert!(found.exits_detached(&memory));
+            memory.set(start - 24, 0);
+            assert!(!found.exits_detached(&memory));
+            assert_eq!(found.afterlife(101, &memory), Some(Afterlife::Kept));
+            memory.set(offset, joined);
+            assert_eq!(found.afterlife(101, &memory), Some(Afterlife::Joined));
+        }
     }
 }

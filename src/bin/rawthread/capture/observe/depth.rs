@@ -2,10 +2,14 @@
 //!
 //! A stack gets its pages as they are touched, so the lowest one in memory is the high-water mark.
 //! That fails for pages that were there before the thread. Those count only if they have changed.
+//!
+//! It also fails once libc has given the pages back, which it does as the thread ends. If that was
+//! not seen coming, the deepest of the earlier looks is all that is known.
 
 use std::hash::{DefaultHasher, Hasher};
 
-use crate::event::{Memory, Span, Tracee};
+use crate::event::{Bound, Memory, Span, StackUse};
+use crate::target::Tracee;
 
 /// glibc and rawthread leave the top of a stack in memory for its next thread, which most likely
 /// writes the very same bytes there. So these pages count as used.
@@ -22,24 +26,32 @@ pub struct Depth {
     leftovers: Vec<(u64, u64)>,
     /// Whether those are from an earlier thread, whose frames this one's may equal.
     is_second_hand: bool,
-    pub used: Option<u64>,
+    /// The depths at which it cannot be told whether this thread or the last one touched a page.
+    in_doubt: Span,
+    used: Option<u64>,
 }
 
 impl Depth {
     /// For a thread that has not run yet. `is_cached` says that the top may be left from another.
     pub fn at_birth(stack: &Span, is_cached: bool, is_reused: bool, thread: &mut Tracee) -> Self {
         let kept = if is_cached { KEPT_IN_CACHES } else { 0 };
-        let deep = stack.start..stack.end.saturating_sub(kept).max(stack.start);
-        let pages = thread.inspect.resident(thread.task, &deep).unwrap_or_default();
-        let whole = pages.iter().filter(|page| !is_cached || page.end < deep.end);
-        let leftovers = whole.filter_map(|page| Some((page.start, hash(page, thread)?))).collect();
-        let filled_from = pages.first().map(|page| page.start);
-        Self { filled_from, leftovers, is_second_hand: is_reused, used: None }
+        let pages = thread.resident(stack).unwrap_or_default();
+        let is_deep = |page: &Span| page.end + kept <= stack.end;
+        let (deep, top) = pages.split_at(pages.partition_point(is_deep));
+        let depth = |page: &Span| stack.end - page.start;
+        let in_doubt = top.last().zip(top.first()).map(|(high, low)| depth(high)..depth(low));
+        Self {
+            filled_from: deep.first().map(|page| page.start),
+            leftovers: deep.iter().filter_map(|it| Some((it.start, hash(it, thread)?))).collect(),
+            is_second_hand: is_reused,
+            in_doubt: in_doubt.unwrap_or_default(),
+            used: None,
+        }
     }
 
     /// To be called before the thread gives back pages of its stack, and at its end.
     pub fn measure(&mut self, stack: &Span, thread: &mut Tracee) {
-        let Some(pages) = thread.inspect.resident(thread.task, stack) else { return };
+        let Some(pages) = thread.resident(stack) else { return };
         let Some(lowest) = pages.first() else { return };
         let came_untouched = self.filled_from.is_some_and(|from| from <= lowest.start)
             || lowest.start == stack.start
@@ -54,6 +66,19 @@ impl Depth {
         if !(self.is_second_hand && may_be_deeper) {
             self.used = self.used.max(Some(stack.end - deepest));
         }
+    }
+
+    /// What the measurements come to. `is_trimmed` says that pages may have gone unmeasured.
+    pub fn used(&self, is_trimmed: bool) -> Option<StackUse> {
+        let bytes = self.used?;
+        let is_in_doubt = self.in_doubt.start < bytes && bytes <= self.in_doubt.end;
+        let (bytes, bound) = match (is_trimmed, is_in_doubt) {
+            (true, true) => (self.in_doubt.start, Some(Bound::AtLeast)),
+            (true, false) => (bytes, Some(Bound::AtLeast)),
+            (false, true) => (bytes, Some(Bound::AtMost)),
+            (false, false) => (bytes, None),
+        };
+        Some(StackUse { bytes, bound })
     }
 }
 

@@ -1,0 +1,96 @@
+//! The pthreads of a process that have ended and may yet be joined.
+//!
+//! A join need not make a call. So what became of such a thread is read from its control block:
+//! before that is reused or unmapped, if we see it coming, and else now and then.
+
+use std::collections::BTreeMap;
+
+use super::log::Log;
+use crate::event::{Libc, Serial, Span, Tid, What};
+use crate::target::Tracee;
+use crate::target::control_block::{Afterlife, ControlBlock};
+
+#[derive(Debug, Default)]
+pub struct Unjoined {
+    /// By their control blocks' tid fields.
+    threads: BTreeMap<u64, (Serial, Tid, ControlBlock)>,
+    /// Where the next [`sample`](Self::sample) begins.
+    cursor: u64,
+}
+
+impl Unjoined {
+    pub fn add(&mut self, thread: Serial, tid: Tid, control_block: ControlBlock) {
+        self.threads.insert(control_block.tid_field, (thread, tid, control_block));
+    }
+
+    /// `caller` is about to reuse or unmap the control blocks in `span`, so their threads have been
+    /// joined or detached.
+    pub fn reclaim(&mut self, span: &Span, caller: &mut Tracee, log: &mut Log) {
+        for (thread, _, control_block) in take_range(&mut self.threads, span) {
+            let is_joined = match control_block.libc {
+                Libc::Musl => !caller.is_detaching(),
+                // A program knows only from a join that it may reuse its own stack.
+                Libc::Glibc => control_block.is_supplied || control_block.is_marked_joined(caller),
+                // A detach that comes this late is done by joining.
+                Libc::GlibcWithJoinState => true,
+            };
+            log.tell(thread, if is_joined { What::Joined } else { What::Detached });
+        }
+    }
+
+    /// The same, where it has happened already.
+    pub fn write_off(&mut self, span: &Span, reader: &mut Tracee, log: &mut Log) {
+        for (thread, _, control_block) in take_range(&mut self.threads, span) {
+            log.tell(thread, released_unseen(&control_block, reader));
+        }
+    }
+
+    /// Looks at a few, and at the next few the next time.
+    pub fn sample(&mut self, reader: &mut Tracee, log: &mut Log) {
+        const AT_ONCE: usize = 32;
+        let mut places = self.threads.range(self.cursor..).map(|(&place, _)| place);
+        let chosen: Vec<_> = places.by_ref().take(AT_ONCE).collect();
+        self.cursor = places.next().unwrap_or(0);
+        for place in chosen {
+            self.look_at(place, reader, log);
+        }
+    }
+
+    /// Looks at all, and tells also of those that still wait.
+    pub fn survey(&mut self, process_ends: bool, reader: &mut Tracee, log: &mut Log) {
+        for place in Vec::from_iter(self.threads.keys().copied()) {
+            if let Some(thread) = self.look_at(place, reader, log) {
+                log.tell(thread, What::Unjoined { process_ends });
+            }
+        }
+    }
+
+    /// Returns the thread, if it is seen to wait still.
+    fn look_at(&mut self, place: u64, reader: &mut Tracee, log: &mut Log) -> Option<Serial> {
+        let (thread, tid, control_block) = self.threads.get(&place)?;
+        let what = match control_block.afterlife(*tid, reader) {
+            Some(Afterlife::Kept) => return Some(*thread),
+            Some(Afterlife::Joined) => What::Joined,
+            Some(Afterlife::Detached) => What::Detached,
+            Some(Afterlife::Reused) => released_unseen(control_block, reader),
+            None if reader.faults_at(place) => released_unseen(control_block, reader),
+            Some(Afterlife::Unknown) | None => return None,
+        };
+        log.tell(*thread, what);
+        self.threads.remove(&place);
+        None
+    }
+}
+
+/// Of a thread whose control block is gone. musl and newer glibcs detach an ended thread by joining it.
+fn released_unseen(control_block: &ControlBlock, reader: &mut Tracee) -> What {
+    let is_joined =
+        control_block.libc != Libc::Glibc || control_block.is_supplied || !reader.may_detach();
+    if is_joined { What::Joined } else { What::Released }
+}
+
+/// Removes the entries whose addresses are in `span`.
+pub fn take_range<T>(entries: &mut BTreeMap<u64, T>, span: &Span) -> Vec<T> {
+    let addresses: Vec<_> = entries.range(span.clone()).map(|(&address, _)| address).collect();
+    addresses.iter().filter_map(|address| entries.remove(address)).collect()
+}

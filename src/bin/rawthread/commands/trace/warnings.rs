@@ -1,0 +1,63 @@
+//! Says what a report lacks, why, and what to do about it.
+
+use crate::event::Gap;
+use crate::model::Recording;
+use crate::report::Thread;
+use crate::units::{count, rough_size};
+
+/// For `found`, whose threads have been taken out as `threads`.
+pub fn warnings(found: &Recording, threads: &[Thread]) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for gap in &found.gaps {
+        let sentence = match gap {
+            Gap::Foreign => {
+                "A 32-bit program ran. Its calls are not decoded, so its threads are only counted."
+            }
+            Gap::Unreadable => {
+                "A process could not be read, because it is not dumpable. Its threads are only \
+                 counted, and a failed creation is not seen. Tracing as root shows them."
+            }
+            Gap::NearLimit if found.failures.is_empty() => {
+                "A process came near a limit on threads or memory while its calls were not \
+                 followed, so a creation may have been refused unseen. --calls would show it."
+            }
+            Gap::Filtered if found.failures.is_empty() && threads.is_empty() => {
+                "A process has a seccomp filter, and not all its calls were followed, so the filter \
+                 may have refused a thread unseen. --calls would show it."
+            }
+            Gap::NearLimit | Gap::Filtered => continue,
+        };
+        warnings.push(sentence.to_owned());
+    }
+    warnings.extend(unjoined(threads));
+    if found.released > 0 {
+        warnings.push(format!(
+            "{} of unknown fate did not leak, but whether by a join or a detach was not watched.",
+            count(found.released as u64, "thread")
+        ));
+    }
+    if found.main_threads.iter().any(|it| !it.is_watched) || threads.iter().any(|it| !it.watched) {
+        warnings.push(
+            "To keep the program fast, not every call was followed: steps may be missing, and so \
+             may a creation that was refused far from any limit. --calls follows all."
+                .to_owned(),
+        );
+    }
+    if let others @ 1.. = found.crashes.len().saturating_sub(1) {
+        warnings.push(format!("Other processes that crashed: {others}."));
+    }
+    warnings
+}
+
+fn unjoined(threads: &[Thread]) -> Option<String> {
+    let sizes = threads.iter().filter(|it| it.unjoined).map(|it| it.stack_size.unwrap_or(0));
+    let (number, bytes) = sizes.fold((0, 0u64), |(n, sum), size| (n + 1, sum.saturating_add(size)));
+    (number > 0).then(|| {
+        format!(
+            "Ended and not yet joined: {}, holding {} of stack. That is a leak unless the \
+             process, which runs on, joins or detaches each later.",
+            count(number, "thread"),
+            rough_size(bytes)
+        )
+    })
+}

@@ -1,0 +1,183 @@
+//! Questions about one traced thread.
+//!
+//! Whatever cannot be found out, as when the thread has been killed, is `None` or empty. Those that
+//! take registers need the thread to be stopped.
+
+use std::collections::hash_map::Entry;
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use nix::errno::Errno;
+use nix::unistd::Pid;
+use rawthread::inspect::limits::Process;
+use rawthread::raw::{marks, page_size};
+
+use super::control_block::ControlBlock;
+use super::detaching::{detaches, may_detach};
+use super::inspector::Inspector;
+use super::proc::{Fields, thread_name};
+use super::stopped::Stopped;
+use crate::event::{
+    Backtrace, Call, Circumstances, Code, Frame, Frames, Memory, Registers, Signals, Span, Task,
+};
+
+/// One thread, and the means to inspect it.
+pub struct Tracee<'a> {
+    pub task: Task,
+    pub inspect: &'a mut Inspector,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct SignalState {
+    pub blocked: Signals,
+    /// Those that are caught or ignored.
+    pub harmless: Signals,
+}
+
+impl Tracee<'_> {
+    fn stopped(&self) -> Stopped {
+        Stopped(Pid::from_raw(self.task.tid))
+    }
+
+    pub fn registers(&self) -> Option<Registers> {
+        self.stopped().registers()
+    }
+
+    /// The name that `ps` would show.
+    pub fn name(&self) -> Option<String> {
+        thread_name(self.task.tid)
+    }
+
+    /// The path of the executable.
+    pub fn program(&self) -> Option<Arc<str>> {
+        let path = fs::read_link(format!("/proc/{}/exe", self.task.tid)).ok()?;
+        Some(path.to_string_lossy().into())
+    }
+
+    pub fn signals(&self) -> Option<SignalState> {
+        let status = Fields::status(self.task.tid)?;
+        let harmless = Signals(status.signals("SigCgt")?.0 | status.signals("SigIgn")?.0);
+        Some(SignalState { blocked: status.signals("SigBlk")?, harmless })
+    }
+
+    /// How far the main thread's stack may grow. `None` if there is no limit.
+    pub fn stack_limit(&self) -> Option<u64> {
+        Process::of(self.task.tid)?.stack_limit()
+    }
+
+    /// The pages of `span` that have been touched, cut to it, from low to high.
+    pub fn resident(&mut self, span: &Span) -> Option<Vec<Span>> {
+        const PRESENT_OR_SWAPPED: u64 = 0b11 << 62;
+        const GUARD_REGION: u64 = 1 << 58;
+        /// Each page has an entry, and a stack may be given terabytes that it never uses.
+        const MOST_PAGES: u64 = 1 << 22;
+        let page_map = match self.inspect.page_maps.entry(self.task.pid) {
+            Entry::Occupied(open) => open.into_mut(),
+            Entry::Vacant(room) => {
+                room.insert(File::open(format!("/proc/{}/pagemap", self.task.tid)).ok()?)
+            }
+        };
+        let page = page_size() as u64;
+        let end = span.end.div_ceil(page);
+        let pages = (span.start / page).max(end.saturating_sub(MOST_PAGES))..end;
+        let mut entries = vec![[0; 8]; pages.clone().count()];
+        page_map.read_exact_at(entries.as_flattened_mut(), pages.start * 8).ok()?;
+        let touched = pages.zip(entries).filter(|&(_, entry)| {
+            let entry = u64::from_ne_bytes(entry);
+            entry & PRESENT_OR_SWAPPED != 0 && entry & GUARD_REGION == 0
+        });
+        let cut = |(index, _)| span.start.max(index * page)..span.end.min((index + 1) * page);
+        Some(touched.map(cut).collect())
+    }
+
+    pub fn code_at(&mut self, address: u64) -> Code {
+        self.inspect.modules.code_at(self.task, address)
+    }
+
+    /// The function that begins at `address`.
+    pub fn function_at(&mut self, address: u64) -> Option<Arc<Frame>> {
+        let code = self.code_at(address);
+        self.inspect.function(code)
+    }
+
+    /// The calls that led to `registers`.
+    pub fn frames_from(&mut self, registers: &Registers) -> Frames {
+        let backtrace = self.inspect.modules.backtrace(self.task, registers, &self.stopped());
+        self.inspect.frames(&backtrace)
+    }
+
+    /// The native calls that led to the system call that the thread is in, not yet named.
+    pub fn backtrace(&mut self) -> Backtrace {
+        let Some(mut registers) = self.registers() else { return Backtrace::default() };
+        // What follows a `clone` is shared by two threads, so no unwind table can describe it.
+        registers.instruction = registers.instruction.wrapping_sub(1);
+        self.inspect.modules.backtrace(self.task, &registers, &self.stopped())
+    }
+
+    /// Whether one of its frames stands at `address`, as one does that a signal has interrupted there.
+    pub fn is_called_from(&mut self, address: u64) -> bool {
+        let (Some(registers), place) = (self.registers(), self.code_at(address)) else {
+            return false;
+        };
+        let backtrace = self.inspect.modules.backtrace(self.task, &registers, &self.stopped());
+        backtrace.iter().skip(1).any(|code| *code == place)
+    }
+
+    /// The frames of a thread that is creating another, given its [`backtrace`](Self::backtrace).
+    pub fn callers(&mut self, backtrace: &Backtrace) -> Frames {
+        self.inspect.frames(backtrace)
+    }
+
+    /// Whether the code at `address` is that with which rawthread clones or starts a thread.
+    pub fn is_rawthreads(&self, address: u64) -> bool {
+        let (mut code, mark) = ([0; marks::CLONE_REACH], marks::CLONE.to_ne_bytes());
+        self.read(address, &mut code);
+        code.windows(mark.len()).any(|bytes| bytes == mark)
+    }
+
+    /// Whether the thread is inside `pthread_detach`, or a function that it has jumped to.
+    pub fn is_detaching(&mut self) -> bool {
+        let Some(registers) = self.registers() else { return false };
+        let callees = self.inspect.modules.recent_callees(self.task, &registers, &self.stopped());
+        callees.into_iter().filter_map(|code| self.inspect.symbol(code)).any(detaches)
+    }
+
+    /// `false` only if no code of the process detaches a thread.
+    pub fn may_detach(&mut self) -> bool {
+        self.inspect.may_detach.get(self.task.pid, || may_detach(self.task.tid))
+    }
+
+    /// How the process stands, which has just been refused `call`.
+    pub fn circumstances(&mut self, call: &Call) -> Circumstances {
+        self.inspect.refusals.circumstances(self.task, call)
+    }
+
+    /// The control block at the top of `span`, if that is a stack that a libc mapped.
+    pub fn control_block_below(&mut self, span: Span) -> Option<ControlBlock> {
+        let top = span.end.saturating_sub(ControlBlock::REACH).max(span.start)..span.end;
+        // To read a page that was never touched would bring it in.
+        let pages = self.resident(&top)?;
+        pages.iter().rev().find_map(|page| ControlBlock::within(page, self))
+    }
+
+    /// Whether the kernel keeps the process from us, as it does one that is not dumpable.
+    pub fn is_closed_to_us(&self) -> bool {
+        self.stopped().refusal_at(0) == Some(Errno::EPERM)
+    }
+
+    /// Whether nothing readable is at `address`, in a process whose memory we can read.
+    pub fn faults_at(&self, address: u64) -> bool {
+        self.stopped().refusal_at(address) == Some(Errno::EFAULT)
+    }
+
+    pub fn is_readable(&self, address: u64) -> bool {
+        self.bytes::<1>(address).is_some()
+    }
+}
+
+impl Memory for Tracee<'_> {
+    fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
+        self.stopped().read(address, buffer)
+    }
+}
