@@ -4,13 +4,12 @@
 //! runs. So only this file and what it calls have to work on musl, or on a glibc before 2.34.
 
 use std::ffi::{CStr, c_char};
-use std::mem;
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
+use std::{fmt, mem};
 
-use once_cell::race::OnceBox;
-
-use super::stderr::{self, printable};
+use super::stderr::{self, Printable};
 use super::symbols::{self, Owner};
 use super::{next, settings};
 
@@ -21,7 +20,27 @@ const UNDECIDED: u8 = 0;
 const STANDS_IN: u8 = 1;
 const FORWARDS: u8 = 2;
 static DECISION: AtomicU8 = AtomicU8::new(UNDECIDED);
-static WHY_IT_FORWARDS: OnceBox<String> = OnceBox::new();
+static WHY_IT_FORWARDS: OnceLock<Obstacle> = OnceLock::new();
+
+/// The strings belong to objects that came with the program, and so stay loaded.
+enum Obstacle {
+    NotGlibc,
+    OldGlibc { version: &'static CStr },
+    LaterWrapper { library: &'static CStr, function: &'static str },
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let text = |text: &'static CStr| Printable(text.to_bytes());
+        match *self {
+            Self::NotGlibc => f.write_str("its libc is not glibc"),
+            Self::OldGlibc { version } => write!(f, "glibc {} is older than 2.34", text(version)),
+            Self::LaterWrapper { library, function } => {
+                write!(f, "{} wraps {function}", text(library))
+            }
+        }
+    }
+}
 
 /// Whether calls are for the stand-in. Any call may be the first to ask, since another library's
 /// constructor may run before ours.
@@ -43,18 +62,18 @@ pub fn explain_once() {
     }
 }
 
-/// Racing callers each decide, and alike. Nothing allocates before the decision is stored, since a
-/// replaced `malloc` may itself make a thread.
+/// Racing callers each decide, and alike. Nothing here allocates: a replaced `malloc` may not be ready
+/// yet, or may itself make a thread.
 #[cold]
 fn decide(imports: &[LateImport]) {
     let wrapped = next::look_up_all();
     let in_glibc = |name| symbols::find(name, |owner| owner == Owner::Libc);
-    let forward = |why: &dyn Fn() -> String| {
+    let forward = |why| {
+        let _ = WHY_IT_FORWARDS.set(why);
         DECISION.store(FORWARDS, Release);
-        WHY_IT_FORWARDS.get_or_init(|| Box::new(why()));
     };
     let Some(version) = in_glibc("gnu_get_libc_version") else {
-        return forward(&|| "its libc is not glibc".to_owned());
+        return forward(Obstacle::NotGlibc);
     };
     // The threads moved into `libc.so.6` with 2.34, and so did all the late imports.
     if in_glibc("pthread_create").is_none() {
@@ -64,16 +83,18 @@ fn decide(imports: &[LateImport]) {
                 version.address,
             )())
         };
-        return forward(&|| format!("glibc {} is older than 2.34", version.to_string_lossy()));
+        return forward(Obstacle::OldGlibc { version });
     }
     for (name, address) in imports {
         address.store(symbols::find(name, |_| true).map_or(0, |it| it.address), Relaxed);
     }
     // A later wrapper calls glibc, by an address that it finds for itself. We cannot get between the two.
-    if let Some((name, wrapper)) = wrapped {
-        // SAFETY: the path is a string, and the library is still loaded.
-        let path = unsafe { CStr::from_ptr(wrapper.path) };
-        forward(&|| format!("{} wraps {name}", printable(&path.to_string_lossy())));
+    if let Some((function, wrapper)) = wrapped {
+        // SAFETY: the path is a string. The library comes before the libc, so the program began with it.
+        forward(Obstacle::LaterWrapper {
+            library: unsafe { CStr::from_ptr(wrapper.path) },
+            function,
+        });
         // The default size of a stack applies to glibc's threads too.
         return settings::read();
     }

@@ -79,7 +79,8 @@ pub(super) fn printable(text: &str) -> String {
     Printable(text.as_bytes()).to_string()
 }
 
-struct Printable<'a>(&'a [u8]);
+/// The same, with no heap.
+pub(super) struct Printable<'a>(pub(super) &'a [u8]);
 
 impl Display for Printable<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -62,6 +62,7 @@ fn programs_run(workshop: &Workshop, unwinding: &str, why: Option<&str>) {
     let plugin = workshop.build("plugin.so", "threads.c", &format!("-shared {threads}"));
     runs_as_without_it(Command::new(workshop.build("bare", "host.c", "-DNO_DLOPEN")), None);
     runs_as_without_it(Command::new(&host), None);
+    runs_as_without_it(Command::new(workshop.build("no_heap", "no_heap.c", "")), None);
     runs_as_without_it(with(&host, &plugin), why);
     let program = workshop.build("threads", "threads.c", &threads);
     let output = runs_as_without_it(Command::new(program), why);
