@@ -24,7 +24,6 @@ pub struct Rule {
     stack_pointer: CfaRule<usize>,
     frame_pointer: Option<RegisterRule<usize>>,
     return_address: Option<RegisterRule<usize>>,
-    is_for_signal: bool,
     /// The table, in which expressions lie.
     section: Arc<Vec<u8>>,
     encoding: Encoding,
@@ -34,7 +33,6 @@ impl Rule {
     /// `None` if `row` needs a register that we do not follow.
     pub(super) fn new(
         row: &UnwindTableRow<usize>,
-        is_for_signal: bool,
         section: &Arc<Vec<u8>>,
         encoding: Encoding,
     ) -> Option<Self> {
@@ -48,7 +46,6 @@ impl Rule {
             stack_pointer: row.cfa().clone(),
             frame_pointer: row.register(FRAME_POINTER),
             return_address: row.register(RETURN_ADDRESS),
-            is_for_signal,
             section: Arc::clone(section),
             encoding,
         })
@@ -57,11 +54,6 @@ impl Rule {
     /// Whether the table says that a thread begins here.
     pub(super) fn is_outermost(&self) -> bool {
         self.return_address == Some(RegisterRule::Undefined)
-    }
-
-    /// Whether the table says that a signal handler returns here.
-    pub(super) fn is_for_signal(&self) -> bool {
-        self.is_for_signal
     }
 
     pub(super) fn caller(&self, memory: &mut impl Memory, frame: &Registers) -> Option<Registers> {

@@ -104,7 +104,7 @@ fn calls_described(process: &mut impl Process, call: Call) -> bool {
 fn holds_up(process: &mut impl Process, mut frame: Registers) -> bool {
     for _ in 0..CONVINCING {
         let rule = match process.site(frame.instruction) {
-            Site::Described(rule) if !rule.is_for_signal() => rule,
+            Site::Described(rule) => rule,
             site => return !matches!(site, Site::Data),
         };
         let caller = rule.caller(process, &frame);
@@ -112,14 +112,15 @@ fn holds_up(process: &mut impl Process, mut frame: Registers) -> bool {
         else {
             return false;
         };
-        match call_before(process, caller.instruction + 1) {
-            Some(call) if call == Call::Indirect || calls_described(process, call) => {
-                frame = caller
-            }
-            // That call went elsewhere, so its return address has overwritten that of an old frame.
-            Some(_) => return false,
-            None => return sigreturn_at(process, &caller).is_some(),
+        if sigreturn_at(process, &caller, false).is_some() {
+            return true;
         }
+        // A call that went elsewhere has overwritten the return address of an old frame.
+        let call = call_before(process, caller.instruction + 1);
+        if !call.is_some_and(|call| call == Call::Indirect || calls_described(process, call)) {
+            return false;
+        }
+        frame = caller;
     }
     true
 }

@@ -1,7 +1,8 @@
 //! Gets from a signal handler to the code that the signal interrupted.
 //!
 //! The kernel saves that code's registers on the stack, and has the handler return to two instructions
-//! that call `rt_sigreturn`. Only glibc on x86_64 has a table for those, so we know them by their bytes.
+//! that call `rt_sigreturn`. Their table may be missing or wrong, and what lies before them may look
+//! like a call. So we know them by their bytes.
 
 use std::mem::offset_of;
 
@@ -15,11 +16,15 @@ const RETURN: ([u8; 7], [u8; 2]) = ([0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0], [0x0f, 0x
 #[cfg(target_arch = "aarch64")]
 const RETURN: ([u8; 4], [u8; 4]) = (0xd280_1168u32.to_le_bytes(), 0xd400_0001u32.to_le_bytes());
 
-/// Where those instructions begin, if `frame` is at one of them, or is to return to them.
-pub(super) fn sigreturn_at(memory: &mut impl Memory, frame: &Registers) -> Option<u64> {
+/// Where those instructions begin, if `frame` is to return to them, or `is_interrupted` at one of them.
+pub(super) fn sigreturn_at(
+    memory: &mut impl Memory,
+    frame: &Registers,
+    is_interrupted: bool,
+) -> Option<u64> {
     let (load, call) = RETURN;
-    let starts = [1, 0, -(load.len() as i64)].map(|it| frame.instruction.wrapping_add_signed(it));
-    starts.into_iter().find(|&start| {
+    let distances: &[i64] = if is_interrupted { &[0, -(load.len() as i64)] } else { &[1] };
+    distances.iter().map(|&it| frame.instruction.wrapping_add_signed(it)).find(|&start| {
         memory.bytes(start) == Some(load)
             && memory.bytes(start.wrapping_add(load.len() as u64)) == Some(call)
     })

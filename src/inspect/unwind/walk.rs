@@ -11,9 +11,7 @@ pub fn backtrace(process: &mut impl Process, from: Registers, most: usize) -> Ve
     let mut frames = Vec::new();
     loop {
         let frame = walk.frame;
-        let site = process.site(frame.instruction);
-        let is_ordinary = matches!(&site, Site::Described(rule) if !rule.is_for_signal());
-        let sigreturn = if is_ordinary { None } else { signal::sigreturn_at(process, &frame) };
+        let sigreturn = signal::sigreturn_at(process, &frame, walk.is_interrupted);
         frames.push(sigreturn.unwrap_or(frame.instruction));
         let next = match sigreturn {
             _ if frames.len() >= most => None,
@@ -22,7 +20,7 @@ pub fn backtrace(process: &mut impl Process, from: Registers, most: usize) -> Ve
                 is_interrupted: true,
                 searched_from: None,
             }),
-            None => walk.to_caller(process, site),
+            None => walk.to_caller(process),
         };
         let Some(next) = next else { return frames };
         walk = next;
@@ -40,9 +38,9 @@ struct Walk {
 }
 
 impl Walk {
-    fn to_caller(self, process: &mut impl Process, site: Site) -> Option<Self> {
+    fn to_caller(self, process: &mut impl Process) -> Option<Self> {
         let (frame, mut searched_from) = (self.frame, None);
-        let caller = match site {
+        let caller = match process.site(frame.instruction) {
             Site::Described(rule) => rule.caller(process, &frame),
             Site::Undescribed { function } => {
                 let from = searched_from.insert(self.searched_from.unwrap_or(frame.stack_pointer));
