@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 
 const RAWTHREAD: &str = env!("CARGO_BIN_EXE_rawthread");
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/standin");
-/// glibc's stack cache, made as large as the stand-in's.
+/// For glibc's stack cache, beside `--cache-size 4G` for the stand-in's.
 const LARGE_CACHE: &str = "glibc.pthread.stack_cache_size=4294967296";
 
 fn main() -> Result<()> {
@@ -51,24 +51,25 @@ fn is_installed(tool: &str) -> bool {
 /// `loads` are how many threads at once, and for how many rounds.
 fn compare(name: &str, words: &[&str], runs: usize, loads: &[(usize, usize)]) -> Result<()> {
     for (at_once, rounds) in loads {
-        let mut commands = [Command::new(RAWTHREAD), Command::new("env"), Command::new("env")];
+        let mut commands = [RAWTHREAD, "env", RAWTHREAD, "env"].map(Command::new);
         commands[0].args(["run", "--"]);
-        commands[2].env("GLIBC_TUNABLES", LARGE_CACHE);
+        commands[2].args(["run", "--cache-size", "4G", "--"]);
+        commands[3].env("GLIBC_TUNABLES", LARGE_CACHE);
         for command in &mut commands {
             command.args(words).args([at_once.to_string(), rounds.to_string()]);
         }
-        let mut times = [const { Vec::<f64>::new() }; 3];
-        for turn in (0..runs).flat_map(|run| [run % 3, (run + 1) % 3, (run + 2) % 3]) {
+        let mut times = [const { Vec::<f64>::new() }; 4];
+        for turn in (0..runs).flat_map(|run| (run..run + 4).map(|turn| turn % 4)) {
             times[turn].push(output(&mut commands[turn])?.trim().parse()?);
         }
-        let [ours, glibc, large_cache] = times.map(|mut times| {
+        let [ours, glibc, ours_large, glibc_large] = times.map(|mut times| {
             times.sort_by(f64::total_cmp);
             times[runs / 2]
         });
         println!(
-            "{name:6} {at_once:4} at once: {ours:5.1} µs a thread, {:.2} of glibc's time, {:.2} with its cache enlarged",
+            "{name:6} {at_once:4} at once: {ours:5.1} µs a thread, {:.2} of glibc's time, {:.2} with both caches large",
             ours / glibc,
-            ours / large_cache
+            ours_large / glibc_large
         );
     }
     Ok(())

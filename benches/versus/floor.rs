@@ -2,11 +2,11 @@
 //! many of a full thread's other system calls as are asked for.
 
 use std::ffi::c_void;
-use std::mem::MaybeUninit;
 
 use linux_raw_sys::general::{
-    __NR_getrusage, __NR_rseq, __NR_set_robust_list, __NR_sigaltstack, RUSAGE_THREAD,
+    __NR_madvise, __NR_mprotect, __NR_rseq, __NR_set_robust_list, __NR_sigaltstack,
 };
+use linux_raw_sys::general::{MADV_DONTNEED, MADV_GUARD_REMOVE, PROT_READ, PROT_WRITE};
 use rawthread::raw::{self, CloneArgs, CloneFlags, SignalSet, Stack, TidWord, syscall};
 
 use crate::contenders::{Contender, keep_for_reuse, reused_stack};
@@ -17,12 +17,12 @@ pub struct Kernel<const GROUPS: usize>;
 pub const MASKS: usize = 1;
 pub const REGISTRATIONS: usize = 2;
 pub const SIGNAL_STACK: usize = 3;
-pub const FAULT_COUNT: usize = 4;
+pub const CLEANING: usize = 4;
 
 /// The least that any thread can cost.
 pub type Floor = Kernel<0>;
 /// The least that one of ours can: all of its system calls, and none of its code.
-pub type AllCalls = Kernel<FAULT_COUNT>;
+pub type AllCalls = Kernel<CLEANING>;
 
 /// What the kernel uses for as long as the thread lives.
 #[repr(C, align(32))]
@@ -30,6 +30,7 @@ struct Block {
     rseq: [u32; 8],
     robust_list: [usize; 3],
     gone: TidWord,
+    usable: std::ops::Range<usize>,
 }
 
 impl<const GROUPS: usize> Contender for Kernel<GROUPS> {
@@ -38,13 +39,15 @@ impl<const GROUPS: usize> Contender for Kernel<GROUPS> {
         "+ 4 signal masks",
         "+ rseq, robust list",
         "+ signal stack",
-        "+ page-fault count",
+        "+ cleaning the stack",
     ][GROUPS];
     type Handle = Running;
 
     fn spawn_empty() -> Running {
-        let block = Block { rseq: [0; 8], robust_list: [0; 3], gone: TidWord::new() };
-        let (stack, block) = (reused_stack(), Box::into_raw(Box::new(block)));
+        let stack = reused_stack();
+        let usable = stack.layout().usable();
+        let block = Block { rseq: [0; 8], robust_list: [0; 3], gone: TidWord::new(), usable };
+        let block = Box::into_raw(Box::new(block));
         let flags = CloneFlags::MINIMAL | CloneFlags::CHILD_CLEARTID;
         let mut args = CloneArgs::new(flags, stack.layout().usable());
         let mask = (GROUPS >= MASKS).then(|| SignalSet::ASYNCHRONOUS.block());
@@ -104,9 +107,13 @@ unsafe extern "C" fn entry<const GROUPS: usize>(block: *mut c_void) {
             SignalSet::EMPTY.set_mask();
             let _ = SignalSet::ASYNCHRONOUS.block();
         }
-        if GROUPS >= FAULT_COUNT {
-            let mut usage = MaybeUninit::<libc::rusage>::uninit();
-            check(syscall(__NR_getrusage, [RUSAGE_THREAD as usize, usage.as_mut_ptr() as usize]));
+        if GROUPS >= CLEANING {
+            let (start, length) = ((*block).usable.start, (*block).usable.len());
+            if raw::guard_regions_work() {
+                check(syscall(__NR_madvise, [start, 128 << 10, MADV_GUARD_REMOVE as usize]));
+            }
+            check(syscall(__NR_mprotect, [start, length, (PROT_READ | PROT_WRITE) as usize]));
+            check(syscall(__NR_madvise, [start, length - (64 << 10), MADV_DONTNEED as usize]));
         }
     }
 }

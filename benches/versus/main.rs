@@ -18,29 +18,39 @@ use std::{env, fs};
 
 use report::Row;
 
-/// Which stacks glibc keeps for reuse.
+/// Which stacks are kept for reuse, by glibc and by us alike.
 #[derive(Clone, Copy)]
-enum GlibcCache {
+enum Cache {
     /// 40 MiB.
     Default,
-    /// As much as we do: its best setting.
+    /// 1 GiB.
     Large,
     Off,
 }
 
+impl Cache {
+    fn size(self) -> Option<usize> {
+        match self {
+            Self::Default => None,
+            Self::Large => Some(1 << 30),
+            Self::Off => Some(0),
+        }
+    }
+}
+
 struct Scenario {
     name: &'static str,
-    cache: GlibcCache,
+    cache: Cache,
     /// Prints its figures, or its row of the table.
     run: fn(name: &str),
 }
 
-const fn scenario(name: &'static str, cache: GlibcCache, run: fn(&str)) -> Scenario {
+const fn scenario(name: &'static str, cache: Cache, run: fn(&str)) -> Scenario {
     Scenario { name, cache, run }
 }
 
 const SCENARIOS: &[Scenario] = {
-    use GlibcCache::{Default, Large, Off};
+    use Cache::{Default, Large, Off};
     &[
         scenario("latency to the closure", Large, latency::to_first_instruction),
         scenario("where the time of a spawn + join goes", Large, throughput::breakdown),
@@ -52,7 +62,7 @@ const SCENARIOS: &[Scenario] = {
         scenario("spawn + join, 2 CPUs", Large, throughput::two_cpus),
         scenario("spawn + join, 1 CPU", Large, throughput::one_cpu),
         scenario("256 spawns, then 256 joins", Default, throughput::burst),
-        scenario("the same, large glibc cache", Large, throughput::burst_with_large_cache),
+        scenario("the same, both caches large", Large, throughput::burst_with_large_cache),
         scenario("spawn + join, both CPUs busy", Large, throughput::busy),
         scenario("2 creators at once", Large, throughput::creators::<2>),
         scenario("8 creators at once", Large, throughput::creators::<8>),
@@ -67,6 +77,9 @@ fn main() {
     if let Ok(name) = env::var(SCENARIO) {
         measure::use_cpus(2);
         let scenario = SCENARIOS.iter().find(|scenario| scenario.name == name).unwrap();
+        if let Some(bytes) = scenario.cache.size() {
+            rawthread::stack::set_cache_limit(bytes);
+        }
         return (scenario.run)(&name);
     }
     // `cargo test --benches` runs this too, unoptimised.
@@ -91,12 +104,11 @@ fn main() {
 
 fn run_apart(scenario: &Scenario) -> String {
     let mut command = Command::new(env::current_exe().unwrap());
-    match scenario.cache {
-        GlibcCache::Default => command.env_remove("GLIBC_TUNABLES"),
-        GlibcCache::Large => {
-            command.env("GLIBC_TUNABLES", "glibc.pthread.stack_cache_size=1073741824")
+    match scenario.cache.size() {
+        None => command.env_remove("GLIBC_TUNABLES"),
+        Some(bytes) => {
+            command.env("GLIBC_TUNABLES", format!("glibc.pthread.stack_cache_size={bytes}"))
         }
-        GlibcCache::Off => command.env("GLIBC_TUNABLES", "glibc.pthread.stack_cache_size=0"),
     };
     let output = command.env(SCENARIO, scenario.name).stderr(Stdio::inherit()).output().unwrap();
     assert!(output.status.success(), "{}: {}", scenario.name, output.status);

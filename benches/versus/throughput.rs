@@ -113,6 +113,5 @@ pub fn detached(name: &str) {
 }
 
 pub fn cold(name: &str) {
-    rawthread::stack::set_cache_limit(0);
     row(name, 1, &works!(C::spawn_and_join));
 }

@@ -2,9 +2,11 @@
 
 use std::ffi::c_void;
 use std::ops::Range;
+use std::ptr::NonNull;
 use std::time::Duration;
 
 use super::refusal::Refusal;
+use super::signals::HeldSignals;
 use crate::raw::arch::Unwinding;
 use crate::raw::{CloneFlags, Entry, Errno, SignalSet, StackLayout};
 
@@ -17,6 +19,30 @@ pub(crate) struct Area {
     pub(super) thread_pointer: usize,
 }
 
+/// Who mapped a thread's stack, and how.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum StackOrigin {
+    /// We did, with zones and a signal stack.
+    Ours,
+    /// We did, just as `pthread_create` does. So the libc's own join may free it.
+    #[cfg_attr(not(stand_in), allow(dead_code))]
+    LikeLibcs,
+    /// The caller did.
+    Supplied,
+}
+
+/// An ended thread's table of its thread-locals, which glibc calls the DTV. It comes from malloc, and
+/// stays with a cached stack so that the next thread there needs none.
+#[cfg_attr(target_env = "musl", allow(dead_code))]
+pub(crate) struct TlsTable(pub(super) NonNull<c_void>);
+
+impl Drop for TlsTable {
+    fn drop(&mut self) {
+        // SAFETY: it is a block from malloc, and no thread area leads to it.
+        unsafe { libc::free(self.0.as_ptr()) }
+    }
+}
+
 /// A libc whose threads we know how to build.
 ///
 /// # Safety
@@ -24,7 +50,7 @@ pub(crate) struct Area {
 /// Every `unsafe` method needs a `area` from [`place`](Self::place) whose memory is still mapped,
 /// and is called in the order below: by the creator, then the child, then whoever frees the stack.
 pub(crate) trait Libc: Sized + Sync + 'static {
-    /// An area that the libc counts and lists, but that has no thread yet. Dropping it undoes both.
+    /// An area that is built. Unless it got a thread, dropping it undoes the build.
     type Listed;
 
     /// What to block while a thread is half built or half gone.
@@ -44,7 +70,7 @@ pub(crate) trait Libc: Sized + Sync + 'static {
     /// The bytes that one area needs.
     fn area_size(&self) -> usize;
 
-    /// The area in `memory`, which is whole pages and at least [`area_size`](Self::area_size).
+    /// The area in `memory`, which has room for one.
     fn place(&self, memory: Range<usize>) -> Area;
 
     /// The area's [`ANNEX`], aligned to 8. It shares a page with what every thread touches anyway.
@@ -61,18 +87,25 @@ pub(crate) trait Libc: Sized + Sync + 'static {
     ///
     /// # Safety
     ///
-    /// No thread uses the area, whatever it holds, and [`HELD_SIGNALS`](Self::HELD_SIGNALS) are blocked.
-    unsafe fn build(&'static self, area: Area, stack: &StackLayout) -> Result<Self::Listed, Errno>;
+    /// No thread uses the area, whatever it holds. It may allocate, so signals are not yet blocked.
+    unsafe fn build(
+        &'static self,
+        area: Area,
+        stack: &StackLayout,
+        origin: StackOrigin,
+        table: Option<TlsTable>,
+    ) -> Result<Self::Listed, Errno>;
 
     /// Creator: gives the area its thread, with one `clone`. Returns the tid.
     ///
     /// # Safety
     ///
-    /// As for [`raw::clone`](crate::raw::clone), with the signals still blocked. `entry` calls
-    /// [`enter`](Self::enter) and [`run`](Self::run). The area stays mapped until this returns.
+    /// As for [`raw::clone`](crate::raw::clone). `held` blocks [`HELD_SIGNALS`](Self::HELD_SIGNALS).
+    /// `entry` calls [`enter`](Self::enter) and [`run`](Self::run).
     unsafe fn clone_thread(
         &self,
-        listed: Self::Listed,
+        listed: &mut Self::Listed,
+        held: &HeldSignals,
         flags: CloneFlags,
         stack: Range<usize>,
         entry: Entry,
@@ -112,6 +145,26 @@ pub(crate) trait Libc: Sized + Sync + 'static {
     /// As for [`is_gone`](Self::is_gone), and no one else is calling that.
     unsafe fn detach(&self, _: Area) {}
 
+    /// Has the libc's own join and detach unmap `pages`, which hold the stack and the area. False if
+    /// it cannot be told to.
+    ///
+    /// # Safety
+    ///
+    /// As for [`detach`](Self::detach), and the pages are ours to give.
+    unsafe fn lend(&self, _: Area, _pages: Range<usize>) -> bool {
+        false
+    }
+
+    /// Child: whether the libc's own detach has left it to the thread to free itself. If not, a later
+    /// one frees the thread by itself.
+    ///
+    /// # Safety
+    ///
+    /// This is called once, from the `finish` of [`exit`](Self::exit).
+    unsafe fn was_detached(&self, _: Area) -> bool {
+        false
+    }
+
     /// Whether the thread will never touch its stack or its area again.
     ///
     /// # Safety
@@ -126,12 +179,10 @@ pub(crate) trait Libc: Sized + Sync + 'static {
     /// As for [`is_gone`](Self::is_gone).
     unsafe fn wait(&self, area: Area, timeout: Option<Duration>);
 
-    /// Frees what the libc allocated for the thread. False if it never reached [`exit`](Self::exit):
-    /// it was killed, the libc still lists it, and the area must stay as it is for good.
+    /// Has the libc forget the thread, and frees what it allocated for it, but for the result.
     ///
     /// # Safety
     ///
-    /// The thread is gone. This is called once.
-    #[must_use]
-    unsafe fn release(&self, area: Area) -> bool;
+    /// The thread is gone, or on glibc is the caller, inside `finish`. This is called once.
+    unsafe fn release(&self, area: Area) -> Option<TlsTable>;
 }

@@ -15,14 +15,17 @@ mod lazy_key;
 mod linked;
 #[cfg(target_env = "musl")]
 mod musl;
+mod objects;
 mod refusal;
 mod sanitizer;
+mod signals;
 
-pub(crate) use contract::{ANNEX, Area, Libc};
+pub(crate) use contract::{ANNEX, Area, Libc, StackOrigin, TlsTable};
 #[cfg(stand_in)]
 pub(crate) use glibc::standin::*;
 pub(crate) use lazy_key::LazyKey;
 pub(crate) use refusal::Refusal;
+pub(crate) use signals::HeldSignals;
 
 /// The libc that this build knows from the inside.
 #[cfg(not(target_env = "musl"))]

@@ -6,7 +6,7 @@ use std::slice;
 
 use super::Refusal;
 use super::linked::address_of;
-use crate::process::loader::{each_loaded_object, object_at};
+use super::objects::loaded_at_start;
 
 struct Sanitizer {
     name: &'static str,
@@ -37,39 +37,31 @@ pub(super) fn refuse_if_present() -> Result<(), Refusal> {
     }
 }
 
+/// A runtime that wraps libc's functions is loaded before libc.
 fn is_exported(symbol: &CStr) -> bool {
-    // SAFETY: a lookup runs no code. `dlerror` takes our error away, so the program does not find it.
-    unsafe {
-        let found = !libc::dlsym(libc::RTLD_DEFAULT, symbol.as_ptr()).is_null();
-        libc::dlerror();
-        found
-    }
+    loaded_at_start().any(|object| object.symbol(symbol.to_bytes()).is_some())
 }
 
 /// GCC's static runtimes export only their wrappers, so a library sees no name of theirs. If this
 /// crate is in a library and the program wraps `pthread_create`, the program's text has to tell.
 fn hidden_in_program(sanitizers: &[Sanitizer]) -> Option<&Sanitizer> {
-    let base = |address| object_at(address).map(|object| object.dli_fbase);
-    // SAFETY: getauxval has no preconditions.
-    let headers = unsafe { libc::getauxval(libc::AT_PHDR) } as usize;
-    let (wrapper, own) = (libc::pthread_create as *const (), is_exported as *const ());
-    if base(wrapper as usize) != base(headers) || base(own as usize) == base(headers) {
+    let program = loaded_at_start().next().filter(|it| it.symbol(b"pthread_create").is_some())?;
+    // SAFETY: the kernel or the loader has put the program's headers there.
+    let segments: &[libc::Elf64_Phdr] = unsafe {
+        let (first, count) = (libc::getauxval(libc::AT_PHDR), libc::getauxval(libc::AT_PHNUM));
+        slice::from_raw_parts(first as *const _, count as usize)
+    };
+    let loads = segments.iter().filter(|it| it.p_type == libc::PT_LOAD);
+    let place = |it: &libc::Elf64_Phdr| (program.loaded(it.p_vaddr), it.p_filesz as usize);
+    let own = is_exported as *const () as usize;
+    if loads.clone().map(place).any(|(start, size)| own.wrapping_sub(start) < size) {
         return None;
     }
-    let mut constants = Vec::new();
-    each_loaded_object(|object, segments| {
-        if object.dlpi_phdr as usize == headers {
-            let read_only = |it: &&libc::Elf64_Phdr| {
-                it.p_type == libc::PT_LOAD && it.p_flags & (libc::PF_R | libc::PF_W) == libc::PF_R
-            };
-            let place = |it: &libc::Elf64_Phdr| (object.dlpi_addr + it.p_vaddr, it.p_filesz);
-            constants.extend(segments.iter().filter(read_only).map(place));
-        }
-    });
+    let constants = loads.filter(|it| it.p_flags & (libc::PF_R | libc::PF_W) == libc::PF_R);
     let holds = |text: &[u8]| {
-        constants.iter().any(|&(start, size)| {
+        constants.clone().map(place).any(|(start, size)| {
             // SAFETY: the program's segments are readable, and stay mapped.
-            let bytes = unsafe { slice::from_raw_parts(start as *const u8, size as usize) };
+            let bytes = unsafe { slice::from_raw_parts(start as *const u8, size) };
             // Not by `memcmp`, which a sanitizer wraps and holds to the bounds of one variable.
             bytes.windows(text.len()).any(|window| window.iter().zip(text).all(|(a, b)| a == b))
         })

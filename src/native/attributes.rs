@@ -21,9 +21,36 @@ pub(crate) struct Attributes<'a> {
 pub(crate) enum StackSource {
     /// We map it, or take it from the cache.
     Mapped(Shape),
-    /// The caller has mapped and guarded `layout`. We map the thread area, and a signal stack of
-    /// this many bytes.
+    /// The same, but mapped and laid out just as `pthread_create` does it.
+    #[cfg(stand_in)]
+    LikeLibcs(PthreadStack),
+    /// The caller has mapped and guarded `layout`. We map a signal stack of this many bytes, and a
+    /// thread area if `layout` has none. If that leaves nothing to map, we touch the caller's memory
+    /// no longer than the thread does.
     Supplied { layout: StackLayout, signal_stack: usize },
+}
+
+/// A guard, and above it `size` bytes, of which the top `area` bytes are the thread area.
+#[cfg(stand_in)]
+#[derive(Clone, Copy)]
+pub(crate) struct PthreadStack {
+    pub(crate) guard_size: usize,
+    pub(crate) guard: Guard,
+    pub(crate) size: usize,
+    pub(crate) area: usize,
+    pub(crate) upkeep: Upkeep,
+}
+
+/// What an exiting thread does to its stack.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Upkeep {
+    /// Nothing, and the stack is not cached.
+    None,
+    /// It gives back the memory of all but the top, as a pthread does.
+    #[cfg_attr(not(stand_in), allow(dead_code))]
+    Trim,
+    /// It also leaves the stack all open and all zero, so that the next thread's depth can be measured.
+    Clean,
 }
 
 /// What a cached stack must match.

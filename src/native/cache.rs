@@ -8,70 +8,62 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::attributes::Shape;
 use super::list::List;
 use super::record::{Mapping, OwnedRecord, Record, Vacant};
-use super::room::{self, Room};
 use super::tidy;
 use crate::process::ForkLocal;
 use crate::raw::{Errno, Error, Guard};
 
 /// No thread runs on these stacks, so they serve the child of a fork as well.
 static CACHE: ForkLocal<Cache> = ForkLocal::new(Cache::EMPTY, |old| old.unwrap_or(Cache::EMPTY));
-static LIMIT: AtomicUsize = AtomicUsize::new(1 << 30);
+static LIMIT: AtomicUsize = AtomicUsize::new(GLIBCS);
 
-/// What glibc keeps. We keep more only while that costs the process nothing but addresses.
-const MODEST: usize = 40 << 20;
+/// What glibc keeps. No one can know what a program will do next, and after `setrlimit`, `mlockall` or
+/// `fork` each cached stack has its price. So we keep more only if we are asked to.
+const GLIBCS: usize = 40 << 20;
 
 struct Cache {
     stacks: List,
-    /// What those count against the limit.
+    count: usize,
     bytes: usize,
-    room: Room,
 }
 
 impl Cache {
-    const EMPTY: Self = Self { stacks: List::EMPTY, bytes: 0, room: Room::UNKNOWN };
+    const EMPTY: Self = Self { stacks: List::EMPTY, count: 0, bytes: 0 };
 
     fn take(&mut self, pick: impl FnOnce(&mut List) -> Option<OwnedRecord>) -> Option<Vacant> {
         let record = pick(&mut self.stacks)?;
-        self.bytes -= cost(&record);
+        self.count -= 1;
+        self.bytes -= size(&record);
         // SAFETY: only vacant records are put in the list.
         Some(unsafe { Vacant::assume(record) })
     }
 
-    /// The limit that holds now, given that `newest` may be added.
-    fn limit(&mut self, newest: &Vacant) -> usize {
-        let limit = cache_limit();
-        let is_modest = limit.min(self.bytes + cost(newest)) <= MODEST;
-        if is_modest || self.room.is_free(newest) { limit } else { MODEST }
+    /// The number of stacks is limited too, since each takes some of the process's mappings.
+    fn exceeds(&self, limit: usize) -> bool {
+        self.bytes > limit || self.count > (limit >> 20).max(2048)
     }
 }
 
-/// The whole mapping, which bounds its memory too. Small stacks count as large ones, so that the
-/// limit also bounds the number of mappings.
-fn cost(record: &Record) -> usize {
-    record.mapping.stack.layout().whole().len().max(1 << 20)
+/// The whole mapping, which bounds its memory too.
+fn size(record: &Record) -> usize {
+    record.mapping.as_ref().map_or(0, |mapping| mapping.stack.layout().whole().len())
 }
 
-/// How much address space the stacks of ended threads may keep for reuse: 1 GiB unless set.
+/// How much address space the stacks of ended threads may keep for reuse. Unless it is set, that is
+/// 40 MiB, as in glibc.
 ///
-/// Each stack counts with its zones, thread-locals and signal stack, and as at least 1 MiB. It keeps
-/// about 20 KiB (or two pages) of its memory; within the first 40 MiB, all its thread-locals too.
+/// Each stack counts with its zones, thread-locals and signal stack. It keeps about 20 KiB (or two
+/// pages) of its memory; within the first 40 MiB, all its thread-locals too. There are at most 2,048,
+/// or one for each MiB of a larger limit. The cache is emptied before a spawn fails for lack of room.
 ///
-/// Where unused addresses are not free, the cache keeps at most 40 MiB, as glibc's does: under
-/// `mlockall`, `RLIMIT_AS`, `RLIMIT_DATA` or strict overcommit. It notices those as threads end, so
-/// empty a full cache before you call `mlockall` or lower a limit. It is also emptied before a spawn
-/// fails for lack of room.
+/// A larger cache makes bursts of threads faster. It also counts against `RLIMIT_AS`, is brought into
+/// memory by `mlockall`, and slows `fork`.
 pub fn cache_limit() -> usize {
     LIMIT.load(Relaxed)
 }
 
 /// Whether the limit leaves room for this stack at all.
 pub(super) fn could_hold(record: &Record) -> bool {
-    cost(record) <= cache_limit()
-}
-
-/// Does ahead the one allocation that [`give_back`] could make.
-pub(super) fn prepare() {
-    CACHE.prepare();
+    size(record) <= cache_limit()
 }
 
 /// Sets the limit, and unmaps the stacks that are over it.
@@ -82,34 +74,30 @@ pub(super) fn set_limit(bytes: usize) {
 
 /// The most recently used stack of this shape, whose pages are the likeliest to be in the CPU's cache.
 pub(super) fn take(shape: Shape) -> Option<Mapping> {
-    let fits = |record: &Record| record.mapping.shape == Some(shape);
+    let fits = |record: &Record| record.mapping.as_ref().is_some_and(|it| it.shape == shape);
     // `mlockall` brings a mapping into memory only as far as its first guard region.
     let is_spoilt =
-        |record: &Vacant| record.stack.guard() == Guard::Region && room::is_locked(record);
+        |record: &Vacant| record.stack.guard() == Guard::Region && tidy::is_locked(record);
     let newest = || CACHE.lock().take(|stacks| stacks.take_newest(fits));
-    iter::from_fn(newest).find(|record| !is_spoilt(record)).map(Vacant::into_mapping)
+    iter::from_fn(newest).find(|record| !is_spoilt(record))?.into_mapping()
 }
 
 /// Keeps the stack of `record` if it is fit for another thread, and otherwise unmaps it.
 pub(super) fn give_back(record: Vacant) {
-    let is_fit = record.is_tidy.get();
-    if is_fit && tidy::has_large_tls(&record) && CACHE.lock().bytes + cost(&record) > MODEST {
+    let (size, limit) = (size(&record), cache_limit());
+    if !record.is_tidy.get() || size > limit {
+        return;
+    }
+    if tidy::has_large_tls(&record) && limit > GLIBCS && CACHE.lock().bytes + size > GLIBCS {
         tidy::discard_tls(&record);
     }
     let mut cache = CACHE.lock();
-    let limit = cache.limit(&record);
-    let unwanted = if is_fit && cost(&record) <= limit {
-        cache.bytes += cost(&record);
-        cache.stacks.push(record.keep());
-        None
-    } else {
-        Some(record)
-    };
-    let is_over = cache.bytes > limit;
-    // No `munmap` under the lock.
-    drop(cache);
-    drop(unwanted);
-    if is_over {
+    cache.count += 1;
+    cache.bytes += size;
+    cache.stacks.push(record.keep());
+    if cache.exceeds(limit) {
+        // No `munmap` under the lock.
+        drop(cache);
         shrink_to(limit);
     }
 }
@@ -127,7 +115,7 @@ pub(crate) fn with_room<T>(mut step: impl FnMut() -> Result<T, Error>) -> Result
 fn shrink_to(limit: usize) -> bool {
     let excess = || {
         let mut cache = CACHE.lock();
-        (cache.bytes > limit).then(|| cache.take(List::take_oldest))?
+        cache.exceeds(limit).then(|| cache.take(List::take_oldest))?
     };
     iter::from_fn(excess).count() > 0
 }

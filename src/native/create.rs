@@ -11,9 +11,9 @@ use super::routine::{Launch, Observer};
 use super::run::THREAD_ENTRY;
 use super::schedule::Errand;
 use super::{retired, stack};
-use crate::host::{Host, Libc};
+use crate::host::{HeldSignals, Host, Libc};
 use crate::process::fork;
-use crate::raw::{SignalSet, Step};
+use crate::raw::Step;
 
 /// Where the child finds the gate.
 #[derive(Clone, Copy)]
@@ -41,7 +41,8 @@ unsafe fn make_thread(
 
     // Map stack, guard stack. Ended threads are freed first, since one of their stacks may do.
     retired::reap();
-    let (mapping, stack) = stack::take(host, attributes)?;
+    let (mapping, stack, origin) = stack::take(host, attributes)?;
+    let mut tls_table = mapping.as_ref().and_then(|mapping| mapping.tls_table.take());
     let record = Vacant::new(host, mapping, stack, launch, observer);
     match gate {
         Gate::Open => record.handshake.start(),
@@ -50,25 +51,29 @@ unsafe fn make_thread(
     // SAFETY: the caller vouches for the observer.
     unsafe { (observer.events.allocated)(observer.context, &stack) };
 
+    // Build control block. Without one, the child would share our `errno` and our malloc cache.
+    let (area, generation) = (record.area, record.generation.get());
+    // SAFETY: the area is the record's, which has no thread.
+    let mut build = || unsafe { host.build(area, &stack, origin, tls_table.take()) };
+    let mut listed = with_room(|| build().map_err(|errno| Step::BuildControlBlock.failed(errno)))?;
+    // SAFETY: the caller vouches for the observer.
+    unsafe { (observer.events.built)(observer.context, area, &stack, record.notes()) };
+
     // Block signals. The child inherits the mask, so no handler can run on it while it is half built.
-    let held = HeldSignals::hold();
+    // This comes after all that may allocate or wait, and ends before a failure is undone.
+    let held = HeldSignals::hold(Host::HELD_SIGNALS);
     record.mask.set(attributes.signal_mask.unwrap_or(held.before));
 
-    // Build control block. Without one, the child would share our `errno` and our malloc cache.
-    // SAFETY: the area is in the record's mapping, which has no thread.
-    let build = || unsafe { host.build(record.area, &stack) };
-    let listed = with_room(|| build().map_err(|errno| Step::BuildControlBlock.failed(errno)))?;
-    // SAFETY: the caller vouches for the observer.
-    unsafe { (observer.events.built)(observer.context, record.area, &stack, record.notes()) };
-
-    // Clone. The child begins in `thread_entry`, and may be there before this returns.
-    let argument = record.as_ptr().as_ptr().cast();
-    // SAFETY: the `Thread` keeps the stack and the record until the child is gone.
-    let tid = unsafe {
-        host.clone_thread(listed, attributes.flags, stack.usable(), THREAD_ENTRY, argument)
+    // Clone. The child begins in `thread_entry`, and may be there before this returns. A lent one may
+    // even be freed by then, so we do not look at the record again.
+    let (flags, argument) = (attributes.flags, record.as_ptr().as_ptr().cast());
+    // SAFETY: the stack and the record stay until the child is gone.
+    unsafe {
+        let tid = host
+            .clone_thread(&mut listed, &held, flags, stack.usable(), THREAD_ENTRY, argument)
+            .map_err(|errno| Step::Clone.failed(errno))?;
+        Ok(Thread::new(record.keep(), tid, host.pthread(area), generation))
     }
-    .map_err(|errno| Step::Clone.failed(errno))?;
-    Ok(Thread::new(record.keep(), tid))
 }
 
 /// Makes a thread that runs `launch` as soon as it can.
@@ -118,22 +123,4 @@ pub(crate) unsafe fn create(
         }
     }
     Ok(waiting)
-}
-
-/// Restores the caller's signal mask when dropped.
-struct HeldSignals {
-    before: SignalSet,
-}
-
-impl HeldSignals {
-    fn hold() -> Self {
-        Self { before: Host::HELD_SIGNALS.block() }
-    }
-}
-
-impl Drop for HeldSignals {
-    fn drop(&mut self) {
-        // SAFETY: this is the mask that the thread had.
-        unsafe { self.before.set_mask() };
-    }
 }

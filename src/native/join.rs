@@ -7,12 +7,14 @@ use std::time::Duration;
 use super::record::{OwnedRecord, Vacant};
 use super::{cache, retired};
 use crate::host::Libc;
-use crate::process::Deadline;
+use crate::process::{Deadline, Generation};
 
 /// The right to join a thread. Dropping it detaches the thread.
 pub(crate) struct Thread {
     record: ManuallyDrop<OwnedRecord>,
     tid: u32,
+    pthread: usize,
+    generation: Generation,
 }
 
 // SAFETY: through a shared reference, only atomics and fields that never change are read.
@@ -29,8 +31,13 @@ pub(crate) enum Lost {
 }
 
 impl Thread {
-    pub(super) fn new(record: OwnedRecord, tid: u32) -> Self {
-        Self { record: ManuallyDrop::new(record), tid }
+    pub(super) fn new(
+        record: OwnedRecord,
+        tid: u32,
+        pthread: usize,
+        generation: Generation,
+    ) -> Self {
+        Self { record: ManuallyDrop::new(record), tid, pthread, generation }
     }
 
     /// The kernel's id for the thread.
@@ -40,8 +47,7 @@ impl Thread {
 
     /// The libc's id for the thread.
     pub(crate) fn pthread(&self) -> usize {
-        // SAFETY: the record has had a thread.
-        unsafe { self.record.host.pthread(self.record.area) }
+        self.pthread
     }
 
     /// Waits until the thread is gone, and frees what it had.
@@ -49,12 +55,13 @@ impl Thread {
         let record = self.into_record().ok_or(Lost::Forked)?;
 
         // Wait for the kernel's word, not the thread's: after ZOMBIE it still stands on its stack.
-        // SAFETY: the record has had a thread, and that is gone once the wait returns.
-        let record = unsafe {
-            record.host.wait(record.area, None);
-            Vacant::release(record).ok_or(Lost::Killed)?
-        };
-        cache::give_back(record);
+        // SAFETY: the record has had a thread.
+        unsafe { record.host.wait(record.area, None) };
+        if !record.has_finished() {
+            return Err(Lost::Killed);
+        }
+        // SAFETY: the thread is gone, and no frame of the program's is left on its stack.
+        cache::give_back(unsafe { Vacant::release(record) });
         Ok(())
     }
 
@@ -63,38 +70,47 @@ impl Thread {
         // In the child of a fork, its caller may be running on that very stack.
         let Some(record) = self.into_record() else { return std::mem::forget(loan) };
         record.loan.set(loan);
-        retired::prepare();
         // SAFETY: the record has had a thread, and is still ours alone.
         unsafe { record.host.detach(record.area) };
 
         // The detach races with the thread's end. Whichever comes second gets the record.
-        if record.handshake.detach() {
+        if !record.handshake.detach() {
+            return;
+        }
+        if record.mapping.is_some() {
             retired::retire(record);
             retired::reap();
+        } else {
+            // The record is in memory that we may not keep, and the thread is all but gone.
+            // SAFETY: it has finished, and is gone once the wait returns.
+            unsafe {
+                record.host.wait(record.area, None);
+                drop(Vacant::release(record));
+            }
         }
     }
 
     /// Whether [`join`](Self::join) would return at once, after waiting at most `timeout` for that.
     pub(crate) fn ends_within(&self, timeout: Duration) -> bool {
-        let record = &*self.record;
-        let has_ended = || !record.generation.is_current() || record.is_gone();
+        let record = &self.record;
+        let has_ended = || !self.generation.is_current() || record.is_gone();
         // SAFETY: the record has had a thread.
         let sleep = |left| unsafe { record.host.wait(record.area, Some(left)) };
         has_ended() || !timeout.is_zero() && Deadline::after(timeout).wait(has_ended, sleep)
     }
 
     /// `None` in the child of a fork, where the thread is not there to wait for.
-    fn into_record(self) -> Option<OwnedRecord> {
+    pub(super) fn into_record(self) -> Option<OwnedRecord> {
+        let mut this = ManuallyDrop::new(self);
         // SAFETY: `self` is not dropped, so the record is taken only here.
-        let record = unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).record) };
-        record.generation.is_current().then_some(record)
+        this.generation.is_current().then(|| unsafe { ManuallyDrop::take(&mut this.record) })
     }
 }
 
 impl Drop for Thread {
     fn drop(&mut self) {
-        // SAFETY: the field is not used again.
-        Self::new(unsafe { ManuallyDrop::take(&mut self.record) }, self.tid).detach(None);
+        // SAFETY: `self` is not used again, and its fields have no destructors.
+        unsafe { std::ptr::read(self) }.detach(None);
     }
 }
 
@@ -120,6 +136,14 @@ impl Initialized {
         self.0.record.handshake.start();
         // SAFETY: `self` is not dropped, so the thread is taken only here.
         unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).0) }
+    }
+
+    /// Detaches the thread, and then opens the gate. So the caller has no more to do with its memory.
+    #[cfg(stand_in)]
+    pub(crate) fn start_detached(self) {
+        let has_finished = self.0.record.handshake.detach();
+        debug_assert!(!has_finished, "it is still at the gate");
+        std::mem::forget(self.start());
     }
 }
 

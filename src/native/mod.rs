@@ -20,11 +20,11 @@ mod census;
 mod create;
 mod failure;
 mod join;
+mod lent;
 mod limits;
 mod list;
 mod record;
 mod retired;
-mod room;
 mod routine;
 mod run;
 mod schedule;
@@ -32,11 +32,15 @@ mod stack;
 mod tidy;
 
 pub(crate) use attributes::{Attributes, LEAST_STACK, Residence, Shape, StackSource};
+#[cfg(stand_in)]
+pub(crate) use attributes::{PthreadStack, Upkeep};
 pub use cache::cache_limit;
 pub(crate) use cache::with_room;
 pub(crate) use create::{create, spawn};
 pub(crate) use failure::Failure;
 pub(crate) use join::{Initialized, Lost, Thread};
+#[cfg(stand_in)]
+pub(crate) use lent::Lent;
 pub use retired::set_cache_limit;
 #[cfg(stand_in)]
 pub(crate) use routine::Notes;

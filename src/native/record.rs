@@ -1,6 +1,6 @@
 //! All that a thread, its creator and its joiner share.
 //!
-//! The record lies in the thread area's annex, and so inside the mapping that it owns. One
+//! The record lies in the thread area's annex, and so as a rule inside the mapping that it owns. One
 //! [`OwnedRecord`] has it at a time: first the creator, then the [`Thread`](super::Thread) or the
 //! list of [retired](super::retired) ones, and last the [cache](super::cache).
 
@@ -8,22 +8,23 @@ use std::cell::{Cell, UnsafeCell};
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::ptr::NonNull;
+use std::sync::atomic::AtomicBool;
 
-use super::attributes::Shape;
+use super::attributes::{Shape, Upkeep};
 use super::census::Counted;
 use super::routine::{Launch, Notes, Observer};
 use super::schedule::Errand;
-use crate::host::{ANNEX, Area, Host, Libc};
+use crate::host::{ANNEX, Area, Host, Libc, TlsTable};
 use crate::process::Generation;
-use crate::raw::{self, Handshake, SignalSet, StackLayout};
+use crate::raw::{self, Handshake, Phase, SignalSet, StackLayout};
 
 /// A guarded mapping that no thread uses. Dropping it unmaps it.
 pub(super) struct Mapping {
     pub(super) stack: raw::Stack,
-    /// `None` if it is not to be cached.
-    pub(super) shape: Option<Shape>,
-    /// Where the pages begin that the last thread left in memory. Only the stack's thread uses it.
-    pub(super) kept_from: Cell<usize>,
+    pub(super) shape: Shape,
+    pub(super) upkeep: Upkeep,
+    /// What the last thread here left for the next.
+    pub(super) tls_table: Cell<Option<TlsTable>>,
     pub(super) _count: Counted,
 }
 
@@ -50,8 +51,12 @@ pub(super) struct Record {
     pub(super) loan: Cell<Option<Box<dyn Send>>>,
     /// Older and newer neighbour, for the list that owns the record.
     pub(super) links: [Cell<Option<NonNull<Record>>>; 2],
-    pub(super) generation: Generation,
-    pub(super) mapping: Mapping,
+    /// While set, no [`Thread`](super::Thread) stands for the thread: see [`lent`](super::lent).
+    pub(super) is_lent: AtomicBool,
+    /// The process that the thread runs in. Only the thread itself changes it, when it has forked.
+    pub(super) generation: Cell<Generation>,
+    /// `None` if all of the thread lies in the caller's memory.
+    pub(super) mapping: Option<Mapping>,
 }
 
 impl Record {
@@ -59,9 +64,14 @@ impl Record {
         NonNull::from(&self.notes).cast()
     }
 
+    /// Whether a thread that is gone took its last steps. If not, it was killed or made the exit call itself.
+    pub(super) fn has_finished(&self) -> bool {
+        self.handshake.phase() == Phase::Zombie
+    }
+
     /// Whether the thread will never touch its stack again. Only for a record that has had one.
     pub(super) fn is_gone(&self) -> bool {
-        // SAFETY: the area is in our own mapping.
+        // SAFETY: the record itself lies in the area.
         unsafe { self.host.is_gone(self.area) }
     }
 }
@@ -98,16 +108,19 @@ impl Deref for OwnedRecord {
 pub(super) struct Vacant(ManuallyDrop<OwnedRecord>);
 
 impl Vacant {
-    /// Writes a new record into `mapping`, for a thread that is to run on `stack`.
+    /// Writes a new record for a thread that is to run on `stack`. One of the two has a thread area.
     pub(super) fn new(
         host: &'static Host,
-        mapping: Mapping,
+        mapping: Option<Mapping>,
         stack: StackLayout,
         launch: Launch,
         observer: Observer,
     ) -> Self {
         const { assert!(size_of::<Record>() <= ANNEX && align_of::<Record>() <= 8) };
-        let area = host.place(mapping.stack.layout().thread_area());
+        let area = host.place(match &mapping {
+            Some(mapping) if stack.thread_area().is_empty() => mapping.stack.layout().thread_area(),
+            _ => stack.thread_area(),
+        });
         let record = Record {
             handshake: Handshake::new(),
             host,
@@ -121,10 +134,11 @@ impl Vacant {
             is_tidy: Cell::new(false),
             loan: Cell::new(None),
             links: Default::default(),
-            generation: Generation::current(),
+            is_lent: AtomicBool::new(false),
+            generation: Cell::new(Generation::current()),
             mapping,
         };
-        // SAFETY: the annex is inside the mapping, which no one else uses, and fits the record.
+        // SAFETY: the annex is inside the thread area, which no one else uses, and fits the record.
         unsafe {
             let annex = NonNull::new_unchecked(host.annex(area)).cast();
             annex.write(record);
@@ -139,15 +153,20 @@ impl Vacant {
         Self(ManuallyDrop::new(record))
     }
 
-    /// Frees what the libc kept for a thread that is gone. `None` if the thread was killed, or made
-    /// the exit call itself: the libc still lists it and its frames were never unwound, so we leak it.
+    /// Frees what the libc kept for a thread.
     ///
     /// # Safety
     ///
-    /// The thread [is gone](Record::is_gone).
-    pub(super) unsafe fn release(record: OwnedRecord) -> Option<Self> {
+    /// The thread [is gone](Record::is_gone), and nothing on its stack is needed any more.
+    pub(super) unsafe fn release(record: OwnedRecord) -> Self {
         // SAFETY: the record is consumed, so its area is released once, after which it is unused.
-        unsafe { record.host.release(record.area).then(|| Self::assume(record)) }
+        unsafe {
+            let table = record.host.release(record.area);
+            if let Some(mapping) = &record.mapping {
+                mapping.tls_table.set(table);
+            }
+            Self::assume(record)
+        }
     }
 
     /// Stops this from freeing the record: a thread or a list has it now.
@@ -156,7 +175,7 @@ impl Vacant {
     }
 
     /// The mapping, for the next thread.
-    pub(super) fn into_mapping(self) -> Mapping {
+    pub(super) fn into_mapping(self) -> Option<Mapping> {
         // SAFETY: `keep` leaves the record to us, and it is not used again.
         unsafe { self.keep().0.read() }.mapping
     }

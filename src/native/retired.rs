@@ -36,13 +36,9 @@ fn change<T>(f: impl FnOnce(&mut Retired) -> T) -> T {
     result
 }
 
-/// Comes before a thread is detached, since [`retire`] must not allocate.
-pub(super) fn prepare() {
-    RETIRED.prepare();
-    cache::prepare();
-}
-
-/// Takes the record of a detached thread that has finished, and may be the caller.
+/// Takes the record of a detached thread that has finished, and may be the caller. Signals are then
+/// blocked, as they are when a detached pthread frees stacks. Any earlier, and a burst of threads
+/// could all pass here before the first of them is gone.
 pub(super) fn retire(record: OwnedRecord) {
     change(|retired| retired.exiting.push(record));
     free_gone();
@@ -68,8 +64,8 @@ pub(super) fn reap() {
 /// The part of [`reap`] that a thread may do after its destructors.
 fn free_gone() {
     let gone = || change(|retired| retired.exiting.take_newest(Record::is_gone));
-    // SAFETY: each of these threads is gone.
-    for record in iter::from_fn(gone).filter_map(|record| unsafe { Vacant::release(record) }) {
+    // SAFETY: each of these threads took its last steps, and is gone.
+    for record in iter::from_fn(gone).map(|record| unsafe { Vacant::release(record) }) {
         match record.loan.take() {
             None => cache::give_back(record),
             loan => {

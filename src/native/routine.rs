@@ -57,7 +57,7 @@ pub(crate) type Notes = MaybeUninit<[usize; 8]>;
 pub(crate) struct Events {
     /// On the creator, once there is a stack. A later step may fail, and then the child's events never come.
     pub(crate) allocated: unsafe fn(*const c_void, stack: &StackLayout),
-    /// On the creator, just before `clone`. The thread area is built, and signals are blocked.
+    /// On the creator, just before `clone`. The thread area is built, and a `setuid` waits for it.
     pub(crate) built: unsafe fn(*const c_void, Area, stack: &StackLayout, NonNull<Notes>),
     /// On the child, before the gate. It can use the libc, but signals are still blocked.
     pub(crate) initialized: unsafe fn(*const c_void, tid: u32, mapping: &StackLayout),

@@ -9,7 +9,7 @@ use std::ptr::NonNull;
 
 use super::record::{OwnedRecord, Record};
 use super::routine::{Launch, Observer};
-use super::{cache, retired, tidy};
+use super::{cache, lent, retired, tidy};
 use crate::host::{Host, Libc};
 use crate::raw::arch::Unwinding;
 use crate::raw::{Entry, Verdict};
@@ -38,8 +38,11 @@ unsafe extern "C-unwind" fn thread_entry(argument: *mut c_void) {
         let tid = record.host.enter(record.area);
 
         // Signal stack, name, affinity: all that must be in force before the function's first instruction.
-        (events.initialized)(context, tid, &record.mapping.stack.layout());
-        record.errand.get().inspect(|errand| errand.as_ref().run());
+        let mapped = record.mapping.as_ref().map_or(record.stack, |it| it.stack.layout());
+        (events.initialized)(context, tid, &mapped);
+        if let Some(errand) = record.errand.get() {
+            errand.as_ref().run();
+        }
 
         // The libc sits in between, so that a `pthread_exit` inside `run` also leads to `exit`.
         record.host.run(record.area, run, exit, argument);
@@ -95,14 +98,23 @@ unsafe fn finish(argument: *mut c_void) {
     // SAFETY: the destructors have run.
     unsafe { (events.zombie)(context) };
 
-    // Announce ZOMBIE. If no one will join us, the record is ours; but a thread cannot free the stack
-    // that it stands on, so we leave that to the next. In the child of a fork it just stays.
-    if record.handshake.finish() && record.generation.is_current() {
-        // SAFETY: `detach` came first, and so left the record to us.
-        retired::retire(unsafe { OwnedRecord::from_ptr(NonNull::new_unchecked(argument.cast())) });
-    }
+    // Trim stack. It may be long until the join.
+    // SAFETY: the record is the calling thread's, as it is for each call below.
+    record.is_tidy.set(unsafe { tidy::trim_own_stack(record, cache::could_hold(record)) });
 
-    // Trim stack. This comes late, so that only the libc's last few frames are left on it.
-    // SAFETY: the record is the calling thread's.
-    record.is_tidy.set(cache::could_hold(record) && unsafe { tidy::tidy_own_stack(record) });
+    // Announce ZOMBIE. If no one will join us, the record is ours. In the child of a fork it just stays.
+    // SAFETY: see above. Whoever had the record has left it to us.
+    unsafe {
+        if lent::finish(record) && record.generation.get().is_current() {
+            match record.mapping {
+                // A thread cannot free the stack that it stands on, so we leave that to the next.
+                Some(_) => {
+                    retired::retire(OwnedRecord::from_ptr(NonNull::new_unchecked(argument.cast())))
+                }
+                None => drop(record.host.release(record.area)),
+            }
+        }
+        // This comes last, so that only the libc's last few frames are left on the stack.
+        tidy::zero_own_stack(record);
+    }
 }

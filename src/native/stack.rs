@@ -10,59 +10,74 @@ use std::cell::Cell;
 
 use linux_raw_sys::general::__NR_mlock;
 
-use super::attributes::{Attributes, Residence, Shape, StackSource};
+use super::attributes::{Attributes, Residence, Shape, StackSource, Upkeep};
 use super::cache::{self, with_room};
 use super::census::Counted;
 use super::failure::Failure;
 use super::record::Mapping;
-use crate::host::{Host, Libc};
+use crate::host::{Host, Libc, StackOrigin};
 use crate::raw::{self, Error, Guard, StackLayout, StackSizes, Step, page_size, syscall};
 
-/// Returns a mapping for a new thread, and the stack that the thread is to run on.
+/// Returns what we have mapped for a new thread, and the stack that the thread is to run on.
 pub(super) fn take(
     host: &Host,
     attributes: &Attributes<'_>,
-) -> Result<(Mapping, StackLayout), Failure> {
-    let (mapping, stack) = match attributes.stack {
-        StackSource::Mapped(shape) => {
+) -> Result<(Option<Mapping>, StackLayout, StackOrigin), Failure> {
+    let (mapping, stack, origin) = match attributes.stack {
+        StackSource::Mapped(Shape { sizes, guard }) => {
+            let shape = Shape { sizes: sizes.thread_area(host.area_size()), guard };
             // A stack that is all in memory is too dear to keep.
             let is_cached = attributes.residence == Residence::OnDemand;
-            let mapping = if is_cached { reuse_or_map(host, shape) } else { map(host, shape) }?;
+            let upkeep = if is_cached { Upkeep::Clean } else { Upkeep::None };
+            let mapping = reuse_or_map(shape, upkeep, map_and_guard)?;
             let stack = mapping.stack.layout();
-            (mapping, stack)
+            (Some(mapping), stack, StackOrigin::Ours)
+        }
+        #[cfg(stand_in)]
+        StackSource::LikeLibcs(wanted) => {
+            let sizes = StackSizes::new(wanted.size).guard_alone(wanted.guard_size);
+            let map = |Shape { sizes, guard }, _| raw::Stack::map_like_libc(sizes, guard);
+            let mapping = reuse_or_map(Shape { sizes, guard: wanted.guard }, wanted.upkeep, map)?;
+            let pages = mapping.stack.layout();
+            let stack = pages.with_thread_area(pages.usable().start + wanted.size, wanted.area);
+            (Some(mapping), stack, StackOrigin::LikeLibcs)
         }
         StackSource::Supplied { layout, signal_stack } => {
-            let sizes = StackSizes::new(0).yellow_zone(0).red_zone(0).signal_stack(signal_stack);
-            let shape = Shape { sizes, guard: Guard::Mprotect };
-            // A thread area alone needs no tidying. C programs also count on it to outlast its thread
-            // for a moment, as glibc's does in their own memory.
-            let is_cached = signal_stack == 0;
-            (if is_cached { reuse_or_map(host, shape) } else { map(host, shape) }?, layout)
+            let area = if layout.thread_area().is_empty() { host.area_size() } else { 0 };
+            let sizes = StackSizes::new(0).yellow_zone(0).red_zone(0);
+            let sizes = sizes.thread_area(area).signal_stack(signal_stack);
+            let map = || {
+                reuse_or_map(Shape { sizes, guard: Guard::Mprotect }, Upkeep::None, map_and_guard)
+            };
+            ((area + signal_stack != 0).then(map).transpose()?, layout, StackOrigin::Supplied)
         }
     };
     make_resident(&stack, attributes.residence)?;
-    Ok((mapping, stack))
+    Ok((mapping, stack, origin))
 }
 
-fn reuse_or_map(host: &Host, shape: Shape) -> Result<Mapping, Failure> {
-    match cache::take(shape) {
-        Some(mapping) => Ok(mapping),
-        None => Ok(Mapping { shape: Some(shape), ..map(host, shape)? }),
+/// `map` is also told how many other stacks there are.
+fn reuse_or_map(
+    shape: Shape,
+    upkeep: Upkeep,
+    map: fn(Shape, usize) -> Result<raw::Stack, Error>,
+) -> Result<Mapping, Failure> {
+    if upkeep != Upkeep::None
+        && let Some(mapping) = cache::take(shape)
+    {
+        return Ok(mapping);
     }
-}
-
-fn map(host: &Host, shape: Shape) -> Result<Mapping, Failure> {
-    let sizes = shape.sizes.thread_area(host.area_size());
-    with_room(|| map_and_guard(sizes, shape.guard)).map_err(|error| {
-        let bytes = sizes.lay_out(page_size()).map_or(0, |layout| layout.whole().len());
+    let (count, others) = Counted::new();
+    let stack = with_room(|| map(shape, others)).map_err(|error| {
+        let bytes = shape.sizes.lay_out(page_size()).map_or(0, |layout| layout.whole().len());
         Failure::from(error).needing(bytes)
-    })
+    })?;
+    Ok(Mapping { stack, shape, upkeep, tls_table: Cell::new(None), _count: count })
 }
 
-fn map_and_guard(sizes: StackSizes, guard: Guard) -> Result<Mapping, Error> {
+fn map_and_guard(Shape { sizes, guard }: Shape, others: usize) -> Result<raw::Stack, Error> {
     /// With more stacks than this, the limit on mappings matters more than gdb does.
     const FEW: usize = 4096;
-    let (count, others) = Counted::new();
 
     // Map stack. The kernel only sets addresses aside: a page takes memory when it is first touched.
     let mut stack = raw::Stack::map_unguarded(sizes)?;
@@ -74,7 +89,7 @@ fn map_and_guard(sizes: StackSizes, guard: Guard) -> Result<Mapping, Error> {
     // two mappings, but gdb leaves a mapping that has one out of the cores that it writes.
     stack.guard_signal_stack(if others < FEW { guard } else { Guard::Region })?;
 
-    Ok(Mapping { stack, shape: None, kept_from: Cell::new(0), _count: count })
+    Ok(stack)
 }
 
 /// Lock stack, or only touch each page.

@@ -1,65 +1,103 @@
 //! Leaving a stack as the next thread needs it: open, nearly all given back, and zero.
 //!
-//! A thread starts on zeroes, so the lowest byte that is not zero is its high-water mark.
+//! A thread starts on zeroes, so the lowest byte that is not zero is its high-water mark. Each step is
+//! taken for every thread: not every kernel counts page faults, so none can tell us that there is no need.
 
-use std::mem;
 use std::ops::Range;
 
-use linux_raw_sys::general::{__NR_getrusage, __NR_madvise, MADV_DONTNEED, RUSAGE_THREAD};
+use linux_raw_sys::general::{__NR_madvise, MADV_DONTNEED};
 
+use super::attributes::Upkeep;
 use super::record::{Record, Vacant};
-use crate::overflow::{self, Watch};
+use crate::overflow::Watch;
 use crate::raw::stack::whole_pages;
 use crate::raw::valgrind::unreported;
 use crate::raw::{Errno, Guard, StackLayout, arch, guard_regions_work, page_size, syscall};
 
-/// The top of a stack. What a thread has used of this stays in memory in the cache, so that the next
-/// one, if it is like it, takes no page fault.
-fn top(stack: &StackLayout) -> Range<usize> {
+/// Where the top of a stack begins. What a thread has used of that stays in memory in the cache, so
+/// that the next one, if it is like it, takes no page fault.
+fn top(stack: &StackLayout) -> usize {
     let usable = stack.usable();
-    usable.start.max(usable.end - page_size().max(16 << 10))..usable.end
+    usable.start.max(page_start(usable.end.saturating_sub(16 << 10)))
 }
 
-/// An exiting thread readies its stack for the cache. False if it is not fit for that.
+fn page_start(address: usize) -> usize {
+    address & !(page_size() - 1)
+}
+
+fn upkeep(record: &Record) -> Upkeep {
+    record.mapping.as_ref().map_or(Upkeep::None, |mapping| mapping.upkeep)
+}
+
+/// An exiting thread gives back its stack's memory. False if the stack is not fit for the cache.
 ///
 /// # Safety
 ///
-/// The record is the calling thread's, and none of the program's frames are left.
-pub(super) unsafe fn tidy_own_stack(record: &Record) -> bool {
+/// The record is the calling thread's, and nothing lives below its stack pointer.
+pub(super) unsafe fn trim_own_stack(record: &Record, may_be_cached: bool) -> bool {
     /// Room for the calls below.
     const MARGIN: usize = 4096;
-    let (stack, top) = (&record.stack, top(&record.stack));
-    let is_cached = record.mapping.shape.is_some();
-    // A stack that was supplied stays as it is, and only the thread area is kept.
-    if *stack != record.mapping.stack.layout() {
-        return is_cached;
-    }
-    if !is_cached || !(top.start + MARGIN..top.end).contains(&arch::stack_pointer()) {
+    let (stack, here) = (&record.stack, arch::stack_pointer());
+    if upkeep(record) == Upkeep::None || !stack.usable().contains(&here) {
         return false;
     }
-    // SAFETY: the stack is ours, and all that lives on it is in the top, above the stack pointer.
-    let tidy = || unsafe {
-        Watch::with(|watch| watch.restore_zone())?;
-        // Asking is cheaper than advising, and needs no lock on the address space.
-        let has_grown = took_page_faults();
-        // Foreign code may have left pages closed, as a JVM does. Such code takes page faults as a
-        // rule. We also reopen if the program recovers from overflows, or the stack is hardly more
-        // than its top, since a closed page would then crash our own code.
-        if has_grown || overflow::is_ever_caught() || stack.usable().len() < 2 * top.len() {
-            reopen(stack.usable())?;
+    // musl's `pthread_exit` leaves the program's frames where they are, so we may stand below the top.
+    let kept = top(stack).min(page_start(here - MARGIN)).max(stack.usable().start);
+    let unused = stack.yellow_zone().start..kept;
+    // SAFETY: the stacks are ours, and all that lives on them is above `kept`.
+    unsafe {
+        if upkeep(record) == Upkeep::Trim || kept != top(stack) || !may_be_cached {
+            let _ = discard(unused);
+            return upkeep(record) == Upkeep::Trim;
         }
-        if has_grown {
-            // With a little more, for the calls that the thread has yet to make.
-            let used = lowest_used(top.clone()).min(arch::stack_pointer());
-            let kept = (used - 1024) / page_size() * page_size();
-            record.mapping.kept_from.set(kept.max(top.start));
-            discard(stack.yellow_zone().start..record.mapping.kept_from.get())?;
-            discard(stack.signal_stack())?;
+        let clean = || {
+            Watch::with(|watch| watch.restore_zone())?;
+            // Foreign code may have left pages closed, as a JVM does.
+            reopen(stack.usable().start..page_start(stack.usable().end))?;
+            erase(unused, stack.usable().start)?;
+            // A signal's frame begins at the very top.
+            let signal = stack.signal_stack();
+            if !signal.is_empty() && lowest_used(signal.end - 1024..signal.end) != signal.end {
+                erase(signal.clone(), signal.start)?;
+            }
+            Ok::<(), Errno>(())
+        };
+        clean().is_ok()
+    }
+}
+
+/// Zeroes what is left of a stack that [`trim_own_stack`] has made fit, up to the caller's frame.
+///
+/// # Safety
+///
+/// As for that function.
+pub(super) unsafe fn zero_own_stack(record: &Record) {
+    /// More than the search for the lowest use takes itself.
+    const OWN_FRAMES: usize = 1024;
+    if upkeep(record) == Upkeep::Clean && record.is_tidy.get() {
+        let top = top(&record.stack);
+        // SAFETY: the top is open, and we stand on it.
+        unsafe {
+            let used = lowest_used(top..arch::stack_pointer() & !511);
+            unreported(|| arch::zero_stack_from((used - OWN_FRAMES).max(top)));
         }
-        unreported(|| arch::zero_stack_from(record.mapping.kept_from.get().max(top.start)));
-        Ok::<(), Errno>(())
-    };
-    tidy().is_ok()
+    }
+}
+
+/// Discards `pages`. The kernel refuses that for locked ones, so then they are zeroed, from `open` up.
+///
+/// # Safety
+///
+/// As for [`discard`], and the pages are writable from `open` up.
+unsafe fn erase(pages: Range<usize>, open: usize) -> Result<(), Errno> {
+    // SAFETY: the caller vouches for the pages.
+    unsafe {
+        match discard(pages.clone()) {
+            Err(Errno::INVAL) => scrub(open..pages.end),
+            other => other?,
+        }
+    }
+    Ok(())
 }
 
 /// Opens what foreign code may have closed.
@@ -79,25 +117,22 @@ unsafe fn reopen(usable: Range<usize>) -> Result<(), Errno> {
     }
 }
 
-/// A thread that took none touched no page that was not in memory already.
-fn took_page_faults() -> bool {
-    // SAFETY: zeroes are a valid `rusage`, and the kernel stores one.
-    unsafe {
-        let mut usage: libc::rusage = mem::zeroed();
-        let asked = syscall(__NR_getrusage, [RUSAGE_THREAD as usize, &raw mut usage as usize]);
-        asked.is_err() || usage.ru_minflt + usage.ru_majflt != 0
-    }
+/// The kernel refuses to discard locked pages, which is how `mlockall` shows.
+pub(super) fn is_locked(record: &Vacant) -> bool {
+    let lowest = record.stack.usable().start;
+    // SAFETY: no thread runs on the stack of a vacant record.
+    unsafe { discard(lowest..page_start(record.stack.usable().end).min(lowest + page_size())) }
+        .is_err()
 }
 
 /// Whether the program has more than a few pages of thread-locals.
 pub(super) fn has_large_tls(record: &Record) -> bool {
-    record.mapping.stack.layout().thread_area().len() > page_size().max(32 << 10)
+    record.stack.thread_area().len() > page_size().max(32 << 10)
 }
 
 /// Gives back the memory of the thread area, but for the record's own page.
 pub(super) fn discard_tls(record: &Vacant) {
-    let area = record.mapping.stack.layout().thread_area();
-    let own = record.as_ptr().addr().get();
+    let (area, own) = (record.stack.thread_area(), record.as_ptr().addr().get());
     for part in [area.start..own, own + size_of::<Record>()..area.end] {
         // SAFETY: all but the record is filled in again for the next thread.
         let _ = unsafe { discard(whole_pages(part, page_size())) };
@@ -132,8 +167,9 @@ pub(crate) unsafe fn scrub(pages: Range<usize>) {
 ///
 /// # Safety
 ///
-/// The pages are readable. They may be a live stack, which is why they are not read as a slice.
+/// The bytes are readable, and both ends are multiples of 512. They may be a live stack,
+/// which is why they are not read as a slice.
 pub(crate) unsafe fn lowest_used(pages: Range<usize>) -> usize {
-    // SAFETY: a page is a whole number of the routine's steps.
+    // SAFETY: 512 bytes are a whole number of the routine's steps.
     unreported(|| unsafe { arch::skip_zeroes(pages.start, pages.end) }) & !511
 }

@@ -44,7 +44,7 @@ pub use handler::handle_fault;
 pub(crate) use handler::install_handler;
 pub(crate) use protection::Protection;
 pub use recover::{StackOverflow, catch, check, critical};
-pub(crate) use recover::{contained, deliver, is_ever_caught};
+pub(crate) use recover::{contained, deliver};
 pub(crate) use signal::{Handler, Registers, action, call_handler, registers};
 pub(crate) use signal_stack::SignalStack;
 pub(crate) use watch::Watch;

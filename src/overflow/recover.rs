@@ -3,8 +3,6 @@
 use std::cell::Cell;
 use std::io::{self, Write};
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 use std::{error, fmt, thread};
 
 use super::Watch;
@@ -12,14 +10,6 @@ use super::mask::FaultsUnblocked;
 use super::protection::{Protection, keep_signal_stack};
 use super::watch::Delivery;
 use crate::raw::StackSizes;
-
-static EVER_CAUGHT: AtomicBool = AtomicBool::new(false);
-
-/// Whether the program has called [`catch`], and so counts on reaching the yellow zone.
-#[inline]
-pub(crate) fn is_ever_caught() -> bool {
-    EVER_CAUGHT.load(Relaxed)
-}
 
 /// The thread ran into its yellow zone.
 ///
@@ -67,9 +57,6 @@ impl error::Error for StackOverflow {}
 /// another stack such as a coroutine's, or the process is out of memory. `f` is then not run.
 #[track_caller]
 pub fn catch<T>(f: impl FnOnce() -> T) -> Result<T, StackOverflow> {
-    if !is_ever_caught() {
-        EVER_CAUGHT.store(true, Relaxed);
-    }
     let _protection = protect();
     let _unblocked = FaultsUnblocked::new();
     let was_panicking = thread::panicking();

@@ -2,12 +2,14 @@
 
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::{mem, ptr, slice};
 
 use crate::raw::{Errno, page_size};
 
 /// `dlopen` flags that find a loaded object and never load one.
-pub(crate) const LOADED_ONLY: c_int = libc::RTLD_LAZY | libc::RTLD_NOLOAD;
+const LOADED_ONLY: c_int = libc::RTLD_LAZY | libc::RTLD_NOLOAD;
 
 /// The calling thread's stack, less its guard.
 pub(crate) fn own_stack() -> Result<Range<usize>, Errno> {
@@ -78,9 +80,15 @@ pub(crate) fn object_at(address: usize) -> Option<libc::Dl_info> {
     }
 }
 
+/// Set by the stand-in, which is linked so that it is never unloaded.
+pub(crate) static IS_PINNED: AtomicBool = AtomicBool::new(false);
+
 /// Keeps a shared library that holds this crate loaded for good: our signal handler, and threads on
 /// their way out, would outlive a `dlclose`.
 pub(crate) fn pin_own_library() {
+    if IS_PINNED.load(Relaxed) {
+        return;
+    }
     // SAFETY: getauxval has no preconditions.
     let program = object_at(unsafe { libc::getauxval(libc::AT_PHDR) } as usize);
     if let (Some(own), Some(program)) = (object_at(pin_own_library as fn() as usize), program)

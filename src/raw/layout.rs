@@ -39,10 +39,10 @@ impl StackSizes {
         Self { red: if bytes == 0 { 1 } else { bytes }, ..self }
     }
 
-    /// Leaves both zones out, for a C program that asks for no guard.
+    /// In place of the zones, a guard as a C program asks for one. It may be 0.
     #[cfg(stand_in)]
-    pub(crate) const fn without_zones(self) -> Self {
-        Self { red: 0, yellow: 0, ..self }
+    pub(crate) const fn guard_alone(self, bytes: usize) -> Self {
+        Self { red: bytes, yellow: 0, ..self }
     }
 
     /// Adds a stack for signal handlers, with a guard page of its own.
@@ -140,6 +140,11 @@ impl StackLayout {
         let Range { start: red, end } = memory;
         let guard = Guard::Mprotect;
         Self { red, yellow: red, usable: red, area: end, top: end, signal: end, end, guard }
+    }
+
+    /// The same up to `top`, with the last `bytes` before that, or a few more, as the thread area.
+    pub(crate) const fn with_thread_area(self, top: usize, bytes: usize) -> Self {
+        Self { area: (top - bytes) & !15, top, signal: top, end: top, ..self }
     }
 
     /// The same parts, beginning at `address` and guarded by `guard`.

@@ -9,6 +9,3 @@ pub const CLONE_REACH: usize = 24;
 
 /// The stack that musl's `pthread_create` is asked for once, so that it fails.
 pub const IMPOSSIBLE_STACK: usize = usize::MAX / 4;
-
-/// The first mapping for what glibc's ended threads hand on: enough for about 300 of them.
-pub const FIRST_POOL: usize = 64 << 10;

@@ -56,6 +56,35 @@ impl Stack {
         Ok(Self { layout: plan.at(memory.start, Guard::Mprotect) })
     }
 
+    /// Maps a stack with the very calls of `pthread_create`, since a sandbox may allow no others.
+    #[cfg(stand_in)]
+    pub(crate) fn map_like_libc(sizes: StackSizes, guard: Guard) -> Result<Self, Error> {
+        let plan = sizes.lay_out(page_size()).ok_or(Step::MapStack.failed(Errno::NOMEM))?;
+        // Mapped closed and then opened, a guard counts against no limit on memory, however large it is.
+        let is_open = guard == Guard::Region || plan.zones().is_empty();
+        let protection =
+            if is_open { ProtFlags::READ | ProtFlags::WRITE } else { ProtFlags::empty() };
+        let flags = MapFlags::PRIVATE | MapFlags::STACK;
+        // SAFETY: the kernel picks an address that nothing uses.
+        let start = unsafe { mm::mmap_anonymous(null_mut(), plan.whole().len(), protection, flags) }
+            .map_err(|errno| Step::MapStack.failed(Errno::from_code(errno.raw_os_error())))?
+            as usize;
+        let mut stack = Self { layout: plan.at(start, Guard::Mprotect) };
+        let (zones, usable) = (stack.layout.zones(), stack.layout.usable());
+        // SAFETY: the mapping is ours, and nothing lives in it yet.
+        unsafe {
+            if !is_open {
+                Guard::Mprotect.open(usable).map_err(|errno| Step::MapStack.failed(errno))?;
+            } else if !zones.is_empty() {
+                match Guard::Region.close(zones) {
+                    Ok(()) => stack.layout = plan.at(start, Guard::Region),
+                    Err(_) => stack.close_zones(Guard::Mprotect)?,
+                }
+            }
+        }
+        Ok(stack)
+    }
+
     /// Makes the red and the yellow zone fault.
     pub(crate) fn close_zones(&mut self, guard: Guard) -> Result<(), Error> {
         if self.layout.zones().is_empty() {
@@ -110,7 +139,7 @@ impl Drop for Stack {
 }
 
 /// Maps zeroed memory that is paid for page by page, as it is touched.
-pub(crate) fn map_memory(length: usize) -> Result<Range<usize>, Errno> {
+fn map_memory(length: usize) -> Result<Range<usize>, Errno> {
     let flags = MapFlags::PRIVATE | MapFlags::STACK | MapFlags::NORESERVE;
     let protection = ProtFlags::READ | ProtFlags::WRITE;
     // SAFETY: the kernel picks an address that nothing uses.
@@ -127,7 +156,7 @@ pub(crate) fn map_memory(length: usize) -> Result<Range<usize>, Errno> {
 
 /// # Safety
 ///
-/// `memory` is from [`map_memory`], and is not used again.
+/// `memory` is all or a part of a [`Stack`], and is not used again.
 pub(crate) unsafe fn unmap_memory(memory: Range<usize>) {
     // SAFETY: nothing refers to it. The call fails only at the limit on mappings, and then it leaks.
     let _ = unsafe { mm::munmap(memory.start as *mut c_void, memory.len()) };

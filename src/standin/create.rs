@@ -7,12 +7,12 @@ use std::ptr::{self, NonNull};
 
 use libc::{pthread_attr_t, pthread_t};
 
-use super::pthread::{C11Routine, Fate, Pthread, Routine};
+use super::pthread::{C11Routine, Pthread, Routine};
 use super::summary::{self, Counted, Tally};
 use super::{next, setup, stack, wait};
 use crate::host::{Area, ControlBlocks, PthreadAttributes, Scheduling};
-use crate::native::{self, Attributes, Events, Failure, Launch, Notes, Observer, Residence};
-use crate::native::{Schedule, Thread};
+use crate::native::{self, Attributes, Events, Failure, Launch, Lent, Notes, Observer};
+use crate::native::{Residence, Schedule};
 use crate::raw::{CloneFlags, Errno, StackLayout, Step};
 
 /// Which of the two kinds a start routine is.
@@ -31,8 +31,8 @@ struct Request<'a> {
     routine: *const (),
     argument: *mut c_void,
     tally: Option<&'static Tally>,
-    /// Set at that moment: the thread's notes, and how many threads are alive with it.
-    built: Cell<Option<(NonNull<Pthread>, usize)>>,
+    /// Set at that moment: how many threads are alive with this one.
+    alive: Cell<Option<usize>>,
 }
 
 /// Stands in for `pthread_create`.
@@ -91,38 +91,32 @@ pub(super) unsafe fn create(
         routine,
         argument,
         tally: summary::tally_of(routine),
-        built: Cell::new(None),
+        alive: Cell::new(None),
     };
     // SAFETY: `run` finds all that it needs through its control block, so there is nothing to discard.
     let launch =
         unsafe { Launch::new(run, |_| (), ptr::from_ref(control_blocks).cast_mut().cast()) };
 
     // SAFETY: the program vouches for `id`, the routine, and a stack that it supplies.
-    match (unsafe { make(&request, launch) }, request.built.get()) {
-        (Ok(thread), Some((pthread, alive))) => {
-            request.tally.inspect(|tally| tally.count_made(alive));
-            // SAFETY: `built` wrote it into this thread's notes.
-            unsafe { Pthread::hand_over(pthread, thread) };
-            0
+    let made = unsafe { make(&request, launch) };
+    if let Some((tally, alive)) = request.tally.zip(request.alive.get()) {
+        match &made {
+            Ok(()) => tally.count_made(alive),
+            Err(failure) => tally.count_unmade(failure.step != Step::Clone),
         }
-        (Ok(_), None) => unreachable!("a thread is built before it is cloned"),
-        (Err(failure), built) => {
-            if let Some((tally, _)) = request.tally.zip(built) {
-                tally.count_unmade(failure.step != Step::Clone);
-            }
-            summary::count_failure(&failure);
-            match failure.errno {
-                Some(Errno::NOMEM) => libc::EAGAIN,
-                errno => errno.map_or(libc::EINVAL, Errno::code),
-            }
-        }
+    }
+    let Err(failure) = made else { return 0 };
+    summary::count_failure(&failure);
+    match failure.errno {
+        Some(Errno::NOMEM) => libc::EAGAIN,
+        errno => errno.map_or(libc::EINVAL, Errno::code),
     }
 }
 
 /// # Safety
 ///
 /// As for `pthread_create`.
-unsafe fn make(request: &Request<'_>, launch: Launch) -> Result<Thread, Failure> {
+unsafe fn make(request: &Request<'_>, launch: Launch) -> Result<(), Failure> {
     static EVENTS: Events = Events {
         allocated: |_, _| (),
         built,
@@ -141,17 +135,24 @@ unsafe fn make(request: &Request<'_>, launch: Launch) -> Result<Thread, Failure>
     };
     let observer = Observer { events: &EVENTS, context: ptr::from_ref(request).cast() };
 
+    let is_detached = request.attributes.is_detached();
+    // A program may take its memory back as soon as a detached thread is done with it.
+    let must_let_go_first = is_detached && request.attributes.supplied_stack().is_some();
+
     // SAFETY: only `built` uses the request, and runs before these return. POSIX lends a supplied
-    // stack until the thread is joined, or for good.
+    // stack until the thread is joined, or for good. A thread that is not detached has been lent.
     unsafe {
-        if !request.attributes.asks_for_scheduling() {
-            return native::spawn(&attributes, launch, observer);
+        if !request.attributes.asks_for_scheduling() && !must_let_go_first {
+            let thread = native::spawn(&attributes, launch, observer)?;
+            if is_detached { thread.detach(None) } else { mem::forget(thread) }
+        } else {
+            // The gate is closed, so if this fails, the thread never runs.
+            let waiting = native::create(&attributes, launch, observer)?;
+            request.attributes.schedule(waiting.thread().tid(), request.scheduling)?;
+            if is_detached { waiting.start_detached() } else { mem::forget(waiting.start()) }
         }
-        // The gate is closed, so if this fails, the thread never runs.
-        let waiting = native::create(&attributes, launch, observer)?;
-        request.attributes.schedule(waiting.thread().tid(), request.scheduling)?;
-        Ok(waiting.start())
     }
+    Ok(())
 }
 
 /// Creator: finishes the control block. The program must have the id before the thread can run.
@@ -161,28 +162,26 @@ unsafe fn built(request: *const c_void, area: Area, stack: &StackLayout, notes: 
     let Request { control_blocks, attributes, routine, argument, .. } = *request;
     let is_ours = attributes.supplied_stack().is_none();
     let (counted, alive) = request.tally.map(|tally| Counted::new(tally, stack, is_ours)).unzip();
-    let fate = attributes.is_detached().then_some(Fate::Detached);
-    let pthread = notes.cast::<Pthread>();
 
     // SAFETY: the notes and the area have no thread yet, and the program vouches for `id`.
     unsafe {
-        pthread.write(Pthread::new(routine, argument, counted, fate));
-        let id = control_blocks.describe(area, attributes, request.scheduling, pthread.cast());
+        notes.cast::<Option<Counted>>().write(counted);
+        if !attributes.is_detached() {
+            Lent::of(control_blocks, area).lend();
+        }
+        let id = control_blocks.describe(area, attributes, request.scheduling, (routine, argument));
         request.id.write(id);
     }
-    request.built.set(Some((pthread, alive.unwrap_or(0))));
+    request.alive.set(alive);
 }
 
 /// Child: the start routine. `pthread_exit` and cancellation unwind through here, and store the
 /// result themselves.
 unsafe extern "C-unwind" fn run<const IS_C11: bool>(control_blocks: *mut c_void) {
-    // SAFETY: the launch has this argument, the thread's own notes stay while it runs, and the
-    // routine is of the kind that `create` chose this function for.
+    // SAFETY: the launch has this argument, and the routine is of the kind that `create` chose this function for.
     unsafe {
         let (control_blocks, id) = (&*control_blocks.cast::<ControlBlocks>(), libc::pthread_self());
-        let Some(&Pthread { routine, argument, .. }) = Pthread::find(control_blocks, id) else {
-            return;
-        };
+        let (routine, argument) = control_blocks.start(id);
         let result = match IS_C11 {
             true => mem::transmute::<*const (), C11Routine>(routine)(argument) as usize as _,
             false => mem::transmute::<*const (), Routine>(routine)(argument),
@@ -195,7 +194,7 @@ unsafe extern "C-unwind" fn run<const IS_C11: bool>(control_blocks: *mut c_void)
 
 /// Child: its last moment in the summary.
 unsafe fn zombie(_: *const c_void) {
-    if let Some(Pthread { counted: Some(counted), .. }) = setup::own_pthread() {
+    if let Some(counted) = Pthread::current().as_ref().and_then(Pthread::counted) {
         // SAFETY: the stack is the calling thread's.
         unsafe { counted.end() };
     }

@@ -11,7 +11,7 @@ use crate::raw::{futex, page_size, syscall};
 ///
 /// # Safety
 ///
-/// `stack` is whole pages, and stays mapped.
+/// `stack` begins with a page, and stays mapped.
 pub(super) unsafe fn measure(stack: Range<usize>) -> usize {
     const PAGES_AT_ONCE: usize = 512;
     let (page, mut flags) = (page_size(), [0u8; PAGES_AT_ONCE]);
@@ -29,7 +29,7 @@ pub(super) unsafe fn measure(stack: Range<usize>) -> usize {
                 // SAFETY: the kernel has just read the page.
                 let used = unsafe { lowest_used(at..at + page) };
                 if used != at + page {
-                    return stack.end - used;
+                    return stack.end.saturating_sub(used);
                 }
             }
         }

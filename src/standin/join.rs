@@ -4,28 +4,19 @@
 //! who is joining: so there is nothing to undo after a cancellation, a timeout or a fork.
 
 use std::ffi::{c_int, c_void};
-use std::ptr::{NonNull, null};
+use std::ptr::null;
 
 use libc::{CLOCK_MONOTONIC, CLOCK_REALTIME, clockid_t, pthread_t, timespec};
 
-use super::pthread::{Fate, Pthread};
+use super::next;
+use super::pthread::Pthread;
 use super::wait::{self, Until};
-use super::{next, setup};
-use crate::host::ControlBlocks;
-
-/// A thread that the stand-in made.
-#[derive(Clone, Copy)]
-struct Ours {
-    control_blocks: &'static ControlBlocks,
-    id: pthread_t,
-    pthread: NonNull<Pthread>,
-}
 
 /// Stands in for `pthread_join`.
 pub unsafe fn pthread_join(id: pthread_t, result: *mut *mut c_void) -> c_int {
     // SAFETY: the program vouches for the thread and the pointer.
     unsafe {
-        match Ours::find(id) {
+        match Pthread::find(id) {
             Some(ours) => ours.join(result, CLOCK_REALTIME, null()),
             None => next::pthread_join(id, result),
         }
@@ -40,7 +31,7 @@ pub unsafe fn pthread_timedjoin_np(
 ) -> c_int {
     // SAFETY: the program vouches for the thread and the pointers.
     unsafe {
-        match Ours::find(id) {
+        match Pthread::find(id) {
             Some(ours) => ours.join(result, CLOCK_REALTIME, until),
             None => next::pthread_timedjoin_np(id, result, until),
         }
@@ -56,7 +47,7 @@ pub unsafe fn pthread_clockjoin_np(
 ) -> c_int {
     // SAFETY: the program vouches for the thread and the pointers.
     unsafe {
-        match Ours::find(id) {
+        match Pthread::find(id) {
             Some(_) if ![CLOCK_REALTIME, CLOCK_MONOTONIC].contains(&clock) => libc::EINVAL,
             Some(ours) => ours.join(result, clock, until),
             None => next::pthread_clockjoin_np(id, result, clock, until),
@@ -68,7 +59,7 @@ pub unsafe fn pthread_clockjoin_np(
 pub unsafe fn pthread_tryjoin_np(id: pthread_t, result: *mut *mut c_void) -> c_int {
     // SAFETY: the program vouches for the thread and the pointer.
     unsafe {
-        match Ours::find(id) {
+        match Pthread::find(id) {
             Some(ours) if ours.has_ended() => ours.collect(result),
             Some(_) => libc::EBUSY,
             None => next::pthread_tryjoin_np(id, result),
@@ -80,7 +71,7 @@ pub unsafe fn pthread_tryjoin_np(id: pthread_t, result: *mut *mut c_void) -> c_i
 pub unsafe fn pthread_detach(id: pthread_t) -> c_int {
     // SAFETY: the program vouches for the thread.
     unsafe {
-        match Ours::find(id) {
+        match Pthread::find(id) {
             Some(ours) => ours.detach(),
             None => next::pthread_detach(id),
         }
@@ -88,21 +79,11 @@ pub unsafe fn pthread_detach(id: pthread_t) -> c_int {
 }
 
 /// Each method needs a thread that has not been freed, and pointers that are null or valid.
-impl Ours {
-    unsafe fn find(id: pthread_t) -> Option<Self> {
-        let control_blocks = setup::prepared().filter(|_| id != 0)?;
-        // SAFETY: the thread has not been freed.
-        let pthread = NonNull::from(unsafe { Pthread::find(control_blocks, id) }?);
-        Some(Self { control_blocks, id, pthread })
-    }
-
+impl Pthread {
     /// In the child of a fork, the threads that stayed behind count as ended.
     unsafe fn has_ended(self) -> bool {
         // SAFETY: the thread has not been freed.
-        unsafe {
-            self.control_blocks.tid_word(self.id).is_clear()
-                || !self.pthread.as_ref().generation.get().is_current()
-        }
+        unsafe { self.control_blocks.tid_word(self.id).is_clear() || self.native.is_left_behind() }
     }
 
     unsafe fn join(
@@ -121,16 +102,17 @@ impl Ours {
             if rules.checks_the_time && time.as_ref().is_some_and(|time| !is_valid(time)) {
                 return libc::EINVAL;
             }
-            if let Some(fate) = self.pthread.as_ref().fate() {
-                return error_after(fate);
+            if self.control_blocks.is_detached(self.id) {
+                return libc::EINVAL;
             }
             if !self.has_ended() {
                 wait::test_cancellation();
                 if self.id == libc::pthread_self() {
                     return libc::EDEADLK;
                 }
-                let until =
-                    time.as_ref().copied().filter(is_valid).map(|time| Until { clock, time });
+                // Before 2.41 an impossible time is as good as none, unless it is before 1970.
+                let time = time.as_ref().filter(|time| is_valid(time) || time.tv_sec < 0);
+                let until = time.copied().map(|time| Until { clock, time });
                 if !wait::until_clear(
                     self.control_blocks,
                     self.control_blocks.tid_word(self.id),
@@ -145,12 +127,11 @@ impl Ours {
 
     /// Takes the result of a thread that has ended, and frees the thread.
     unsafe fn collect(self, result: *mut *mut c_void) -> c_int {
-        // SAFETY: the result is read before the thread is freed.
+        // SAFETY: the result is read before the thread is freed. Its frames are C's to lose.
         unsafe {
             let value = self.control_blocks.result(self.id).read();
-            if let Err(fate) = Pthread::give_up(self.pthread, Fate::Joined) {
-                return error_after(fate);
-            }
+            let Some(thread) = self.native.take_back() else { return self.error_if_given_up() };
+            thread.free();
             if !result.is_null() {
                 result.write(value);
             }
@@ -159,21 +140,22 @@ impl Ours {
     }
 
     unsafe fn detach(self) -> c_int {
-        // SAFETY: the control block is marked before the thread can be freed.
+        // SAFETY: once we have the thread back, no one else can free it.
         unsafe {
-            if let Some(fate) = self.pthread.as_ref().fate() {
-                return error_after(fate);
+            if self.control_blocks.is_detached(self.id) {
+                return libc::EINVAL;
             }
+            let Some(thread) = self.native.take_back() else { return self.error_if_given_up() };
             self.control_blocks.show_as_detached(self.id);
-            Pthread::give_up(self.pthread, Fate::Detached).map_or_else(error_after, |()| 0)
+            if self.has_ended() { thread.free() } else { thread.detach(None) }
         }
+        0
     }
-}
 
-/// The answer for a thread that has been given up, while its stack is still there to tell.
-fn error_after(fate: Fate) -> c_int {
-    match fate {
-        Fate::Joined => libc::ESRCH,
-        Fate::Detached => libc::EINVAL,
+    /// The answer for a thread that has been joined or detached, while its stack is still there to tell.
+    unsafe fn error_if_given_up(self) -> c_int {
+        // SAFETY: the stack is still mapped.
+        let is_joined = unsafe { self.has_ended() && !self.control_blocks.is_detached(self.id) };
+        if is_joined { libc::ESRCH } else { libc::EINVAL }
     }
 }

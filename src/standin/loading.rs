@@ -91,10 +91,8 @@ fn decide(imports: &[LateImport]) {
     // A later wrapper calls glibc, by an address that it finds for itself. We cannot get between the two.
     if let Some((function, wrapper)) = wrapped {
         // SAFETY: the path is a string. The library comes before the libc, so the program began with it.
-        forward(Obstacle::LaterWrapper {
-            library: unsafe { CStr::from_ptr(wrapper.path) },
-            function,
-        });
+        let library = unsafe { CStr::from_ptr(wrapper.path) };
+        forward(Obstacle::LaterWrapper { library, function });
         // The default size of a stack applies to glibc's threads too.
         return settings::read();
     }

@@ -8,10 +8,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::pthread::Pthread;
 use super::stderr::{self, printable};
-use super::summary::{self, FAILURES};
+use super::summary::{self, FAILURES, SMALL_THINGS};
 use super::{settings, setup};
 use crate::host::undisturbed;
 use crate::process::loader::object_at;
+
+/// Naming a start routine means reading symbol tables.
+const FOR_NAMES: usize = 16 << 20;
 
 #[derive(Default)]
 struct Row {
@@ -25,7 +28,11 @@ pub extern "C" fn at_exit() {
     if summary::is_on() {
         undisturbed(|| {
             measure_the_living();
-            text().inspect(|text| stderr::say(text));
+            if !summary::heap_has_room(SMALL_THINGS) {
+                stderr::say("has no summary: its heap is full");
+            } else if let Some(text) = text() {
+                stderr::say(text);
+            }
         });
     }
 }
@@ -35,8 +42,7 @@ fn measure_the_living() {
     if let Some(control_blocks) = setup::prepared() {
         // SAFETY: a thread is not freed while it is listed, and measuring allocates nothing.
         control_blocks.each_thread(|id| unsafe {
-            if let Some(Pthread { counted: Some(counted), .. }) = Pthread::find(control_blocks, id)
-            {
+            if let Some(counted) = Pthread::find(id).as_ref().and_then(Pthread::counted) {
                 counted.measure();
             }
         });
@@ -94,10 +100,12 @@ fn name_of(routine: usize) -> String {
     let file = path.rsplit('/').next().unwrap_or_default();
 
     let mut function = None;
-    // `resolve` takes a return address, and looks just before it. Inlined functions come first.
-    backtrace::resolve((routine + 1) as *mut _, |symbol| {
-        function = symbol.name().map(|name| format!("{name:#}"));
-    });
+    if summary::heap_has_room(FOR_NAMES) {
+        // `resolve` takes a return address, and looks just before it. Inlined functions come first.
+        backtrace::resolve((routine + 1) as *mut _, |symbol| {
+            function = symbol.name().map(|name| format!("{name:#}"));
+        });
+    }
     match function {
         Some(function) => format!("{} in {file}", demangled(&function).unwrap_or(function)),
         None => format!("{file}+{:#x}", routine - object.dli_fbase as usize),

@@ -2,28 +2,23 @@
 
 use std::ffi::c_int;
 use std::mem;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use super::stderr;
+use crate::native::set_cache_limit;
 use crate::process::environment::setting;
-use crate::raw::{Guard, page_size};
+use crate::raw::page_size;
 
 static GUARD_REGIONS: AtomicBool = AtomicBool::new(false);
 static SUMMARY: AtomicBool = AtomicBool::new(false);
-/// A C program's stacks are 8 MiB as a rule, four times a Rust program's. So is its cache.
-static CACHE_SIZE: AtomicUsize = AtomicUsize::new(4 << 30);
 
-pub(super) fn guard() -> Guard {
-    if GUARD_REGIONS.load(Relaxed) { Guard::Region } else { Guard::Mprotect }
+pub(super) fn wants_guard_regions() -> bool {
+    GUARD_REGIONS.load(Relaxed)
 }
 
 pub(super) fn wants_summary() -> bool {
     SUMMARY.load(Relaxed)
-}
-
-pub(super) fn cache_size() -> usize {
-    CACHE_SIZE.load(Relaxed)
 }
 
 /// Whether this is the process that `rawthread run` became, and not one of its descendants.
@@ -33,7 +28,7 @@ pub(super) fn is_the_command() -> bool {
 
 pub(super) fn read() {
     with("RAWTHREAD_STACK_SIZE", |text| set_default_stack_size(size(text)?));
-    with("RAWTHREAD_CACHE_SIZE", |text| size(text).map(|size| CACHE_SIZE.store(size, Relaxed)));
+    with("RAWTHREAD_CACHE_SIZE", |text| size(text).map(set_cache_limit));
     with("RAWTHREAD_GUARD_REGIONS", |text| switch(text).map(|on| GUARD_REGIONS.store(on, Relaxed)));
     with("RAWTHREAD_SUMMARY", |text| switch(text).map(|on| SUMMARY.store(on, Relaxed)));
 }

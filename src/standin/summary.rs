@@ -18,6 +18,9 @@ static GIVEN_UP: AtomicBool = AtomicBool::new(false);
 static PEAK: AtomicUsize = AtomicUsize::new(0);
 pub(super) static FAILURES: AtomicUsize = AtomicUsize::new(0);
 
+/// Enough for a tally, for the table, or for a message and the files that are read for it.
+pub(super) const SMALL_THINGS: usize = 64 << 10;
+
 /// The threads of one start routine. Creators that race may each add one for the same routine.
 #[derive(Default)]
 pub(super) struct Tally {
@@ -62,7 +65,7 @@ impl Counted {
     ///
     /// The thread's stack stays mapped.
     pub(super) unsafe fn measure(&self) {
-        // SAFETY: a stack of ours is whole pages.
+        // SAFETY: a stack of ours begins with a page.
         self.tally.deepest.fetch_max(unsafe { depth::measure(self.stack.clone()) }, Relaxed);
     }
 
@@ -85,14 +88,21 @@ pub(super) fn give_up() {
     GIVEN_UP.store(true, Relaxed);
 }
 
-/// `None` if there is to be no summary.
+/// Whether `bytes` could be allocated just now. Rust ends a process in which an allocation fails.
+pub(super) fn heap_has_room(bytes: usize) -> bool {
+    let mut trial = Vec::<u8>::new();
+    let has_room = trial.try_reserve(bytes).is_ok();
+    std::hint::black_box(&trial);
+    has_room
+}
+
+/// `None` if there is to be no summary, or no memory for one.
 pub(super) fn tally_of(routine: *const ()) -> Option<&'static Tally> {
-    is_on().then(|| {
-        let routine = routine as usize;
-        let chain = &TALLIES[routine % TALLIES.len()];
-        let known = chain.iter().find(|tally| tally.routine == routine);
-        known.unwrap_or_else(|| chain.push(Tally { routine, ..Tally::default() }))
-    })
+    let routine = is_on().then_some(routine as usize)?;
+    let chain = &TALLIES[routine % TALLIES.len()];
+    let add = || chain.push(Tally { routine, ..Tally::default() });
+    let known = chain.iter().find(|tally| tally.routine == routine);
+    known.or_else(|| heap_has_room(SMALL_THINGS).then(add))
 }
 
 pub(super) fn tallies() -> impl Iterator<Item = &'static Tally> {
@@ -113,7 +123,13 @@ pub(super) fn count_failure(failure: &Failure) {
     let way = (failure.step as usize) << 16 | failure.errno.map_or(0, |it| it.code() as usize);
     let (is_first, last) = (FAILURES.fetch_add(1, Relaxed) == 0, LAST.swap(way, Relaxed));
     if is_first || last != way {
-        undisturbed(|| stderr::say(format!("could not make a thread: {}", describe(failure))));
+        undisturbed(|| match heap_has_room(SMALL_THINGS) {
+            true => stderr::say(format_args!("could not make a thread: {}", describe(failure))),
+            false => stderr::say(format_args!(
+                "could not make a thread: {} failed: its heap is full",
+                failure.step
+            )),
+        });
     }
 }
 

@@ -54,9 +54,9 @@ pub(super) unsafe fn until_clear(
     word: &TidWord,
     until: Option<Until>,
 ) -> bool {
-    // The kernel's wake is a shared one, so this wait is not private.
+    // The kernel's wake is a shared one, so this wait is not private. The flags are glibc's.
     let (operation, time) = match &until {
-        None => (FUTEX_WAIT_BITSET, ptr::null()),
+        None => (FUTEX_WAIT_BITSET | FUTEX_CLOCK_REALTIME, ptr::null()),
         // The kernel would call that invalid.
         Some(Until { time, .. }) if time.tv_sec < 0 => return word.is_clear(),
         Some(Until { clock: libc::CLOCK_MONOTONIC, time }) => (FUTEX_WAIT_BITSET, &raw const *time),

@@ -100,7 +100,8 @@ impl Builder {
     ///
     /// The zones are made from its low end by `mprotect`, each in whole pages, huge ones if that is
     /// what it has. The rest is the stack, and must hold [`stack_size`](Self::stack_size) if that is
-    /// set. [`JoinHandle::join_with_stack`] gives the memory back, as does
+    /// set. If it is private memory of ordinary pages and has room to spare, the thread-locals go at its
+    /// top, as a pthread's do. [`JoinHandle::join_with_stack`] gives the memory back, as does
     /// [`SpawnError::take_stack`](crate::SpawnError::take_stack) if no thread is made; otherwise it
     /// is unmapped after the thread has ended: by its join or, if it is detached, by the next spawn or exit.
     ///

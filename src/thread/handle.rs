@@ -150,11 +150,11 @@ impl<T> JoinHandleExt for JoinHandle<T> {
         self.started.pthread() as RawPthread
     }
 
-    /// The caller may pass it to `pthread_join` or `pthread_detach`. The libc does not tell us when it
-    /// has, so the thread's stack stays mapped for good.
+    /// The caller may pass it to `pthread_join` or `pthread_detach`, and the libc then frees the stack.
+    /// It cannot free memory that was supplied, or a stack of the `pthread-fallback`, so those stay.
     fn into_pthread_t(self) -> RawPthread {
         let pthread = self.as_pthread_t();
-        std::mem::forget(self.started);
+        self.started.lend();
         pthread
     }
 }

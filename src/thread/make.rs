@@ -145,7 +145,7 @@ fn stack_source(options: &mut Options, shape: Shape) -> Result<StackSource, Fail
             StackSource::Mapped(Shape { sizes: shape.sizes.signal_stack(signal_stack), ..shape })
         }
         Some(stack) => StackSource::Supplied {
-            layout: stack.guard(shape.sizes, options.lock_stack)?,
+            layout: stack.guard(shape.sizes, Host::get()?.area_size(), options.lock_stack)?,
             signal_stack,
         },
     })

@@ -40,6 +40,14 @@ impl Started {
         self.thread.as_ref().map_or(0, native::Thread::pthread)
     }
 
+    /// Leaves it to the libc's join or detach to free the thread. A supplied stack is never dropped.
+    pub(super) fn lend(mut self) {
+        mem::forget(self.stack.take());
+        if let Some(thread) = self.thread.take() {
+            thread.lend();
+        }
+    }
+
     /// Waits until the thread is gone, and returns the stack that it was given, if any.
     pub(super) fn join(mut self) -> Result<Option<Box<SuppliedStack>>, Lost> {
         let stack = self.stack.take();

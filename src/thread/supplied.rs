@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::Range;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 
-use linux_raw_sys::general::__NR_munlock;
+use linux_raw_sys::general::{__NR_madvise, __NR_munlock, MADV_KEEPONFORK, MADV_WIPEONFORK};
 
 use super::memory::StackMemory;
 use crate::native::{Failure, scrub, with_room};
@@ -42,10 +42,12 @@ impl SuppliedStack {
         Box::new(Self { memory: Some(memory), bytes, closed: 0..0, locked: 0..0 })
     }
 
-    /// Makes zones of the memory's low end. The rest must hold the usable size in `sizes`.
+    /// Makes zones of the memory's low end. The rest must hold the usable size in `sizes`. If it holds
+    /// `area` bytes more, its top becomes the thread area: collectors look for thread-locals there.
     pub(super) fn guard(
         &mut self,
         sizes: StackSizes,
+        area: usize,
         locked: bool,
     ) -> Result<StackLayout, Failure> {
         let length = self.bytes.len();
@@ -63,8 +65,12 @@ impl SuppliedStack {
                 Err(Error { errno: Errno::INVAL, .. }) => continue,
                 closed => closed?,
             }
+            let (usable, area) = (layout.usable(), area.next_multiple_of(page_size()));
+            let has_room = usable.len() >= plan.usable().len() + area
+                && is_private(usable.end - area..usable.end);
+            let layout = layout.with_thread_area(usable.end, if has_room { area } else { 0 });
             // SAFETY: the memory is ours alone.
-            unsafe { scrub(layout.usable()) };
+            unsafe { scrub(usable) };
             if locked {
                 self.locked = layout.usable();
             }
@@ -119,6 +125,15 @@ impl SuppliedStack {
         self.restore().ok()?;
         self.memory.take_if(|memory| (**memory).is::<M>())?.downcast().ok().map(|memory| *memory)
     }
+}
+
+/// Whether the child of a fork gets a copy of `pages`. It rewrites every thread's control block, which
+/// must not reach ours. The kernel takes this advice only for private memory of ordinary pages.
+fn is_private(pages: Range<usize>) -> bool {
+    // SAFETY: the second call undoes the first, and what the memory holds is of no account.
+    let advise =
+        |advice: u32| unsafe { syscall(__NR_madvise, [pages.start, pages.len(), advice as usize]) };
+    advise(MADV_WIPEONFORK).and(advise(MADV_KEEPONFORK)).is_ok()
 }
 
 impl Drop for SuppliedStack {

@@ -55,7 +55,10 @@ fn guard_regions_save_mappings() {
 
 fn the_cache_can_be_turned_off() {
     let subject = || case("subject", "mappings");
-    assert!(numbers(under("--stack-size 8M", &subject()))[1] >= 190);
+    // Where glibc guards with regions, so do we, and the stacks merge into few mappings.
+    let [alive, cached] = numbers(under("--cache-size 1G", &subject()))[..] else { panic!() };
+    assert!(cached + 10 >= alive, "{alive}, then {cached}");
+    assert!(numbers(under("--stack-size 8M", &subject()))[1] < 20);
     assert!(numbers(under("--cache-size 0", &subject()))[1] < 20);
     assert!(numbers(preloaded(subject(), "RAWTHREAD_CACHE_SIZE", "0"))[1] < 20);
 }

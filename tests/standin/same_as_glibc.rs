@@ -11,6 +11,10 @@ pub const CASES: &[Case] = cases![
     exits,
     late_detach,
     forks,
+    freeing,
+    heap,
+    locks,
+    sandbox,
     traces,
     executable_stack,
     late_executable_stack,
@@ -63,6 +67,22 @@ fn late_detach() {
 
 fn forks() {
     compare("forks");
+}
+
+fn freeing() {
+    compare("freeing");
+}
+
+fn heap() {
+    compare("heap");
+}
+
+fn locks() {
+    compare("locks");
+}
+
+fn sandbox() {
+    compare("sandbox");
 }
 
 fn traces() {

@@ -8,7 +8,7 @@ use rawthread::{Builder, stack};
 use crate::probe::{
     KIB, MIB, bytes, exactly_resident, mappings, on_thread, readable, small, until_alone, use_stack,
 };
-use crate::support::{Case, cases, scaled};
+use crate::support::{Case, cases, program, run, scaled};
 
 pub const TESTS: &[Case] =
     cases![detached_threads_level_off, the_limit_can_be_set, deep_stacks_give_their_memory_back,];
@@ -28,6 +28,11 @@ fn burst(count: usize, body: fn()) {
 }
 
 fn detached_threads_level_off() {
+    // With more, their number depends on how many threads happen to allocate at once.
+    run(program(churn_detached_threads).env("MALLOC_ARENA_MAX", "1")).success();
+}
+
+fn churn_detached_threads() {
     const AT_ONCE: usize = 48;
     let allocate = || drop(black_box(vec![1u8; 500]));
     let churn = |threads: usize| {
@@ -45,7 +50,7 @@ fn detached_threads_level_off() {
         }
         (mappings(), bytes("RssAnon"))
     };
-    // Brings the stacks, and malloc's arenas, to the most that the churn can need.
+    // Brings the stacks to the most that the churn can need.
     drop((0..=AT_ONCE).map(|_| small().create(allocate).unwrap()).collect::<Vec<_>>());
     let before = churn(scaled(2000));
     let after = churn(scaled(50_000));
@@ -55,7 +60,7 @@ fn detached_threads_level_off() {
 }
 
 fn the_limit_can_be_set() {
-    assert_eq!(stack::cache_limit(), 1 << 30);
+    assert_eq!(stack::cache_limit(), 40 * MIB);
     let top = || stack::bounds().unwrap().end - 1;
     let cached = on_thread(top);
     assert!(readable(cached));

@@ -106,19 +106,8 @@ fn the_documented_calls_are_enough() {
 }
 
 fn optional_calls_may_be_refused() {
-    use libc::{
-        SYS_get_robust_list, SYS_getrusage, SYS_madvise, SYS_prctl, SYS_rseq, SYS_set_robust_list,
-        SYS_sigaltstack,
-    };
-    for call in [
-        SYS_rseq,
-        SYS_set_robust_list,
-        SYS_get_robust_list,
-        SYS_sigaltstack,
-        SYS_getrusage,
-        SYS_madvise,
-        SYS_prctl,
-    ] {
+    use libc::{SYS_madvise, SYS_prctl, SYS_rseq, SYS_set_robust_list, SYS_sigaltstack};
+    for call in [SYS_rseq, SYS_set_robust_list, SYS_sigaltstack, SYS_madvise, SYS_prctl] {
         seccomp::answer(call, libc::ENOSYS);
     }
     for _ in 0..3 {

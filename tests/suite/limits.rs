@@ -182,6 +182,7 @@ fn rlimit_memlock() {
 }
 
 fn cached_stacks_make_way_for_a_new_one() {
+    rawthread::stack::set_cache_limit(300 * MIB);
     crate::probe::on(Builder::new().stack_size(200 * MIB), || ());
     lower(Resource::RLIMIT_AS, bytes("VmSize") + 50 * MIB);
     crate::probe::on(Builder::new().stack_size(100 * MIB), || ());

@@ -46,6 +46,7 @@ fn main() -> std::process::ExitCode {
         memory::stacks::TESTS,
         glibc::calls::TESTS,
         glibc::fork::TESTS,
+        glibc::lending::TESTS,
         glibc::loading::TESTS,
         glibc::reuse::TESTS,
         glibc::setxid::TESTS,

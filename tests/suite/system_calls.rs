@@ -106,14 +106,16 @@ fn a_warm_spawn_makes_only_the_calls_it_needs() {
         let is_ours = |call: &&Call| call.tid == tid && !is_join(call) && !is_musls(call);
         calls.iter().filter(is_ours).map(|it| &*it.name).collect()
     };
-    let creator = ["rt_sigprocmask", "clone", "rt_sigprocmask"];
+    // With musl's loader, signals are let in once more while the creator waits out any `dlopen`.
+    let blocks = if MUSL && cfg!(not(target_feature = "crt-static")) { 3 } else { 1 };
+    let creator = [vec!["rt_sigprocmask"; blocks], vec!["clone", "rt_sigprocmask"]].concat();
     assert_eq!(names_of(trace.calls[0].tid), creator.repeat(SPAWNS), "{trace}");
 
+    let regions: &[&str] = if rawthread::raw::guard_regions_work() { &["madvise"] } else { &[] };
+    let begin = ["set_robust_list", "sigaltstack", "rt_sigprocmask"];
     let child =
-        ["rseq", "set_robust_list", "sigaltstack", "rt_sigprocmask", "rt_sigprocmask", "getrusage"];
-    let (plain, trimmed) = (&["exit"][..], &["mprotect", "madvise", "madvise", "exit"][..]);
-    let children = calls.iter().filter(|call| call.name == "clone");
-    let endings = children.map(|clone| {
+        [&begin[..], &["rt_sigprocmask"], regions, &["mprotect", "madvise", "exit"]].concat();
+    for clone in calls.iter().filter(|call| call.name == "clone") {
         let mut names = names_of(clone.result.parse().unwrap());
         if MUSL {
             // Its threads register no robust list, and its `pthread_exit` blocks signals again.
@@ -121,14 +123,8 @@ fn a_warm_spawn_makes_only_the_calls_it_needs() {
             names.insert(0, "set_robust_list");
         }
         // Before glibc 2.35, and on old kernels, there is no rseq.
-        let ending = names.strip_prefix(&child).or(names.strip_prefix(&child[1..]));
-        ending.unwrap_or_else(|| panic!("{names:?} in\n{trace}")).to_vec()
-    });
-    // A thread trims its stack if it took a page fault, which the kernel may cause at any time.
-    let endings: Vec<_> = endings.filter(|ending| ending != plain).collect();
-    // With guard regions, one more `madvise` comes first.
-    let is_trimmed = |it: &Vec<_>| it.strip_prefix(&["madvise"]).unwrap_or(it) == trimmed;
-    assert!(endings.len() < SPAWNS / 2 && endings.iter().all(is_trimmed), "{trace}");
+        assert_eq!(names.strip_prefix(&["rseq"]).unwrap_or(&names), child);
+    }
 }
 
 fn detached_threads_warm_the_cache_too() {

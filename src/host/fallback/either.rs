@@ -7,7 +7,7 @@ use std::time::Duration;
 use once_cell::race::OnceBox;
 
 use super::pthreads::Pthreads;
-use crate::host::{Area, Known, Libc, Refusal};
+use crate::host::{Area, HeldSignals, Known, Libc, Refusal, StackOrigin, TlsTable};
 use crate::raw::arch::Unwinding;
 use crate::raw::{CloneFlags, Entry, Errno, SignalSet, StackLayout};
 
@@ -74,19 +74,28 @@ impl Libc for Either {
         unsafe { forward!(self.pthread(area)) }
     }
 
-    unsafe fn build(&'static self, area: Area, stack: &StackLayout) -> Result<Listed, Errno> {
+    unsafe fn build(
+        &'static self,
+        area: Area,
+        stack: &StackLayout,
+        origin: StackOrigin,
+        table: Option<TlsTable>,
+    ) -> Result<Listed, Errno> {
         // SAFETY: the choice never changes, so the host that placed the area gets every call for it.
         unsafe {
             match self {
-                Self::Known(host) => host.build(area, stack).map(Listed::Known),
-                Self::Pthreads(host, _) => host.build(area, stack).map(Listed::Pthreads),
+                Self::Known(host) => host.build(area, stack, origin, table).map(Listed::Known),
+                Self::Pthreads(host, _) => {
+                    host.build(area, stack, origin, table).map(Listed::Pthreads)
+                }
             }
         }
     }
 
     unsafe fn clone_thread(
         &self,
-        listed: Listed,
+        listed: &mut Listed,
+        held: &HeldSignals,
         flags: CloneFlags,
         stack: Range<usize>,
         entry: Entry,
@@ -96,10 +105,10 @@ impl Libc for Either {
         unsafe {
             match (self, listed) {
                 (Self::Known(host), Listed::Known(listed)) => {
-                    host.clone_thread(listed, flags, stack, entry, argument)
+                    host.clone_thread(listed, held, flags, stack, entry, argument)
                 }
                 (Self::Pthreads(host, _), Listed::Pthreads(listed)) => {
-                    host.clone_thread(listed, flags, stack, entry, argument)
+                    host.clone_thread(listed, held, flags, stack, entry, argument)
                 }
                 _ => unreachable!("the other host built the area"),
             }
@@ -126,6 +135,16 @@ impl Libc for Either {
         unsafe { forward!(self.detach(area)) }
     }
 
+    unsafe fn lend(&self, area: Area, pages: Range<usize>) -> bool {
+        // SAFETY: as in `build`.
+        unsafe { forward!(self.lend(area, pages)) }
+    }
+
+    unsafe fn was_detached(&self, area: Area) -> bool {
+        // SAFETY: as in `build`.
+        unsafe { forward!(self.was_detached(area)) }
+    }
+
     unsafe fn is_gone(&self, area: Area) -> bool {
         // SAFETY: as in `build`.
         unsafe { forward!(self.is_gone(area)) }
@@ -136,7 +155,7 @@ impl Libc for Either {
         unsafe { forward!(self.wait(area, timeout)) }
     }
 
-    unsafe fn release(&self, area: Area) -> bool {
+    unsafe fn release(&self, area: Area) -> Option<TlsTable> {
         // SAFETY: as in `build`.
         unsafe { forward!(self.release(area)) }
     }

@@ -18,7 +18,10 @@ use std::time::Duration;
 use linux_raw_sys::general::{__NR_sigaltstack, __NR_unshare};
 use once_cell::race::OnceBox;
 
-use crate::host::{ANNEX, Area, Known, LazyKey, Libc, Refusal, cancellation, sanitizer};
+use crate::host::{
+    ANNEX, Area, HeldSignals, Known, LazyKey, Libc, Refusal, StackOrigin, TlsTable, cancellation,
+    sanitizer,
+};
 use crate::process::loader::each_loaded_object;
 use crate::raw::arch::{self, Unwinding};
 use crate::raw::futex::{self, Kind};
@@ -109,7 +112,13 @@ impl Libc for Pthreads {
         unsafe { (*head(area)).thread as usize }
     }
 
-    unsafe fn build(&self, area: Area, stack: &StackLayout) -> Result<Self::Listed, Errno> {
+    unsafe fn build(
+        &self,
+        area: Area,
+        stack: &StackLayout,
+        _: StackOrigin,
+        _: Option<TlsTable>,
+    ) -> Result<Self::Listed, Errno> {
         // A supplied stack has no thread area above it, so there the libc takes from the stack.
         let (usable, head) = (stack.usable(), area.thread_pointer);
         let end = if stack.thread_area().contains(&head) { head } else { usable.end };
@@ -118,13 +127,14 @@ impl Libc for Pthreads {
 
     unsafe fn clone_thread(
         &self,
-        (area, whole): Self::Listed,
+        (area, whole): &mut Self::Listed,
+        _: &HeldSignals,
         flags: CloneFlags,
         stack: Range<usize>,
         entry: Entry,
         argument: *mut c_void,
     ) -> Result<u32, Errno> {
-        let head = head(area);
+        let (area, head) = (*area, head(*area));
         // SAFETY: the area is ours until the thread exists, and the outcome once it is announced.
         // The stack is the thread's until it has been joined.
         unsafe {
@@ -239,9 +249,9 @@ impl Libc for Pthreads {
         }
     }
 
-    unsafe fn release(&self, area: Area) -> bool {
-        // SAFETY: the area is mapped.
-        unsafe { (*head(area)).progress.load(Acquire) == FINISHED }
+    /// The join has done it all.
+    unsafe fn release(&self, _: Area) -> Option<TlsTable> {
+        None
     }
 }
 

@@ -37,14 +37,16 @@ impl Source {
             strong:
                 "gnu_get_libc_version" "pthread_create" "pthread_kill" "pthread_cancel"
                 "pthread_setcancelstate" "__pthread_register_cancel"
-                "__sigsetjmp" "__call_tls_dtors" "__h_errno_location" "__res_nclose";
+                "__sigsetjmp" "__call_tls_dtors";
             weak:
-                "_dl_allocate_tls" "_dl_deallocate_tls" "_dl_get_tls_static_info"
+                "_dl_allocate_tls" "_dl_allocate_tls_init" "_dl_stack_flags" "_dl_stack_prot_flags"
+                "_dl_get_tls_static_info"
                 "_dl_stack_used" "_dl_stack_user" "_dl_stack_cache" "_dl_stack_cache_lock"
-                "_dl_in_flight_stack" "__pthread_keys" "__nptl_nthreads"
+                "_dl_stack_cache_actsize" "_dl_in_flight_stack"
+                "__pthread_keys" "__nptl_nthreads"
                 "_IO_enable_locks" "__ctype_init"
                 "__lll_lock_wait_private" "__lll_lock_wake_private" "__libc_stack_end"
-                "__rseq_offset" "__rseq_size" "__libc_thread_freeres" "__getrandom_vdso_release"
+                "__rseq_offset" "__rseq_size" "__libc_thread_freeres"
                 "_thread_db_sizeof_pthread" "_thread_db___pthread_keys" "_thread_db_list_t_next"
                 "_thread_db_pthread_list" "_thread_db_pthread_tid" "_thread_db_pthread_specific"
                 "_thread_db_pthread_cancelhandling" "_thread_db_pthread_report_events"
@@ -56,13 +58,9 @@ impl Source {
         Ok(())
     }
 
-    /// libc's own thread-locals are mixed with the program's. This is the one that we know.
-    pub(super) fn own_tls(&self) -> Result<Range<usize>, Refusal> {
-        Ok(resolver_pointer()..resolver_pointer() + size_of::<usize>())
-    }
-
-    pub(super) fn tls_image(&self) -> Result<&'static [u8], Refusal> {
-        Err(Refusal("a statically linked glibc has no thread-local storage of its own".to_owned()))
+    /// The linker does not tell a function's length.
+    pub(super) fn code(&self, _: &CStr) -> Option<Range<usize>> {
+        None
     }
 }
 

@@ -4,18 +4,17 @@
 //! stack releases the area.
 
 use std::ffi::c_void;
-use std::mem;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use once_cell::race::OnceBox;
-
-use super::messages;
 use super::probe::{Glibc, SIGCANCEL, SIGSETXID};
-use crate::host::{Area, Libc, Refusal};
+use crate::host::{Area, HeldSignals, Libc, Refusal, StackOrigin, TlsTable};
+use crate::process::Once;
 use crate::raw::arch::{self, JumpCalls, Unwinding};
-use crate::raw::{self, CloneArgs, CloneFlags, Entry, Errno, SignalSet, StackLayout, TidWord};
+use crate::raw::{
+    self, CloneArgs, CloneFlags, Entry, Errno, Guard, SignalSet, StackLayout, TidWord,
+};
 
 impl Libc for Glibc {
     type Listed = Listed;
@@ -25,12 +24,15 @@ impl Libc for Glibc {
 
     fn get() -> Result<&'static Self, Refusal> {
         // Racing callers each probe. A lock here could deadlock with the loader's, or across fork.
-        static GLIBC: OnceBox<Glibc> = OnceBox::new();
-        GLIBC.get_or_try_init(|| {
-            let glibc = Self::probe()?;
-            glibc.become_multi_threaded()?;
-            Ok(Box::new(glibc))
-        })
+        static GLIBC: Once<Glibc> = Once::new();
+        GLIBC.get().map_or_else(
+            || {
+                let glibc = Self::probe()?;
+                glibc.become_multi_threaded()?;
+                Ok(GLIBC.set(glibc).follow_forks())
+            },
+            Ok,
+        )
     }
 
     fn permitted_mask(mask: SignalSet) -> SignalSet {
@@ -53,22 +55,47 @@ impl Libc for Glibc {
         self.control_block(area).0
     }
 
-    unsafe fn build(&'static self, area: Area, stack: &StackLayout) -> Result<Listed, Errno> {
+    unsafe fn build(
+        &'static self,
+        area: Area,
+        stack: &StackLayout,
+        origin: StackOrigin,
+        table: Option<TlsTable>,
+    ) -> Result<Listed, Errno> {
+        let is_mapped_by_us = origin != StackOrigin::Supplied;
         // SAFETY: the area is ours alone until it is linked, and has no thread after that either.
         unsafe {
-            self.fill_control_block(area, stack);
+            self.fill_control_block(area, stack, origin);
             // Listed before its thread-locals are filled in, or a `dlopen` in between would miss it.
             let mut listed = Listed::new(self, area);
-            self.fill_tls(area)?;
-            self.take_over_leftovers(area);
-            listed.has_tls = true;
+            self.fill_tls(area, table)?;
+            listed.progress = Progress::HasTls;
+            if let Some(state) = self.random_state {
+                state.take_over(self.control_block(area));
+            }
+            if let Some(rseq) = &self.rseq {
+                rseq.reset(area.thread_pointer);
+            }
+
+            // The child copies our credentials, so no `setuid` may be half done. The lock waits out one
+            // in progress; the futex holds off a later one, without making other creators wait.
+            let list = self.threads.lock();
+            self.hold_off_setuid(area);
+            if is_mapped_by_us && self.stack_permissions.may_change {
+                list.move_among_glibcs_own(self.node(area));
+            }
+            drop(list);
+            if is_mapped_by_us {
+                self.stack_permissions.apply(stack);
+            }
             Ok(listed)
         }
     }
 
     unsafe fn clone_thread(
         &self,
-        listed: Listed,
+        listed: &mut Listed,
+        _: &HeldSignals,
         flags: CloneFlags,
         stack: Range<usize>,
         entry: Entry,
@@ -79,29 +106,19 @@ impl Libc for Glibc {
         args.thread_pointer = area.thread_pointer as *mut c_void;
         args.parent_tid = self.control_block(area).address(fields.tid);
         args.child_tid = self.control_block(area).address(fields.tid_word);
-
-        // The child copies our credentials, so no `setuid` may be half done. The lock waits out one
-        // in progress; the futex holds off a later one, without making other creators wait.
-        let list = self.threads.lock();
-        // SAFETY: the area is mapped, and has no thread yet.
-        unsafe { self.hold_off_setuid(area) };
-        drop(list);
         // SAFETY: glibc knows the thread pointer, and the caller vouches for the stack and `entry`.
-        let cloned = unsafe { raw::clone(&args, entry, argument) };
-        match cloned {
-            // A thread that exists takes itself off the list.
-            Ok(_) => mem::forget(listed),
-            // SAFETY: the area is still mapped, since no thread can have freed it.
-            Err(_) => unsafe { self.admit_setuid(area) },
-        }
-        cloned
+        let tid = unsafe { raw::clone(&args, entry, argument) }?;
+        listed.progress = Progress::HasThread;
+        Ok(tid)
     }
 
     unsafe fn enter(&self, area: Area) -> u32 {
         // SAFETY: the thread is new and the area is its own. `clone` stored the tid before it ran.
         unsafe {
             self.admit_setuid(area);
-            self.rseq.iter().for_each(|rseq| rseq.register());
+            if let Some(rseq) = &self.rseq {
+                rseq.register();
+            }
             self.register_robust_list(area);
             self.reset_libc_state();
             self.control_block(area).get(self.layout.fields.tid)
@@ -118,28 +135,35 @@ impl Libc for Glibc {
     unsafe fn exit(&self, area: Area, finish: unsafe fn(*mut c_void), argument: *mut c_void) {
         // SAFETY: the area is the calling thread's, and each step follows the one that it needs.
         unsafe {
-            self.hold_off_detach(area);
+            // All that may allocate, or wait for a thread that a signal has stopped, comes first.
             self.run_destructors();
-            if self.refuse_cancellation(area) {
-                self.remains.abandon_calls(area);
-            }
             self.free_buffers();
-            messages::free(self.exiting.end());
+            self.refuse_cancellation(area);
+            self.hand_on_random_state(area);
             self.end_process_if_last();
-            // From here on, a signal handler would find the thread-locals gone. One that ran a moment
-            // ago may have made new ones, so their destructors get one more turn.
+
             let _ = Self::HELD_SIGNALS.block();
-            (self.symbols.call_tls_destructors)();
             // The tid is about to be free for any new thread, which `pthread_kill` must not hit.
             self.exiting.set(self.control_block(area), &self.symbols);
+            self.answer_setuid(area);
             finish(argument);
-            // After `finish`, which may free: this ends the thread's use of malloc.
-            self.remains.free();
-            // Off the list first: a `fork` frees what each listed thread has, and must not find it twice.
-            self.unlist(area);
-            self.remains.leftovers().inspect(|leftovers| leftovers.hand_on(area));
-            self.admit_detach(area);
+            self.clear_control_block(area);
         }
+    }
+
+    unsafe fn lend(&self, area: Area, _: Range<usize>) -> bool {
+        let fields = &self.layout.fields;
+        // SAFETY: the control block names just those pages already. Until the thread is joined or
+        // detached, only its fork would read the byte.
+        unsafe {
+            self.control_block(area).set(fields.user_stack.0, fields.glibcs_stack(Guard::Mprotect))
+        };
+        true
+    }
+
+    unsafe fn was_detached(&self, area: Area) -> bool {
+        // SAFETY: `exit` calls `finish` late enough for this.
+        unsafe { self.settle_detach(area) }
     }
 
     unsafe fn is_gone(&self, area: Area) -> bool {
@@ -153,18 +177,29 @@ impl Libc for Glibc {
         if timeout.is_some() { word.sleep(timeout) } else { word.wait() }
     }
 
-    unsafe fn release(&self, area: Area) -> bool {
-        // SAFETY: the area is mapped, and the node is two atomics.
-        let has_exited = unsafe { &*self.node(area) }.was_unlinked();
-        if has_exited {
-            // SAFETY: the thread is gone, and the loader no longer finds the area.
-            unsafe { self.free_dynamic_tls(area) };
+    unsafe fn release(&self, area: Area) -> Option<TlsTable> {
+        // SAFETY: the creator linked the area, and after a fork glibc linked it again. Once it is
+        // unlinked, the loader no longer finds it.
+        unsafe {
+            self.threads.lock().unlink(self.node(area));
+            // Left only by a thread that made the exit call itself, or that never was.
+            self.hand_on_random_state(area);
+            self.free_tls(area)
         }
-        has_exited
     }
 }
 
 impl Glibc {
+    /// # Safety
+    ///
+    /// The area is the calling thread's, or has no thread.
+    unsafe fn hand_on_random_state(&self, area: Area) {
+        if let Some(state) = self.random_state {
+            // SAFETY: it asks just that.
+            unsafe { state.hand_on(self.control_block(area)) };
+        }
+    }
+
     /// # Safety
     ///
     /// The area stays mapped, and is not rebuilt, for as long as the result is used.
@@ -172,23 +207,20 @@ impl Glibc {
         // SAFETY: a `TidWord` is an atomic word, and this is the one that `clone` was given.
         unsafe { &*self.control_block(area).address(self.layout.fields.tid_word).cast() }
     }
-
-    /// Frees the thread-locals of libraries that were loaded later, and the loader's table of them.
-    ///
-    /// # Safety
-    ///
-    /// The area has its table, is off the list, and no thread uses it.
-    unsafe fn free_dynamic_tls(&self, area: Area) {
-        // SAFETY: `false` leaves the area itself alone, which is not from malloc.
-        unsafe { (self.symbols.deallocate_tls)(area.thread_pointer, false) };
-    }
 }
 
-/// An area that glibc counts and lists, but that has no thread yet. Dropping it undoes the build.
+/// An area that glibc counts and lists. Unless it got a thread, dropping it undoes the build.
 pub(crate) struct Listed {
     glibc: &'static Glibc,
     area: Area,
-    has_tls: bool,
+    progress: Progress,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Progress {
+    Linked,
+    HasTls,
+    HasThread,
 }
 
 impl Listed {
@@ -199,20 +231,24 @@ impl Listed {
         // SAFETY: that is all that `link` asks.
         unsafe { glibc.threads.lock().link(glibc.node(area)) };
         glibc.symbols.thread_count.fetch_add(1, Relaxed);
-        Self { glibc, area, has_tls: false }
+        Self { glibc, area, progress: Progress::Linked }
     }
 }
 
 impl Drop for Listed {
     fn drop(&mut self) {
-        let Self { glibc, area, has_tls } = *self;
+        let Self { glibc, area, progress } = *self;
+        if progress == Progress::HasThread {
+            return;
+        }
         glibc.symbols.thread_count.fetch_sub(1, Relaxed);
-        // SAFETY: `new` linked the area, and no thread was made to use or unlink it.
+        // SAFETY: `new` linked the area, and no thread was made to use it.
         unsafe {
-            glibc.threads.lock().unlink(glibc.node(area));
-            if has_tls {
-                glibc.remains.leftovers().inspect(|leftovers| leftovers.hand_on(area));
-                glibc.free_dynamic_tls(area);
+            // First, since a `setuid` that waits for this area has the list's lock.
+            glibc.admit_setuid(area);
+            match progress {
+                Progress::HasTls => drop(glibc.release(area)),
+                _ => glibc.threads.lock().unlink(glibc.node(area)),
             }
         }
     }

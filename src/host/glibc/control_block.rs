@@ -110,13 +110,8 @@ pub(super) type KeyBlock = [Value; KEYS_PER_BLOCK];
 /// The first block is in the control block. The others come from malloc, on demand.
 pub(super) type KeyBlocks = [*mut KeyBlock; Key::MOST / KEYS_PER_BLOCK];
 
-/// The public `struct __res_state`, of which we read one field.
-#[repr(C)]
-pub(super) struct Resolver {
-    _options: [u64; 2],
-    pub(super) name_servers: i32,
-    _rest: [u8; 548],
-}
+/// The public `struct __res_state`.
+pub(super) type Resolver = [u64; 71];
 
 /// The control block's head on x86_64, where the thread pointer points at it and TLS lies below.
 #[cfg(target_arch = "x86_64")]
@@ -131,6 +126,10 @@ pub(super) mod header {
         &[Field::at(0x28), Field::at(0x30), Field::at(0x48)];
     /// While 0, malloc and glibc's locks skip their atomic instructions.
     pub(in crate::host::glibc) const MULTIPLE_THREADS: Field<i32> = Field::at(0x18);
+    /// From here on the head is padding, which glibc keeps only so that its size stays the same.
+    pub(in crate::host::glibc) const ANNEX_AT: Option<usize> = Some(0x80);
+    /// From the thread pointer to where the address of the table of thread-locals is kept.
+    pub(in crate::host::glibc) const TLS_TABLE: usize = 8;
 
     /// Where the control block begins, seen from the thread pointer.
     pub(in crate::host::glibc) const fn control_block_offset(_control_block: usize) -> isize {
@@ -163,6 +162,10 @@ pub(super) mod header {
     pub(in crate::host::glibc) const INHERITED: &[Field<usize>] = &[];
     /// While 0, the loader skips its atomic instructions.
     pub(in crate::host::glibc) const MULTIPLE_THREADS: Field<i32> = Field::at(0);
+    /// None: the annex lies below the control block, where glibc leaves more than that unused.
+    pub(in crate::host::glibc) const ANNEX_AT: Option<usize> = None;
+    /// From the thread pointer to where the address of the table of thread-locals is kept.
+    pub(in crate::host::glibc) const TLS_TABLE: usize = 0;
 
     /// Where the control block begins, seen from the thread pointer.
     pub(in crate::host::glibc) const fn control_block_offset(control_block: usize) -> isize {

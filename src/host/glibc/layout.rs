@@ -10,13 +10,9 @@
 //! ```
 
 use std::ffi::c_void;
-use std::mem::offset_of;
 use std::ops::Range;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-
-use linux_raw_sys::general::{__NR_get_robust_list, __NR_prctl};
-use linux_raw_sys::prctl::PR_GET_TID_ADDRESS;
 
 use super::control_block::{
     ControlBlock, Field, Key, KeyBlock, KeyBlocks, Resolver, RobustList, StackBlock, header,
@@ -24,25 +20,23 @@ use super::control_block::{
 use super::library::Library;
 use super::list::{Node, ThreadList};
 use super::versions::{Marker, Rules, Version};
+use crate::host::ANNEX;
 use crate::host::refusal::{Refusal, check};
-use crate::process::loader::own_stack;
-use crate::raw::{self, arch, syscall};
+use crate::raw::{Guard, arch};
 
-/// `joinstate` of a thread that runs and has not been detached.
+// `joinstate`, which the kernel clears in the end.
+pub(super) const ENDING: u32 = 1;
 pub(super) const JOINABLE: u32 = 2;
+pub(super) const DETACHED: u32 = 3;
 /// From a mutex's list node back to its lock word.
 pub(super) const ROBUST_FUTEX_OFFSET: isize = -32;
-/// The most TLS that libc itself may have. It has about 150 bytes.
-pub(super) const MOST_LIBC_TLS: usize = 1024;
 
 pub(super) struct Layout {
     pub(super) fields: Fields,
-    /// What a thread area covers. This and the next three are seen from the thread pointer.
+    /// What a thread area covers. This and the next two are seen from the thread pointer.
     pub(super) extent: Range<isize>,
     pub(super) control_block: isize,
-    /// libc's own thread-locals: `errno`, the locale, malloc's cache.
-    pub(super) libc_tls: Range<isize>,
-    /// `__resp`, among those.
+    /// `__resp`, one of libc's own thread-locals.
     pub(super) resolver_pointer: isize,
     /// Of the thread pointer.
     pub(super) alignment: usize,
@@ -61,6 +55,8 @@ pub(super) struct Fields {
     pub(super) setxid_futex: Field<u32>,
     /// The word that the kernel clears: `tid`, or from 2.43 `joinstate`.
     pub(super) tid_word: Field<u32>,
+    /// The control block itself, once the thread is detached. Only where there is no `joinstate`.
+    pub(super) join_id: Field<usize>,
     pub(super) stack_block: Field<StackBlock>,
     pub(super) priorities: Field<*mut c_void>,
     pub(super) resolver: Field<Resolver>,
@@ -86,19 +82,25 @@ impl Layout {
 
         // SAFETY: a plain address; for a thread-local, that of the calling thread's copy.
         let resolver_pointer = from_thread_pointer(unsafe { library.get(c"__resp") }?);
-        let libc_tls = library.source.own_tls()?;
-        let libc_tls = from_thread_pointer(libc_tls.start)..from_thread_pointer(libc_tls.end);
-        let fits = libc_tls.len() <= MOST_LIBC_TLS
-            && libc_tls.contains(&resolver_pointer)
-            && contains(&header::static_tls(&extent), &libc_tls);
+        let fits = header::static_tls(&extent).contains(&resolver_pointer);
         check(fits && alignment.is_power_of_two(), "thread-local storage")?;
 
         let fields = Fields::find(library, version, size, threads)?;
-        Ok(Self { fields, extent, control_block, libc_tls, resolver_pointer, alignment })
+        Ok(Self { fields, extent, control_block, resolver_pointer, alignment })
     }
 }
 
 impl Fields {
+    /// Whether this is 2.43 or later, or has its way of joining.
+    pub(super) fn has_join_state(&self) -> bool {
+        self.tid_word.0 != self.tid.0
+    }
+
+    /// What the [`user_stack`](Self::user_stack) byte holds for a stack that glibc mapped and guarded so.
+    pub(super) fn glibcs_stack(&self, guard: Guard) -> u8 {
+        if guard == Guard::Region { 0 } else { self.user_stack.1 - 1 }
+    }
+
     fn find(
         library: &Library,
         version: Version,
@@ -106,9 +108,11 @@ impl Fields {
         threads: &ThreadList,
     ) -> Result<Self, Refusal> {
         let published = Published::read(library)?;
-        let (rules, tid) = (Rules::of(version), Field::<u32>::at(published.tid));
-        // SAFETY: glibc says that the field is inside our own control block. No other thread writes it.
-        check(unsafe { ControlBlock::current().get(tid) } == raw::tid(), "tid field")?;
+        let rules = Rules::of(version);
+        check(
+            header::ANNEX_AT.is_none_or(|at| at + ANNEX <= published.list),
+            "control block header",
+        )?;
         let marker = find_marker(&published, threads)?.unwrap_or(rules.marker);
         let mut fields = Self::count(&published, rules, marker)?;
         check(fields.resolver.end() <= size, "control block")?;
@@ -137,30 +141,22 @@ impl Fields {
             user_stack: (Field::at(report_events + marker.offset), marker.user_stack),
             setxid_futex,
             tid_word: Field::at(if rules.has_join_state { setxid_futex.end() } else { tid }),
+            join_id: Field::at(published.schedparam - 16),
             stack_block,
             priorities,
             resolver: Field::at(priorities.end()),
         })
     }
 
-    /// The tid word that the rules give, unless the kernel shows that `joinstate` was backported.
+    /// The tid word that the rules give, unless `joinstate` was backported. Without that, the same place
+    /// holds 0 or the low half of a pointer.
     fn find_tid_word(&self) -> Result<Field<u32>, Refusal> {
-        let (own, join_state) = (ControlBlock::current(), Field::at(self.setxid_futex.end()));
-        let mut word = std::ptr::null_mut::<u32>();
-        // SAFETY: the kernel stores one pointer, or, if built without this request, nothing.
-        let _ =
-            unsafe { syscall(__NR_prctl, [PR_GET_TID_ADDRESS as usize, &raw mut word as usize]) };
-        let is = |field| word == own.address(field);
-        check(word.is_null() || is(self.tid) || is(join_state), "tid word")?;
-        // After fork the kernel has `tid`, whatever the version.
-        if self.tid_word.0 == self.tid.0 && !is(join_state) {
-            return Ok(self.tid);
-        }
+        let join_state = Field::at(self.setxid_futex.end());
         // SAFETY: the word is in our own control block. Others change it only atomically.
-        let state = unsafe { AtomicU32::from_ptr(own.address(join_state)) };
-        // Exiting, joinable or detached.
-        check((1..=3).contains(&state.load(Relaxed)), "join state")?;
-        Ok(join_state)
+        let state = unsafe { AtomicU32::from_ptr(ControlBlock::current().address(join_state)) };
+        let is_state = (ENDING..=DETACHED).contains(&state.load(Relaxed));
+        check(is_state || !self.has_join_state(), "join state")?;
+        Ok(if is_state { join_state } else { self.tid })
     }
 
     fn check_on_this_thread(&self, library: &Library) -> Result<(), Refusal> {
@@ -173,21 +169,20 @@ impl Fields {
         let points_at_itself = |&field| unsafe { own.get(field) } == own.0;
         check(header::SELF_POINTERS.iter().all(points_at_itself), "control block header")?;
 
-        let head = own.0 + self.robust_list.0 + offset_of!(RobustList, head);
-        let registered = registered_robust_list().is_none_or(|registered| registered == head);
-        check(registered && robust.head.futex_offset == ROBUST_FUTEX_OFFSET, "robust list")?;
+        check(robust.head.futex_offset == ROBUST_FUTEX_OFFSET, "robust list")?;
 
         let in_order = self.first_key_block.end() == self.key_blocks.0
             && self.key_blocks.end() == self.keys_used.0;
         check(in_order && key_blocks[0] == own.address(self.first_key_block), "key storage")?;
 
         // The main thread has no area, and keeps its stack's end in the size.
-        let top = match stack.start {
+        let holds = |address: usize| address.wrapping_sub(stack.start) < stack.size;
+        let is_plausible = match stack.start {
             // SAFETY: the variable is a pointer, constant once the program runs.
-            0 => Some(*unsafe { library.get::<&usize>(c"__libc_stack_end") }?),
-            _ => own_stack().ok().map(|stack| stack.end),
+            0 => stack.size == *unsafe { library.get::<&usize>(c"__libc_stack_end") }?,
+            _ => holds(own.0) || holds(arch::stack_pointer()),
         };
-        check(top == stack.start.checked_add(stack.size), "record of the stack")
+        check(is_plausible, "record of the stack")
     }
 }
 
@@ -233,15 +228,6 @@ fn find_marker(published: &Published, threads: &ThreadList) -> Result<Option<Mar
     };
     check(fits(Marker::FLAG) != fits(Marker::MODE), "user-stack marker")?;
     Ok(Some(if fits(Marker::FLAG) { Marker::FLAG } else { Marker::MODE }))
-}
-
-/// The calling thread's robust list, if the kernel will say.
-fn registered_robust_list() -> Option<usize> {
-    let (mut head, mut size) = (0usize, 0usize);
-    // SAFETY: the kernel stores one word in each.
-    unsafe { syscall(__NR_get_robust_list, [0, &raw mut head as usize, &raw mut size as usize]) }
-        .ok()?;
-    (head != 0).then_some(head)
 }
 
 pub(super) fn contains(outer: &Range<isize>, inner: &Range<isize>) -> bool {
@@ -332,6 +318,7 @@ mod tests {
                     (fields.user_stack.0.0, &["stack_mode", "user_stack"]),
                     (fields.setxid_futex.0, &["setxid_futex"]),
                     (fields.tid_word.0, &["joinstate", "tid"]),
+                    (fields.join_id.0.max(fields.setxid_futex.end()), &["joinid", "joinstate"]),
                     (fields.stack_block.0, &["stackblock"]),
                     (fields.priorities.0, &["tpp"]),
                     (fields.resolver.0, &["res"]),

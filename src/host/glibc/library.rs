@@ -1,5 +1,6 @@
 //! glibc's private symbols and what it tells debuggers, however it is linked.
 
+use std::borrow::Cow;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem;
 use std::sync::atomic::AtomicU32;
@@ -24,16 +25,15 @@ impl Library {
         let library = Self { source: Source::open()? };
         let version = Version::accept(&library.version()?, trusts_newer())?;
         library.source.check_namespace()?;
-        // Last, because before 2.34 a lookup that fails in another namespace ends the process.
         sanitizer::refuse_if_present()?;
         Ok((library, version))
     }
 
-    fn version(&self) -> Result<String, Refusal> {
+    fn version(&self) -> Result<Cow<'static, str>, Refusal> {
         // SAFETY: that is its type, and it returns a constant string.
         unsafe {
             let version: extern "C" fn() -> *const c_char = self.get(c"gnu_get_libc_version")?;
-            Ok(CStr::from_ptr(version()).to_string_lossy().into_owned())
+            Ok(CStr::from_ptr(version()).to_string_lossy())
         }
     }
 
@@ -43,13 +43,21 @@ impl Library {
     ///
     /// `P` is a pointer or reference type that fits the symbol.
     pub(super) unsafe fn get<P: Copy>(&self, name: &CStr) -> Result<P, Refusal> {
+        let missing = || Refusal(format!("this glibc has no {}", name.to_string_lossy()));
+        // SAFETY: the caller vouches for the type.
+        unsafe { self.find(name) }.ok_or_else(missing)
+    }
+
+    /// The same for a symbol that may be missing.
+    ///
+    /// # Safety
+    ///
+    /// As for [`get`](Self::get).
+    pub(super) unsafe fn find<P: Copy>(&self, name: &CStr) -> Option<P> {
         const { assert!(size_of::<P>() == size_of::<usize>()) };
         let address = self.source.address(name);
-        if address == 0 {
-            return Err(Refusal(format!("this glibc has no {}", name.to_string_lossy())));
-        }
         // SAFETY: the caller vouches for the type.
-        Ok(unsafe { mem::transmute_copy(&address) })
+        (address != 0).then(|| unsafe { mem::transmute_copy(&address) })
     }
 
     /// The offset of a field of `bytes` bytes, from what glibc tells debuggers about it.
@@ -86,14 +94,12 @@ macro_rules! symbols {
 
 symbols! {
     allocate_tls = c"_dl_allocate_tls": unsafe extern "C" fn(usize) -> usize;
-    deallocate_tls = c"_dl_deallocate_tls": unsafe extern "C" fn(usize, bool);
+    initialize_tls = c"_dl_allocate_tls_init": unsafe extern "C" fn(usize, bool) -> usize;
     call_tls_destructors = c"__call_tls_dtors": unsafe extern "C-unwind" fn();
     keys = c"__pthread_keys": &'static [Key; Key::MOST];
     thread_count = c"__nptl_nthreads": &'static AtomicU32;
     enable_stdio_locks = c"_IO_enable_locks": unsafe extern "C" fn();
     init_ctype = c"__ctype_init": unsafe extern "C" fn();
-    h_errno_location = c"__h_errno_location": unsafe extern "C" fn() -> *mut c_int;
-    close_resolver = c"__res_nclose": unsafe extern "C" fn(*mut c_void);
     cancel = c"pthread_cancel": unsafe extern "C" fn(usize) -> c_int;
     set_cancel_state = c"pthread_setcancelstate": unsafe extern "C" fn(c_int, *mut c_int) -> c_int;
     set_jump = c"__sigsetjmp": usize;

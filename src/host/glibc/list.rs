@@ -1,10 +1,10 @@
-//! glibc's list of threads whose stacks it does not own, `dl_stack_user`.
+//! glibc's two lists of threads: `dl_stack_used`, on stacks that it mapped, and `dl_stack_user`.
 //!
-//! `setuid` signals the threads on it, `dlopen` fills in their new thread-locals, `dlclose` waits
+//! `setuid` signals the threads on them, `dlopen` fills in their new thread-locals, `dlclose` waits
 //! for their symbol lookups, `fork` expects its caller there, and debuggers read it.
 
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicU32};
+use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
 
 use super::library::{IS_STATIC, Library, Symbols};
 use super::lock::{Lock, LockGuard};
@@ -17,20 +17,13 @@ pub(super) struct Node {
     previous: AtomicPtr<Node>,
 }
 
-impl Node {
-    /// Whether the node has been linked and unlinked again.
-    pub(super) fn was_unlinked(&self) -> bool {
-        std::ptr::eq(self.previous.load(Relaxed), self)
-    }
-}
-
 /// A stretch of the loader's `_rtld_global`.
 #[repr(C)]
 struct Globals {
     used: Node,
     user: Node,
     cached: Node,
-    _cached_bytes: AtomicPtr<()>,
+    cached_bytes: AtomicUsize,
     in_flight: AtomicPtr<Node>,
     lock: AtomicU32,
 }
@@ -38,6 +31,8 @@ struct Globals {
 pub(super) struct ThreadList {
     used: &'static Node,
     user: &'static Node,
+    /// glibc's cache of stacks, and their size.
+    cached: (&'static Node, &'static AtomicUsize),
     /// The node that is being unlinked. The child of a fork finishes that job.
     in_flight: &'static AtomicPtr<Node>,
     lock: Lock<'static>,
@@ -46,39 +41,47 @@ pub(super) struct ThreadList {
 impl ThreadList {
     pub(super) fn find(library: &Library, symbols: &Symbols) -> Result<Self, Refusal> {
         check(library.offset(c"_thread_db_list_t_next", 8)? == 0, "list of threads")?;
-        let (list, cached) = Self::locate(library, symbols)?;
+        let list = Self::locate(library, symbols)?;
         let is_ring = |head: &Node| {
             [&head.next, &head.previous]
                 .map(|link| link.load(Relaxed))
                 .iter()
                 .all(|node| !node.is_null() && node.is_aligned())
         };
-        let holds =
-            [list.used, list.user, cached].into_iter().all(is_ring) && list.lock.is_plausible();
+        let holds = [list.used, list.user, list.cached.0].into_iter().all(is_ring)
+            && list.lock.is_plausible();
         check(holds, "lock on the list of threads").map(|()| list)
     }
 
-    /// Also returns the list of cached stacks, which we only check.
-    fn locate(library: &Library, symbols: &Symbols) -> Result<(Self, &'static Node), Refusal> {
+    fn locate(library: &Library, symbols: &Symbols) -> Result<Self, Refusal> {
         if IS_STATIC {
             // SAFETY: with no loader, each is a variable of its own, of that type.
             return unsafe {
-                let list = Self {
+                Ok(Self {
                     used: library.get(c"_dl_stack_used")?,
                     user: library.get(c"_dl_stack_user")?,
+                    cached: (
+                        library.get(c"_dl_stack_cache")?,
+                        library.get(c"_dl_stack_cache_actsize")?,
+                    ),
                     in_flight: library.get(c"_dl_in_flight_stack")?,
                     lock: Lock::new(library.get(c"_dl_stack_cache_lock")?, symbols),
-                };
-                Ok((list, library.get(c"_dl_stack_cache")?))
+                })
             };
         }
         let used = library.offset(c"_thread_db_rtld_global__dl_stack_used", size_of::<Node>())?;
         let user = library.offset(c"_thread_db_rtld_global__dl_stack_user", size_of::<Node>())?;
         check(user == used + size_of::<Node>(), "list of threads")?;
         // SAFETY: `_rtld_global` holds the lists at `used`, and lasts as long as the process.
-        let Globals { used, user, cached, in_flight, lock, .. } =
+        let Globals { used, user, cached, cached_bytes, in_flight, lock } =
             unsafe { &*((library.get::<usize>(c"_rtld_global")? + used) as *const Globals) };
-        Ok((Self { used, user, in_flight, lock: Lock::new(lock, symbols) }, cached))
+        Ok(Self {
+            used,
+            user,
+            cached: (cached, cached_bytes),
+            in_flight,
+            lock: Lock::new(lock, symbols),
+        })
     }
 
     /// Takes glibc's lock. `SIGSETXID` must not be blocked: the holder may be waiting for us.
@@ -102,6 +105,34 @@ impl Locked<'_> {
         Some(head.next.load(Relaxed)).filter(|first| !std::ptr::eq(*first, head))
     }
 
+    /// Shows `visit` the nodes of both lists.
+    #[cfg(stand_in)]
+    pub(super) fn each(&self, mut visit: impl FnMut(*mut Node)) {
+        self.walk(self.list.used, &mut visit);
+        self.walk(self.list.user, &mut visit);
+    }
+
+    /// Takes out of glibc's cache each stack for which `size_if_wanted` gives a size.
+    pub(super) fn take_from_cache(&self, size_if_wanted: impl Fn(*mut Node) -> Option<usize>) {
+        let (head, bytes) = self.list.cached;
+        self.walk(head, |node| {
+            if let Some(size) = size_if_wanted(node) {
+                // SAFETY: it is on that list.
+                unsafe { self.unlink(node) };
+                bytes.fetch_sub(size, Relaxed);
+            }
+        });
+    }
+
+    fn walk(&self, head: &Node, mut visit: impl FnMut(*mut Node)) {
+        let mut next = head.next.load(Relaxed);
+        while !std::ptr::eq(next, head) {
+            // SAFETY: the lock keeps it listed.
+            let following = unsafe { (*next).next.load(Relaxed) };
+            visit(std::mem::replace(&mut next, following));
+        }
+    }
+
     /// # Safety
     ///
     /// `node` is in a control block that is on no list, and stays until it is unlinked.
@@ -110,30 +141,16 @@ impl Locked<'_> {
         unsafe { self.link_after(self.list.user, node) }
     }
 
-    /// Moves `node` to the list of threads whose stacks glibc mapped, `dl_stack_used`.
+    /// Moves `node` to the list of threads whose stacks glibc mapped.
     ///
     /// # Safety
     ///
-    /// `node` is on the list, and glibc may have its stack in the child of a fork.
-    #[cfg(stand_in)]
+    /// `node` is listed, and its area is whole: the child of a fork puts it in glibc's cache.
     pub(super) unsafe fn move_among_glibcs_own(&self, node: *mut Node) {
         // SAFETY: it leaves one list before it enters the other.
         unsafe {
             self.unlink(node);
             self.link_after(self.list.used, node);
-        }
-    }
-
-    /// Shows `visit` the nodes of both lists.
-    #[cfg(stand_in)]
-    pub(super) fn each(&self, mut visit: impl FnMut(*mut Node)) {
-        for head in [self.list.used, self.list.user] {
-            let mut node = head.next.load(Relaxed);
-            while !std::ptr::eq(node, head) {
-                visit(node);
-                // SAFETY: the lock keeps it listed.
-                node = unsafe { (*node).next.load(Relaxed) };
-            }
         }
     }
 
@@ -153,7 +170,7 @@ impl Locked<'_> {
 
     /// # Safety
     ///
-    /// `node` is on the list.
+    /// `node` is on a list.
     pub(super) unsafe fn unlink(&self, node: *mut Node) {
         // SAFETY: the lock keeps it and its neighbours listed.
         unsafe {

@@ -1,19 +1,21 @@
-//! A thread's own steps into and out of glibc. The child's side.
+//! A thread's own steps into and out of glibc, which mirror its `start_thread`. The child's side.
 
 use std::mem::offset_of;
 use std::ptr::null_mut;
-use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{AcqRel, Relaxed, SeqCst};
 
 use linux_raw_sys::general::__NR_set_robust_list;
 
 use super::control_block::{ControlBlock, RobustHead, RobustList};
+use super::layout::{DETACHED, ENDING};
 use super::probe::Glibc;
 use crate::host::Area;
 use crate::raw::{arch, syscall};
 
 /// Bits of `cancelhandling`: the thread has begun to exit, and its control block has been given up.
 const EXITING: u32 = 1 << 4;
-const TERMINATED: u32 = 1 << 5;
+pub(super) const TERMINATED: u32 = 1 << 5;
 
 impl Glibc {
     /// Tells the kernel where the thread lists the robust mutexes that it holds.
@@ -30,7 +32,7 @@ impl Glibc {
         let _ = unsafe { syscall(__NR_set_robust_list, [head, size_of::<RobustHead>()]) };
     }
 
-    /// Clears what came with the leftovers and a program could see.
+    /// Sets what has no constant initial value: the tables of `isalpha` and its kin.
     ///
     /// # Safety
     ///
@@ -43,8 +45,6 @@ impl Glibc {
                 arch::stop_matrix_unit();
             }
             (self.symbols.init_ctype)();
-            *(self.symbols.h_errno_location)() = 0;
-            *libc::__errno_location() = 0;
         }
     }
 
@@ -68,61 +68,49 @@ impl Glibc {
         }
     }
 
-    /// Up to 2.42, glibc's `pthread_detach` unlists an exiting thread and frees its thread-locals,
-    /// unless it is marked as given up. We still need both, so it is marked until its last step.
-    /// This is for a thread that a cancellation or `pthread_exit` has made an exiting one already.
-    ///
-    /// # Safety
-    ///
-    /// `area` is the calling thread's.
-    pub(super) unsafe fn hold_off_detach(&self, area: Area) {
-        // SAFETY: the area outlives the thread.
-        let word = unsafe { self.word(area, self.layout.fields.cancel_handling) };
-        if word.load(Relaxed) & EXITING != 0 {
-            word.fetch_or(TERMINATED, Relaxed);
-        }
-    }
-
-    /// # Safety
-    ///
-    /// `area` is the calling thread's, which uses no thread-local after this.
-    pub(super) unsafe fn admit_detach(&self, area: Area) {
-        // SAFETY: the area outlives the thread.
-        unsafe { self.word(area, self.layout.fields.cancel_handling) }
-            .fetch_and(!TERMINATED, Release);
-    }
-
-    /// Makes `pthread_cancel` and `setuid` pass the thread by, now that its destructors have run.
-    /// True if a cancellation or `pthread_exit` brought it here.
-    ///
-    /// # Safety
-    ///
-    /// `area` is the calling thread's.
-    pub(super) unsafe fn refuse_cancellation(&self, area: Area) -> bool {
-        // SAFETY: the area outlives the thread.
-        let word = unsafe { self.word(area, self.layout.fields.cancel_handling) };
-        // Both at once, for the reason given at `hold_off_detach`.
-        word.fetch_or(EXITING | TERMINATED, Relaxed) & EXITING != 0
-    }
-
-    /// Frees those of the thread's buffers that we can reach.
+    /// Frees all that glibc keeps for the thread, and ends its use of malloc.
     ///
     /// # Safety
     ///
     /// The calling thread has run its destructors.
     pub(super) unsafe fn free_buffers(&self) {
-        let (own, fields) = (ControlBlock::current(), &self.layout.fields);
+        let priorities = ControlBlock::current().address(self.layout.fields.priorities);
         // SAFETY: all of this is the exiting thread's own, and glibc frees it the same way.
         unsafe {
             self.free_key_blocks();
-            // Closing a resolver that was never opened would close descriptor 0.
-            if (*own.address(fields.resolver)).name_servers != 0 {
-                (self.symbols.close_resolver)(own.address(fields.resolver).cast());
-                own.address(fields.resolver).write_bytes(0, 1);
+            if !priorities.read().is_null() {
+                libc::free(priorities.replace(null_mut()));
             }
-            if !own.get(fields.priorities).is_null() {
-                libc::free(own.address(fields.priorities).replace(null_mut()));
+            (self.thread_freeres)();
+        }
+    }
+
+    /// Makes `pthread_cancel` and `setuid` pass the thread by.
+    ///
+    /// # Safety
+    ///
+    /// `area` is the calling thread's, which has run its destructors.
+    pub(super) unsafe fn refuse_cancellation(&self, area: Area) {
+        // SAFETY: the area outlives the thread.
+        unsafe { self.word(area, self.layout.fields.cancel_handling) }.fetch_or(EXITING, SeqCst);
+    }
+
+    /// The thread's half of the race with glibc's own `pthread_detach`. True if the thread came second.
+    ///
+    /// # Safety
+    ///
+    /// `area` is the calling thread's, which [refuses cancellation](Self::refuse_cancellation).
+    pub(super) unsafe fn settle_detach(&self, area: Area) -> bool {
+        let (own, fields) = (self.control_block(area), &self.layout.fields);
+        // SAFETY: the area outlives the thread, and glibc too changes these fields only atomically.
+        unsafe {
+            if fields.has_join_state() {
+                return self.word(area, fields.tid_word).swap(ENDING, AcqRel) == DETACHED;
             }
+            // Here both may find that they came second, and one more bit decides.
+            AtomicUsize::from_ptr(own.address(fields.join_id)).load(SeqCst) == own.0
+                && self.word(area, fields.cancel_handling).fetch_or(TERMINATED, AcqRel) & TERMINATED
+                    == 0
         }
     }
 
@@ -134,18 +122,20 @@ impl Glibc {
         }
     }
 
-    /// Takes the thread off glibc's list.
+    /// Leaves the control block as glibc expects an ended thread's, should it reuse the stack.
     ///
     /// # Safety
     ///
     /// `area` is the calling thread's, which makes no further call into glibc.
-    pub(super) unsafe fn unlist(&self, area: Area) {
+    pub(super) unsafe fn clear_control_block(&self, area: Area) {
         let fields = &self.layout.fields;
-        // SAFETY: the creator linked it. After a fork, glibc linked it again.
-        unsafe { self.threads.lock().unlink(self.node(area)) };
-        if fields.tid_word.0 != fields.tid.0 {
-            // SAFETY: the area outlives the thread. The kernel clears only the tid word.
-            unsafe { self.word(area, fields.tid) }.store(0, Relaxed);
+        // SAFETY: only this thread uses its keys, and the area outlives it.
+        unsafe {
+            self.control_block(area).address(fields.first_key_block).write_bytes(0, 1);
+            // The kernel clears only the tid word.
+            if fields.has_join_state() {
+                self.word(area, fields.tid).store(0, Relaxed);
+            }
         }
     }
 }

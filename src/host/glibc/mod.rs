@@ -4,27 +4,29 @@
 //! files are its steps.
 //!
 //! Symbols are looked up ([`library`]) and offsets are checked on a live control block ([`layout`])
-//! before the first write. A static link differs only in how they are found, and in [`remains`].
+//! before the first write. A static link differs only in how they are found.
+//!
+//! All of that allocates nothing and makes only the system calls of a first `pthread_create`: under
+//! the stand-in, the heap may be full by then, or a sandbox closed.
 
 #[cfg(target_feature = "crt-static")]
 mod archive;
 mod area;
 mod control_block;
+mod executable;
 mod exiting;
 mod fill;
+mod fork;
+mod hidden;
 mod keys;
 mod layout;
-mod leftovers;
 mod library;
 mod list;
 mod lock;
-mod lookups;
-mod malloc_cache;
 mod member;
-mod messages;
 mod placement;
 mod probe;
-mod remains;
+mod random;
 mod rseq;
 mod setuid;
 #[cfg(not(target_feature = "crt-static"))]
@@ -32,6 +34,7 @@ mod shared;
 #[cfg(stand_in)]
 pub(super) mod standin;
 mod threaded;
+mod tls;
 mod versions;
 
 pub(crate) use probe::Glibc;

@@ -1,14 +1,16 @@
-//! Where a thread area lies in the pages that it is given.
+//! Where a thread area lies in the memory that it is given.
 //!
 //! ```text
-//! x86_64   | spare TLS, for dlopen | TLS | control block | annex |
-//! aarch64                          | annex | control block | TLS | spare TLS, for dlopen |
+//! x86_64   | spare TLS, for dlopen | TLS | control block, with the annex in it |
+//! aarch64                        | annex | control block | TLS | spare TLS, for dlopen |
 //! ```
 //!
-//! An area's busy end is at a page's edge, so a thread of an ordinary program touches one page.
+//! So the annex takes nothing from the stack that a pthread would have had. Given whole pages, an area
+//! has its busy end at a page's edge, and a thread of an ordinary program touches one page.
 
 use std::ops::Range;
 
+use super::control_block::header;
 use super::layout::Layout;
 use crate::host::ANNEX;
 
@@ -17,6 +19,17 @@ impl Layout {
     pub(super) fn area_size(&self) -> usize {
         let (below, above) = self.room();
         below + above + self.alignment
+    }
+
+    /// The bytes of an area that is pushed up against `top`, as glibc's is on a stack. Only the place of
+    /// `top` within its page counts.
+    #[cfg(stand_in)]
+    pub(super) fn area_size_below(&self, top: usize) -> usize {
+        let (below, above) = self.room();
+        match self.alignment <= crate::raw::page_size() {
+            true => below + above + top.wrapping_sub(above) % self.alignment,
+            false => self.area_size(),
+        }
     }
 
     pub(super) fn thread_pointer_in(&self, memory: Range<usize>) -> usize {
@@ -30,7 +43,7 @@ impl Layout {
 
     /// From the thread pointer.
     pub(super) fn annex(&self) -> isize {
-        if self.tls_lies_below() { self.extent.end } else { self.extent.start - ANNEX as isize }
+        header::ANNEX_AT.map_or(self.extent.start - ANNEX as isize, |at| at as isize)
     }
 
     pub(super) fn control_block_size(&self) -> usize {
@@ -43,8 +56,6 @@ impl Layout {
 
     /// The bytes that an area needs below and above its thread pointer.
     fn room(&self) -> (usize, usize) {
-        let below = self.extent.start.min(self.annex()).unsigned_abs();
-        let above = self.extent.end.max(self.annex() + ANNEX as isize).unsigned_abs();
-        (below, above)
+        (self.extent.start.min(self.annex()).unsigned_abs(), self.extent.end.unsigned_abs())
     }
 }

@@ -1,13 +1,15 @@
 //! All that we find out about glibc, once.
 
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{AtomicI32, AtomicU32};
 
 use super::control_block::{ControlBlock, Field};
+use super::executable::StackPermissions;
 use super::exiting::Exiting;
+use super::hidden;
 use super::layout::Layout;
 use super::library::{Library, Symbols};
 use super::list::{Node, ThreadList};
-use super::remains::Remains;
+use super::random::RandomState;
 use super::rseq::Rseq;
 use super::versions::Version;
 use crate::host::{Area, Refusal};
@@ -25,7 +27,12 @@ pub(crate) struct Glibc {
     pub(super) threads: ThreadList,
     pub(super) rseq: Option<Rseq>,
     pub(super) exiting: Exiting,
-    pub(super) remains: Remains,
+    pub(super) random_state: Option<RandomState>,
+    pub(super) thread_freeres: unsafe extern "C" fn(),
+    pub(super) multiple_threads: Option<&'static AtomicI32>,
+    pub(super) stack_permissions: StackPermissions,
+    /// The first field of the loader's `_r_debug`.
+    pub(super) rendezvous_version: Option<&'static AtomicI32>,
 }
 
 impl Glibc {
@@ -37,8 +44,22 @@ impl Glibc {
         let layout = Layout::find(&library, version, &threads)?;
         let exiting = Exiting::find(&library, version, &layout)?;
         let rseq = Rseq::find(&library, &layout, &exiting)?;
-        let remains = Remains::find(&library, &layout, exiting.end())?;
-        Ok(Self { version, symbols, layout, threads, rseq, exiting, remains })
+        Ok(Self {
+            random_state: RandomState::find(&library, &layout, &exiting),
+            thread_freeres: hidden::thread_freeres(&library)?,
+            multiple_threads: (version < Version(36))
+                .then(|| hidden::multiple_threads(&library))
+                .flatten(),
+            stack_permissions: StackPermissions::find(&library, version)?,
+            // SAFETY: it begins with an `int`.
+            rendezvous_version: unsafe { library.find(c"_r_debug") },
+            version,
+            symbols,
+            layout,
+            threads,
+            rseq,
+            exiting,
+        })
     }
 
     pub(super) fn control_block(&self, area: Area) -> ControlBlock {

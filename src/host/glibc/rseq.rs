@@ -36,9 +36,9 @@ impl Rseq {
     ) -> Result<Option<Self>, Refusal> {
         // SAFETY: these are public constants of these types.
         let found = unsafe {
-            (library.get::<&isize>(c"__rseq_offset"), library.get::<&u32>(c"__rseq_size"))
+            (library.find::<&isize>(c"__rseq_offset"), library.find::<&u32>(c"__rseq_size"))
         };
-        let (Ok(&offset), Ok(&size)) = found else { return Ok(Self::hidden(layout, exiting)) };
+        let (Some(&offset), Some(&size)) = found else { return Ok(Self::hidden(layout, exiting)) };
         let size = LEAST_SIZE.max(size as usize);
         check(contains(&layout.extent, &(offset..offset + size as isize)), "rseq area")?;
         Ok(Some(Self { offset, size, is_public: true }))

@@ -1,6 +1,7 @@
 //! Tells glibc, once, that the process has threads.
 
 use std::ffi::c_void;
+use std::sync::atomic::Ordering::Relaxed;
 use std::{mem, ptr};
 
 use linux_raw_sys::general::__NR_rt_sigaction;
@@ -45,10 +46,14 @@ impl Glibc {
         check(answer == libc::EINVAL, "answer to an impossible guard size")
     }
 
-    /// Before 2.36, malloc may go by a variable that is not exported, `__libc_multiple_threads`.
-    /// It is set by a `pthread_create` that gets as far as a stack, and by a thread that cancels
-    /// itself. So we do the second, with cancellation off, and take the request back.
+    /// Before 2.36, malloc may go by a variable that is not exported. It is set by a `pthread_create`
+    /// that gets as far as a stack, and by a thread that cancels itself. Where we do not know its address
+    /// we do the second, with cancellation off, and take the request back. With a loader, that would
+    /// load `libgcc_s`.
     fn set_hidden_flag(&self) {
+        if let Some(flag) = self.multiple_threads {
+            return flag.store(1, Relaxed);
+        }
         const DISABLE: i32 = 1;
         let (own, requests) = (ControlBlock::current(), self.layout.fields.cancel_handling);
         let mut state = 0;

@@ -13,10 +13,9 @@ use once_cell::race::OnceBox;
 
 use super::exit::{self, SIGCANCEL, SIGSYNCCALL, SIGTIMER};
 use super::layout::{Cleanup, ControlBlock, EXITED, Head, JOINABLE};
-use super::list::Locked;
 use super::probe::{_pthread_cleanup_push, Musl};
 use super::tls::{module_count, wait_for_dlopen};
-use crate::host::{Area, Libc, Refusal};
+use crate::host::{Area, HeldSignals, Libc, Refusal, StackOrigin, TlsTable};
 use crate::raw::arch::Unwinding;
 use crate::raw::futex::{self, Kind};
 use crate::raw::{self, CloneArgs, CloneFlags, Entry, Errno, SignalSet, StackLayout};
@@ -56,49 +55,61 @@ impl Libc for Musl {
         Head::of(area) as usize + mem::offset_of!(Head, control_block)
     }
 
-    unsafe fn build(&'static self, area: Area, stack: &StackLayout) -> Result<Listed, Errno> {
-        // SAFETY: the area is ours alone, and each count is the calling thread's.
+    unsafe fn build(
+        &'static self,
+        area: Area,
+        stack: &StackLayout,
+        _: StackOrigin,
+        _: Option<TlsTable>,
+    ) -> Result<Listed, Errno> {
+        // SAFETY: the area is ours alone, and the count is the calling thread's.
         unsafe {
             self.fill_head(area, stack);
-            let mut modules = module_count();
+            let modules = module_count();
             self.tls.fill(area, modules)?;
-
-            // The list stays locked until the thread is on it, so that nothing can miss it.
-            let mut listed = Listed::new(self, area);
-            if cfg!(not(target_feature = "crt-static")) {
-                // A `dlopen` counts the threads, and later gives thread-locals to each on the list.
-                // One that counted before we did has none for this thread, so it must end first.
-                listed.list.unlocked(wait_for_dlopen);
-                while modules != module_count() {
-                    modules = module_count();
-                    listed.list.unlocked(|| self.tls.fill(area, modules))?;
-                }
-            }
-            Ok(listed)
+            Ok(Listed { musl: self, area, modules, has_thread: false })
         }
     }
 
     unsafe fn clone_thread(
         &self,
-        mut listed: Listed,
+        listed: &mut Listed,
+        held: &HeldSignals,
         flags: CloneFlags,
         stack: Range<usize>,
         entry: Entry,
         argument: *mut c_void,
     ) -> Result<u32, Errno> {
+        let area = listed.area;
+        // The list stays locked until the thread is on it, so that nothing can miss it.
+        let mut list = self.threads.lock();
+        list.count_in();
         // SAFETY: musl knows the thread pointer, and the caller vouches for the stack and `entry`.
         // The child cannot exit before it is linked, since that takes the lock.
-        unsafe {
-            let new = &raw mut (*Head::of(listed.area)).control_block;
+        let clone = || unsafe {
+            if cfg!(not(target_feature = "crt-static")) {
+                // A `dlopen` counts the threads, and later gives thread-locals to each on the list.
+                // One that counted before we did has none for this thread, so it must end first.
+                list.unlocked(|| held.released(wait_for_dlopen));
+                while listed.modules != module_count() {
+                    listed.modules = module_count();
+                    list.unlocked(|| held.released(|| self.tls.fill(area, listed.modules)))?;
+                }
+            }
+            let new = &raw mut (*Head::of(area)).control_block;
             let mut args = CloneArgs::new(flags, stack);
-            args.thread_pointer = listed.area.thread_pointer as *mut c_void;
+            args.thread_pointer = area.thread_pointer as *mut c_void;
             args.parent_tid = &raw mut (*new).tid;
             args.child_tid = self.threads.lock.as_ptr();
-            let tid = raw::clone(&args, entry, argument)?;
-            listed.list.link(new);
-            listed.has_thread = true;
-            Ok(tid)
+            raw::clone(&args, entry, argument).inspect(|_| list.link(new))
+        };
+        let cloned = clone();
+        match cloned {
+            Ok(_) => listed.has_thread = true,
+            // SAFETY: it was counted in above.
+            Err(_) => unsafe { list.count_out() },
         }
+        cloned
     }
 
     unsafe fn enter(&self, area: Area) -> u32 {
@@ -124,6 +135,12 @@ impl Libc for Musl {
     unsafe fn exit(&self, area: Area, finish: unsafe fn(*mut c_void), argument: *mut c_void) {
         // SAFETY: the probe made the key, and the caller vouches for the rest.
         unsafe { exit::exit(area, finish, argument) }
+    }
+
+    unsafe fn lend(&self, area: Area, pages: Range<usize>) -> bool {
+        // SAFETY: musl reads the field only once the thread is joined or detached.
+        unsafe { (*Head::of(area)).control_block.mapping = [pages.start, pages.len()] };
+        true
     }
 
     /// The thread says EXITED while it holds the list's lock, which the kernel then releases.
@@ -158,12 +175,10 @@ impl Libc for Musl {
         }
     }
 
-    unsafe fn release(&self, area: Area) -> bool {
+    unsafe fn release(&self, area: Area) -> Option<TlsTable> {
         // SAFETY: the thread is gone, and `pthread_exit` took it off the list.
-        unsafe {
-            self.tls.free(area);
-            (*Head::of(area)).notes.has_finished
-        }
+        unsafe { self.tls.free(area) };
+        None
     }
 }
 
@@ -194,31 +209,19 @@ impl Musl {
     }
 }
 
-/// An area that musl counts, and the lock on the list. Unless it got a thread, dropping it
-/// undoes the build.
+/// An area with thread-locals for this many modules. Unless it got a thread, dropping it frees them.
 pub(crate) struct Listed {
     musl: &'static Musl,
     area: Area,
-    list: Locked<'static>,
+    modules: usize,
     has_thread: bool,
-}
-
-impl Listed {
-    fn new(musl: &'static Musl, area: Area) -> Self {
-        let list = musl.threads.lock();
-        list.count_in();
-        Self { musl, area, list, has_thread: false }
-    }
 }
 
 impl Drop for Listed {
     fn drop(&mut self) {
         if !self.has_thread {
-            // SAFETY: `new` counted it in.
-            unsafe { self.list.count_out() };
-            // `fork` takes malloc's lock before the list's, so we must not take them the other way round.
             // SAFETY: the area was never linked, and no thread was made to use it.
-            self.list.unlocked(|| unsafe { self.musl.tls.free(self.area) });
+            unsafe { self.musl.tls.free(self.area) };
         }
     }
 }

@@ -65,7 +65,6 @@ unsafe extern "C" fn take_turn(head: *mut c_void) {
             if turn == ROUNDS + 2 || is_clear(keys) {
                 clear(keys);
                 (*head).notes.finish.inspect(|finish| finish((*head).notes.argument));
-                (*head).notes.has_finished = true;
                 return;
             }
         }

@@ -31,7 +31,7 @@ pub(super) struct ControlBlock {
     pub(super) state: AtomicU32,
     _cancellation: [u32; 2],
     /// What musl unmaps when the thread is joined. Null keeps it from our stack.
-    _mapping: [usize; 2],
+    pub(super) mapping: [usize; 2],
     /// These three are what `pthread_getattr_np` reports. The main thread has zeroes.
     pub(super) stack_top: usize,
     pub(super) stack_size: usize,
@@ -151,5 +151,4 @@ pub(super) struct Notes {
     pub(super) argument: *mut c_void,
     /// How often musl has called our key's destructor.
     pub(super) turns: u32,
-    pub(super) has_finished: bool,
 }

@@ -26,18 +26,14 @@ static size_t own_stack(char **low, size_t *guard) {
     return size;
 }
 
-#define WHOLE_PAGES(size) ((size + getpagesize() - 1) / getpagesize())
-
 static void *show_stack(void *asked) {
     char *low, here;
     size_t guard, size = own_stack(&low, &guard);
-    // Ours is whole pages, and in between these two it is a little larger.
-    if (size >= 64 * (size_t)getpagesize() || size < 64 << 10) SHOW(WHOLE_PAGES(size));
-    SHOW(size >= (size_t)asked);
+    SHOW(size), SHOW(asked);
     SHOW(guard);
     SHOW(low <= &here && &here < low + size);
     // Collectors look for thread-locals there.
-    if (size >= 64 << 10) SHOW(low <= &own_local && &own_local < low + size);
+    SHOW(low <= &own_local && &own_local < low + size);
     SHOW(is_readable(low));
     if (guard) SHOW(is_readable(low - 1) || is_readable(low - guard));
     return NULL;
@@ -50,8 +46,8 @@ CASE(defaults) {
 }
 
 CASE(stack_sizes) {
-    size_t sizes[] = {PTHREAD_STACK_MIN * 2, PTHREAD_STACK_MIN * 4 + 64, 4 << 20, 32 << 20};
-    for (int i = 0; i < 4; i++) {
+    size_t sizes[] = {PTHREAD_STACK_MIN, PTHREAD_STACK_MIN * 2, PTHREAD_STACK_MIN * 4 + 100, 4 << 20, 32 << 20};
+    for (int i = 0; i < 5; i++) {
         pthread_attr_init(&attributes);
         MUST(pthread_attr_setstacksize(&attributes, sizes[i]) == 0);
         join(start_with(&attributes, show_stack, (void *)sizes[i]));
@@ -80,8 +76,7 @@ CASE(a_full_heap_and_no_room_for_a_stack) {
     struct rlimit before;
     getrlimit(RLIMIT_AS, &before);
     setrlimit(RLIMIT_AS, &(struct rlimit){0, before.rlim_max});
-    // The summary words the failure, and needs the heap for that.
-    for (size_t size = 1024; size > 0 && !getenv("RAWTHREAD_SUMMARY"); size -= 8) {
+    for (size_t size = 1024; size > 0; size -= 8) {
         while ((taken = malloc(size)) != NULL) {}
     }
     int error = pthread_create(&thread, &attributes, echo, NULL);
@@ -122,6 +117,7 @@ static void *show_supplied(void *memory) {
     size_t guard, size = own_stack(&low, &guard);
     SHOW(low - (char *)memory), SHOW(size), SHOW(guard);
     SHOW(low <= &here && &here < low + size);
+    SHOW(low <= &own_local && &own_local < low + size);
     printf("%.1f\n", 0.5);
     return NULL;
 }
@@ -133,8 +129,8 @@ CASE(a_detached_thread_on_a_supplied_stack_cannot_be_joined) {
     pthread_t thread = start_waiting(&attributes, 0);
     let_end();
     SHOW(pthread_detach(thread));
-    // It takes the cache to remember the thread. From 2.43 that detach is a join, and so is a second one.
-    if (!getenv("RAWTHREAD_CACHE_SIZE") && glibc_minor() < 43) MUST(pthread_join(thread, NULL) == EINVAL);
+    // From 2.43 that detach is a join, and so is a second one.
+    if (glibc_minor() < 43) SHOW(pthread_join(thread, NULL));
 }
 
 CASE(supplied_stack) {

@@ -103,3 +103,16 @@ CASE(while_threads_come_and_go) {
     stop = 1;
     join(churner);
 }
+
+static pthread_t left_behind[8];
+
+static void join_after_timers(void *unused) {
+    make_both_kinds(NULL);
+    // glibc itself may have unmapped its own threads by now.
+    for (int i = 0; i < 8 && getenv("LD_PRELOAD"); i++) MUST(pthread_join(left_behind[i], NULL) == 0);
+}
+
+CASE(timers_leave_the_absent_joinable) {
+    for (int i = 0; i < 8; i++) left_behind[i] = start_waiting(NULL, 0);
+    in_child(join_after_timers, NULL);
+}

@@ -315,3 +315,7 @@ CASE(c11) {
     SHOW(thrd_create(&thread, c11_wait, NULL)), SHOW(thrd_detach(thread));
     SHOW(thrd_detach(thread)), SHOW(thrd_join(thread, NULL)), SHOW(thrd_join(thrd_current(), NULL));
 }
+
+CASE(an_impossible_time_before_1970) {
+    SHOW(pthread_timedjoin_np(start_waiting(NULL, 0), NULL, &(struct timespec){-1, -1}));
+}

@@ -184,7 +184,7 @@ fn a_robust_mutex_reports_its_owners_death() {
 }
 
 fn pthread_getattr_np_reports_our_stack() {
-    on_thread(|| {
+    let check = || {
         let (mut start, mut size) = (ptr::null_mut(), 0);
         // SAFETY: the attributes are read once they are filled in.
         unsafe {
@@ -195,12 +195,17 @@ fn pthread_getattr_np_reports_our_stack() {
         let (reported, ours) =
             (start as usize..start as usize + size, rawthread::stack::layout().unwrap());
         assert_eq!(reported.start, ours.usable().start);
-        assert!((ours.usable().end..ours.signal_stack().start).contains(&reported.end));
+        assert!((ours.usable().end..=ours.whole().end).contains(&reported.end));
         // As on a pthread: with glibc, collectors look for thread-locals there.
         thread_local!(static LOCAL: u8 = const { 0 });
         let is_inside = LOCAL.with(|local| reported.contains(&ptr::from_ref(local).addr()));
         assert_eq!(is_inside, cfg!(target_env = "gnu"));
-    });
+    };
+    let supplied = rawthread::stack::MmapMut::map_anon(1 << 20).unwrap();
+    let new = rawthread::Builder::new;
+    for builder in [new(), new().stack_size(16 << 10), new().stack(supplied)] {
+        crate::probe::on(builder, check);
+    }
 }
 
 /// Before 2.36 the first spawn has its caller cancel itself, and take that back.

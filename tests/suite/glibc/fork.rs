@@ -14,6 +14,7 @@ pub const TESTS: &[Case] = cases![
     the_child_of_one_of_our_threads_can_spawn,
     the_child_of_a_fork_during_churn_can_spawn,
     handles_from_before_the_fork_fail,
+    the_child_leaves_a_shared_stack_alone,
     a_scope_from_before_the_fork_fails,
     the_forking_thread_can_return_in_the_child,
     an_earlier_fork_handler_can_spawn,
@@ -170,4 +171,17 @@ fn the_first_spawn_can_be_in_the_child_of_a_busy_loader() {
     in_fork_child(allocate_and_spawn);
     INSIDE.wait();
     holder.join().unwrap();
+}
+
+/// The child rewrites the control blocks of the threads that stayed behind.
+fn the_child_leaves_a_shared_stack_alone() {
+    let file = tempfile::tempfile().unwrap();
+    file.set_len(1 << 20).unwrap();
+    // SAFETY: only this process has the file, and the thread on it does not fork.
+    let memory = unsafe { rawthread::stack::MmapMut::map_mut(&file) }.unwrap();
+    let shared = memory.as_ptr_range();
+    let waiting =
+        rawthread::Builder::new().stack(memory).create(crate::probe::pthread_self).unwrap();
+    in_fork_child(|| ());
+    assert!(!shared.contains(&(waiting.start().join().unwrap() as *const u8)));
 }

@@ -1,18 +1,20 @@
 //! `dlopen`, by our threads and of them.
 
-use std::ffi::c_long;
+use std::ffi::{CString, c_long};
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Barrier, OnceLock};
 
 use crate::probe::{during, function, in_fork_child, load, on_thread, small};
-use crate::support::{Case, cases, example, fixture, run, scaled};
+use crate::support::{Case, cases, example, fixture, inapplicable, run, scaled};
 
 pub const TESTS: &[Case] = cases![
     running_waiting_and_later_threads_get_a_new_librarys_tls,
     threads_that_start_during_a_dlopen_get_its_tls,
     a_c_program_can_load_and_close_a_library_that_uses_us,
     dlmopen_is_refused,
+    stacks_are_executable_once_a_library_needs_that,
 ];
 
 static TAKE_VALUES: OnceLock<[extern "C" fn() -> c_long; 2]> = OnceLock::new();
@@ -74,4 +76,23 @@ fn a_c_program_can_load_and_close_a_library_that_uses_us() {
 fn dlmopen_is_refused() {
     let outcome = run(Command::new(fixture("host")).arg(example("libplugin.so")).arg("dlmopen"));
     assert!(outcome.stdout == "-1\n" && outcome.stderr.contains("loaded by dlmopen"), "{outcome}");
+}
+
+fn stacks_are_executable_once_a_library_needs_that() {
+    static RUN_CODE: OnceLock<extern "C" fn(usize) -> usize> = OnceLock::new();
+    let run_code = || assert_eq!(RUN_CODE.wait()(7), 7);
+    let running = rawthread::spawn(run_code);
+    on_thread(|| ());
+    let path = CString::new(fixture("libnested.so").as_os_str().as_bytes()).unwrap();
+    // SAFETY: it has no constructors.
+    let library = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_NOW) };
+    if library.is_null() || cfg!(target_env = "musl") {
+        inapplicable("this libc makes no stack executable for a library");
+    }
+    // SAFETY: that is its type.
+    RUN_CODE.set(unsafe { function(library as usize, c"run_code") }).unwrap();
+    running.join().unwrap();
+    // On the two cached stacks, and on a new one.
+    on_thread(|| on_thread(|| (on_thread(run_code), run_code())));
+    on_thread(run_code);
 }

@@ -2,6 +2,7 @@
 
 pub mod calls;
 pub mod fork;
+pub mod lending;
 pub mod loading;
 pub mod reuse;
 pub mod setxid;

@@ -3,15 +3,15 @@
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::sync::Mutex;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicU32, AtomicUsize};
 use std::{mem, ptr};
 
 use nix::errno::Errno;
-use nix::sys::signal::{SaFlags, SigSet, Signal, raise};
+use nix::sys::signal::{SigSet, Signal, raise};
 use rawthread::{State, ThreadId};
 
-use crate::probe::{blocked_signals, handle, heap_in_use, on_thread, pthread_self, status};
+use crate::probe::{blocked_signals, heap_in_use, on_thread, pthread_self, status};
 use crate::support::{Case, cases, scaled};
 
 pub const TESTS: &[Case] = cases![
@@ -19,7 +19,6 @@ pub const TESTS: &[Case] = cases![
     key_destructors_run_four_rounds,
     libc_buffers_do_not_pile_up,
     a_killed_threads_block_is_not_reused,
-    a_destructor_from_a_late_signal_runs_on_its_own_thread,
 ];
 
 unsafe extern "C" {
@@ -140,55 +139,4 @@ fn a_killed_threads_block_is_not_reused() {
     assert_ne!(on_thread(pthread_self), KILLED.load(SeqCst));
     // This walks glibc's list.
     on_thread(|| nix::unistd::setegid(nix::unistd::getegid())).unwrap();
-}
-
-/// The thread that is signalled may be past its destructors, but has not yet blocked signals.
-fn a_destructor_from_a_late_signal_runs_on_its_own_thread() {
-    static STRAYS: AtomicUsize = AtomicUsize::new(0);
-    struct Owner(Cell<u32>);
-    impl Drop for Owner {
-        fn drop(&mut self) {
-            STRAYS.fetch_add(usize::from(self.0.get() != rawthread::raw::tid()), SeqCst);
-        }
-    }
-    thread_local! {
-        static EXITING: Cell<bool> = const { Cell::new(false) };
-        static LATE: Owner = const { Owner(Cell::new(0)) };
-    }
-    extern "C" fn touch(_: c_int) {
-        if EXITING.get() {
-            let _ = LATE.try_with(|late| late.0.set(rawthread::raw::tid()));
-        }
-    }
-    static LAST: AtomicU32 = AtomicU32::new(0);
-    /// Waits for the last round of key destructors. After that, the thread is not inside malloc when
-    /// the signal comes.
-    unsafe extern "C" fn exiting(rounds: *mut c_void) {
-        EXITING.set(rounds.addr() == 1);
-        // SAFETY: the key exists.
-        unsafe { libc::pthread_setspecific(LAST.load(SeqCst), rounds.wrapping_byte_sub(1)) };
-    }
-    handle(Signal::SIGUSR1, touch, SaFlags::SA_RESTART);
-    on_thread(|| ());
-    let last = key(Some(exiting));
-    LAST.store(last, SeqCst);
-    for _ in 0..scaled(2000) {
-        // SAFETY: the key exists.
-        let mut thread =
-            rawthread::spawn(move || unsafe { libc::pthread_setspecific(last, 4 as _) });
-        while let Err(running) = thread.try_join() {
-            thread = running;
-            // SAFETY: the tid is not reused this soon, and any thread of ours can take the signal.
-            unsafe {
-                libc::syscall(
-                    libc::SYS_tgkill,
-                    std::process::id(),
-                    thread.thread().tid(),
-                    libc::SIGUSR1,
-                )
-            };
-            rawthread::yield_now();
-        }
-    }
-    assert_eq!(STRAYS.load(SeqCst), 0);
 }

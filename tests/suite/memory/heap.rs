@@ -14,7 +14,6 @@ pub const TESTS: &[Case] = cases![
     one_threads_heap_shrinks,
     the_heap_shrinks_after_a_burst,
     threads_that_wait_for_their_join_hold_no_heap,
-    every_arena_shrinks_by_itself,
     malloc_caches_are_freed_whatever_their_settings,
     a_replaced_malloc_is_left_to_itself,
     threads_in_turn_share_an_arena,
@@ -23,7 +22,7 @@ pub const TESTS: &[Case] = cases![
     a_large_burst_leaves_nothing_for_each_thread,
 ];
 
-/// Each stack that glibc caches keeps some of the heap, which would hide as much of ours.
+/// Each cached stack keeps some of the heap, in glibc's cache as in ours, which would hide a leak.
 const NO_CACHED_STACKS: &str = "glibc.pthread.stack_cache_size=0";
 
 /// Allocates `count` pieces of up to `largest` bytes, and frees them, the last ones first.
@@ -34,6 +33,7 @@ fn allocate(count: usize, largest: usize) {
 
 /// How many more bytes are allocated after a burst of threads that run `body`.
 fn allocated_by_burst(count: usize, body: fn()) -> usize {
+    rawthread::stack::set_cache_limit(0);
     let in_use_after = |count| {
         // From a thread that ends, so that the creator's own malloc cache does not count.
         std::thread::spawn(move || burst(count, 64 * KIB, End::Joined, body)).join().unwrap();
@@ -63,20 +63,6 @@ fn the_heap_shrinks_after_a_burst() {
     for workload in [|| workload(End::Joined), || workload(End::Detached)] {
         Kept::by(workload, &[ONE_ARENA]).assert_within(MIB);
     }
-}
-
-/// After std's threads that is a matter of luck, so they are no measure here.
-fn every_arena_shrinks_by_itself() {
-    let before = bytes("RssAnon");
-    burst(scaled(400), 64 * KIB, End::Joined, || allocate(300, 1000));
-    rawthread::stack::set_cache_limit(0);
-    // The main arena is the exception: it holds what the creator has allocated meanwhile.
-    // SAFETY: it has no preconditions, and shrinks the top of no other arena.
-    unsafe { libc::malloc_trim(0) };
-    let after = bytes("RssAnon");
-    // SAFETY: it only returns a number.
-    let arenas = 8 * unsafe { libc::sysconf(libc::_SC_NPROCESSORS_CONF) } as usize;
-    assert!(after < before + 2 * MIB + arenas * 200 * KIB, "{before}, then {after}");
 }
 
 fn threads_that_wait_for_their_join_hold_no_heap() {

@@ -1,4 +1,4 @@
-//! The cache of stacks keeps only what costs the process nothing.
+//! The cache of stacks costs the process no more than glibc's.
 
 use std::sync::Barrier;
 
@@ -8,15 +8,17 @@ use rawthread::{Builder, Guard, stack};
 
 use super::{Kept, ONE_ARENA};
 use crate::kinds::{End, burst, spawn};
-use crate::probe::{KIB, MIB, bytes, function, on, on_thread, use_stack};
-use crate::support::{Case, cases, fixture, program, require_root, run};
+use crate::probe::{KIB, MIB, bytes, function, on, on_thread, readable, use_stack};
+use crate::support::{Case, cases, fixture, program, require_root, run, scaled};
 
 pub const TESTS: &[Case] = cases![
     the_limit_bounds_addresses_and_memory,
     cached_stacks_keep_no_large_thread_locals,
     no_more_stays_locked_than_with_std,
     the_heap_has_its_room_under_a_limit,
-    the_cache_shrinks_once_its_stacks_cost_something,
+    a_burst_leaves_no_more_than_glibcs_cache,
+    a_burst_of_detached_threads_needs_no_later_spawn,
+    a_stack_is_clean_whatever_the_kernel_counts,
     a_full_cache_gives_way_to_a_new_stack,
     mlockall_puts_every_kind_of_stack_in_memory,
 ];
@@ -60,6 +62,7 @@ fn cached_stacks_keep_no_large_thread_locals() {
     let workload = || {
         // SAFETY: that is its type, and the library is preloaded.
         let take: extern "C" fn() -> i32 = unsafe { function(0, c"take_big_tls") };
+        stack::set_cache_limit(1 << 30);
         let before = bytes("RssAnon");
         for end in [End::Joined, End::Detached] {
             burst(THREADS, 4 * MIB, end, move || assert_eq!(take(), 1));
@@ -98,19 +101,40 @@ fn the_heap_has_its_room_under_a_limit() {
     in_one_arena(|| burst_then_allocate(Resource::RLIMIT_DATA, "VmData"));
 }
 
-fn the_cache_shrinks_once_its_stacks_cost_something() {
-    require_root();
-    fn fill_then(change: fn()) {
+/// A later limit, `mlockall` or `fork` pays for all that is mapped.
+fn a_burst_leaves_no_more_than_glibcs_cache() {
+    in_one_arena(|| {
         let before = bytes("VmSize");
-        burst(50, 2 * MIB, End::Joined, || ());
-        assert!(bytes("VmSize") > before + 100 * MIB);
-        change();
-        std::thread::sleep(std::time::Duration::from_millis(25));
-        on_thread(|| ());
-        assert!(bytes("VmSize") < before + 45 * MIB, "{before}, then {}", bytes("VmSize"));
-    }
-    in_one_arena(|| fill_then(lock_all));
-    in_one_arena(|| fill_then(|| limit(Resource::RLIMIT_AS, "VmSize", 100 * MIB)));
+        for size in [16 * KIB, 2 * MIB, 8 * MIB] {
+            burst(200, size, End::Joined, || ());
+            assert!(bytes("VmSize") < before + 42 * MIB, "{before}, then {}", bytes("VmSize"));
+        }
+    });
+}
+
+fn a_burst_of_detached_threads_needs_no_later_spawn() {
+    in_one_arena(|| {
+        let before = bytes("VmSize");
+        burst(scaled(1000), MIB, End::Detached, || use_stack(64 * KIB));
+        // Only a thread that was still on its way out as the last one passed can be left over.
+        assert!(bytes("VmSize") < before + 100 * MIB, "{before}, then {}", bytes("VmSize"));
+    });
+}
+
+/// Under gVisor, `getrusage` succeeds and counts no page faults.
+fn a_stack_is_clean_whatever_the_kernel_counts() {
+    crate::support::seccomp::answer(libc::SYS_getrusage, 0);
+    let first = on_thread(|| {
+        use_stack(MIB);
+        let closed = stack::bounds().unwrap().start + 4 * page_size();
+        // SAFETY: the page is ours, and far below any frame.
+        assert_eq!(unsafe { libc::mprotect(closed as _, page_size(), libc::PROT_NONE) }, 0);
+        closed
+    });
+    on_thread(move || {
+        assert!(stack::bounds().unwrap().contains(&first) && readable(first));
+        assert!(stack::high_water_mark().unwrap() < 64 * KIB);
+    });
 }
 
 fn a_full_cache_gives_way_to_a_new_stack() {

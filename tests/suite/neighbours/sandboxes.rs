@@ -51,7 +51,7 @@ fn threads_work_without_the_time_stamp_counter() {
     }
     // SAFETY: it only sleeps.
     let nap = || _ = unsafe { libc::poll(ptr::null_mut(), 0, 5) };
-    // More than the cache keeps without a second thought.
+    // More than the cache keeps.
     let threads: Vec<_> = (0..40).map(|_| rawthread::spawn(nap)).collect();
     threads.into_iter().for_each(|thread| thread.join().unwrap());
     rawthread::scope(|scope| _ = scope.spawn(nap));

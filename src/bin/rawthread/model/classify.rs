@@ -28,7 +28,6 @@ pub fn may_matter(op: &Op) -> bool {
                 | sched_setaffinity
                 | sched_setscheduler
                 | setpriority
-                | getrusage
                 | membarrier
                 | exit
         ),
@@ -230,7 +229,6 @@ fn at_exit(call: &Call, map: &MemoryMap) -> Option<StepKind> {
     match &call.op {
         Op::Other(Sysno::exit, _) => Some(Exit),
         Op::Mask(_, Some(set)) if set.is_nearly_all() => Some(ShutOutSignals),
-        Op::Other(Sysno::getrusage, _) => Some(TrimStack),
         Op::Advise(span, _) if map.touches_stack(span) => Some(TrimStack),
         Op::Protect(span, _) if map.touches_stack(span) => Some(TrimStack),
         Op::Other(Sysno::prctl, [option, ..]) if *option as u32 == PR_SET_VMA => Some(TrimStack),
@@ -253,9 +251,8 @@ pub fn by_elimination(call: &Call, lane: Lane, record: &Record) -> StepKind {
         // std will not have key 0, and musl blocks signals to delete a key.
         Op::Mask(..) if record.origin.maker == Some(Maker::Musl) => MakeKey,
         Op::Futex(futex) if futex.command == FutexCommand::FUTEX_CMP_REQUEUE => CheckLibc,
-        // The test of `pthread_kill`, and the room for what ended threads hand on.
-        Op::Mask(..) | Op::Advise(_, Advice::MADV_NOHUGEPAGE) => CheckLibc,
-        Op::Map { length, .. } if length == marks::FIRST_POOL as u64 => CheckLibc,
+        // The test of `pthread_kill`.
+        Op::Mask(..) => CheckLibc,
         Op::Other(Sysno::sched_yield, _) if lane == Lane::Creator => join(record),
         Op::Futex(futex) if lane == Lane::Creator && Some(futex.word) == record.map.tid_word => {
             join(record)

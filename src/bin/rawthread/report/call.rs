@@ -113,7 +113,6 @@ impl Names<'_> {
             Sysno::prctl if first as u32 == PR_GET_TID_ADDRESS => "PR_GET_TID_ADDRESS".to_owned(),
             Sysno::prctl if first as u32 == PR_GET_SECCOMP => "PR_GET_SECCOMP".to_owned(),
             Sysno::prctl if first as u32 == PR_SET_VMA => format!("PR_SET_VMA, {}", self.at(third)),
-            Sysno::getrusage if first as i32 == libc::RUSAGE_THREAD => "RUSAGE_THREAD".to_owned(),
             Sysno::sched_getaffinity | Sysno::sched_setaffinity => {
                 format!("{}, CPU set", self.thread(first))
             }

@@ -63,41 +63,53 @@ pub(crate) struct Scheduling {
 
 impl PthreadAttributes {
     /// Sets each attribute through glibc, and looks for it here.
+    /// Setting the last two would allocate, so those go the other way.
     pub(super) fn check_layout(library: &Library) -> Result<(), Refusal> {
-        // Looked up, so that the stand-in still loads on a glibc that is too old to have it.
-        // SAFETY: that is its type.
-        let set_mask: unsafe extern "C" fn(*mut libc::pthread_attr_t, *const u64) -> c_int =
-            unsafe { library.get(c"pthread_attr_setsigmask_np") }?;
+        type Opaque = libc::pthread_attr_t;
+        // Looked up, so that the stand-in still loads on a glibc that is too old to have them.
+        // SAFETY: these are their types.
+        let (get_mask, get_cpus): (
+            unsafe extern "C" fn(*const Opaque, *mut [u64; 16]) -> c_int,
+            unsafe extern "C" fn(*const Opaque, usize, *mut u64) -> c_int,
+        ) = unsafe {
+            (
+                library.get(c"pthread_attr_getsigmask_np")?,
+                library.get(c"pthread_attr_getaffinity_np")?,
+            )
+        };
         const STACK: Range<usize> = 1 << 20..3 << 20;
-        let (mask, cpus) = ([1 << (libc::SIGUSR1 - 1); 16], [5u64; 16]);
-        // SAFETY: ordinary calls, and no thread is made with the result. The extension is read only
-        // after all the fields before it have been found in their places.
+        const CPUS: u64 = 5;
+        let extension = Extension {
+            cpus: ptr::from_ref(&CPUS).cast(),
+            cpus_size: size_of::<u64>(),
+            signal_mask: SignalSet::EMPTY.with(libc::SIGUSR1),
+            _rest_of_mask: [0; 15],
+            has_signal_mask: true,
+        };
+        let (mut mask, mut cpus) = ([0; 16], 0);
+        // SAFETY: ordinary calls, and no thread is made with the result. The extension is put in only
+        // after all the fields before it have been found in their places, and is not freed.
         let holds = unsafe {
-            let mut opaque = mem::zeroed();
-            libc::pthread_attr_init(&mut opaque);
-            libc::pthread_attr_setdetachstate(&mut opaque, libc::PTHREAD_CREATE_DETACHED);
-            libc::pthread_attr_setinheritsched(&mut opaque, libc::PTHREAD_EXPLICIT_SCHED);
-            libc::pthread_attr_setschedpolicy(&mut opaque, libc::SCHED_RR);
-            libc::pthread_attr_setguardsize(&mut opaque, 12345);
-            libc::pthread_attr_setstack(&mut opaque, STACK.start as *mut _, STACK.len());
-            libc::pthread_attr_setaffinity_np(
-                &mut opaque,
-                size_of_val(&cpus),
-                cpus.as_ptr().cast(),
-            );
-            set_mask(&mut opaque, mask.as_ptr());
-            let it = &*(&raw const opaque).cast::<Self>();
-            let holds = (it.policy, it.guard_size) == (libc::SCHED_RR, 12345)
-                && it
+            let mut opaque: Opaque = mem::zeroed();
+            let opaque = &raw mut opaque;
+            libc::pthread_attr_init(opaque);
+            libc::pthread_attr_setdetachstate(opaque, libc::PTHREAD_CREATE_DETACHED);
+            libc::pthread_attr_setinheritsched(opaque, libc::PTHREAD_EXPLICIT_SCHED);
+            libc::pthread_attr_setschedpolicy(opaque, libc::SCHED_RR);
+            libc::pthread_attr_setguardsize(opaque, 12345);
+            libc::pthread_attr_setstack(opaque, STACK.start as *mut _, STACK.len());
+            let it = opaque.cast::<Self>();
+            ((*it).policy, (*it).guard_size) == (libc::SCHED_RR, 12345)
+                && (*it)
                     .flags
                     .contains(Flags::DETACHED | Flags::EXPLICIT_SCHEDULING | Flags::HAS_POLICY)
-                && it.supplied_stack() == Some(STACK)
-                && it.affinity().is_some_and(|(_, size)| size == size_of_val(&cpus))
-                && it.signal_mask() == Some(SignalSet::EMPTY.with(libc::SIGUSR1));
-            libc::pthread_attr_destroy(&mut opaque);
-            holds
+                && (*it).supplied_stack() == Some(STACK)
+                && {
+                    (*it).extension = &extension;
+                    get_mask(opaque, &mut mask) == 0 && get_cpus(opaque, 8, &mut cpus) == 0
+                }
         };
-        check(holds, "pthread_attr_t")
+        check(holds && (mask[0], cpus) == (1 << (libc::SIGUSR1 - 1), CPUS), "pthread_attr_t")
     }
 
     pub(crate) fn is_detached(&self) -> bool {

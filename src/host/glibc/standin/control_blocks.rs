@@ -2,36 +2,32 @@
 //! thread needs.
 //!
 //! ```text
-//! cancelhandling* | flags      joinid | result | schedparam* | schedpolicy | start_routine | arg
+//! cancelhandling* | flags    result | schedparam* | schedpolicy | start_routine* | arg    res | sigmask
 //! ```
 
 use std::ffi::{c_int, c_void};
-use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 
 use libc::pthread_t;
-use linux_raw_sys::general::{
-    __NR_mprotect, __NR_set_tid_address, PROT_EXEC, PROT_READ, PROT_WRITE,
-};
+use linux_raw_sys::general::__NR_set_tid_address;
 
 use super::attributes::{Flags, PthreadAttributes, Scheduling};
-use crate::host::glibc::control_block::{ControlBlock, Field, StackBlock};
-use crate::host::glibc::layout::JOINABLE;
+use crate::host::glibc::control_block::{ControlBlock, Field};
+use crate::host::glibc::layout::{DETACHED, JOINABLE};
 use crate::host::glibc::library::Library;
+use crate::host::glibc::member::TERMINATED;
 use crate::host::glibc::probe::Glibc;
 use crate::host::glibc::versions::Version;
 use crate::host::refusal::{Refusal, check};
 use crate::host::{Area, Libc};
 use crate::raw::futex::{self, Kind};
-use crate::raw::{TidWord, page_size, syscall};
+use crate::raw::{Guard, TidWord, page_size, syscall};
 
-/// Its address is in the `start_routine` of each marked control block, and can be no function's.
-static MARKER: u8 = 0;
-/// `joinstate` of a thread that runs and has been detached.
-const DETACHED: u32 = 3;
-/// Read, write and execute, as a program header has it and as `mmap` has it.
-const EXECUTABLE: u32 = PROT_READ | PROT_WRITE | PROT_EXEC;
+/// What the stand-in's threads have in `sigmask`, which only glibc's own first function reads. glibc
+/// writes that field for each thread of its own, even on a stack that was once ours, and never this:
+/// it has `SIGKILL` and glibc's signal 33 in it.
+const MARK: u64 = u64::from_le_bytes(*b"standin!") | 1 << (libc::SIGKILL - 1) | 1 << 32;
 
 /// Reads and writes the control blocks of the process's threads.
 ///
@@ -39,15 +35,12 @@ const EXECUTABLE: u32 = PROT_READ | PROT_WRITE | PROT_EXEC;
 pub(crate) struct ControlBlocks {
     glibc: &'static Glibc,
     flags: Field<Flags>,
-    /// The control block itself, once the thread is detached. Only where there is no `joinstate`.
-    join_id: Field<usize>,
     result: Field<*mut c_void>,
     priority: Field<c_int>,
     policy: Field<c_int>,
-    start_routine: Field<usize>,
-    argument: Field<*mut ()>,
-    /// The loader's `_dl_stack_flags`: what the objects loaded so far need of a stack.
-    stack_permissions: &'static AtomicU32,
+    start_routine: Field<*const ()>,
+    argument: Field<*mut c_void>,
+    mark: Field<u64>,
 }
 
 /// Where the joins of glibc's releases differ.
@@ -68,25 +61,16 @@ impl ControlBlocks {
         let start_routine = library.offset(c"_thread_db_pthread_start_routine", 8)?;
         check(start_routine == priority + 8, "start_routine field")?;
 
-        // The permissions, a flag and a count lie before the one field that debuggers are told of.
-        let slots = library.offset(c"_thread_db_rtld_global__dl_tls_dtv_slotinfo_list", 8)?;
-        // SAFETY: the word is inside `_rtld_global`, which lasts as long as the process.
-        let stack_permissions = unsafe {
-            &*((library.get::<usize>(c"_rtld_global")? + slots - 16) as *const AtomicU32)
-        };
-        check(stack_permissions.load(Relaxed) <= EXECUTABLE, "record of stack permissions")?;
-
         let glibc = Glibc::get()?;
         Ok(Self {
             glibc,
             flags: Field::at(glibc.layout.fields.cancel_handling.end()),
-            join_id: Field::at(priority - 16),
             result: Field::at(priority - 8),
             priority: Field::at(priority),
             policy: Field::at(priority + 4),
             start_routine: Field::at(start_routine),
             argument: Field::at(start_routine + 8),
-            stack_permissions,
+            mark: Field::at(glibc.layout.fields.resolver.end()),
         })
     }
 
@@ -96,9 +80,23 @@ impl ControlBlocks {
         if cfg!(target_arch = "x86_64") { extent.len() } else { extent.end as usize }
     }
 
-    /// What we need for the same.
-    pub(crate) fn area_size(&self) -> usize {
-        self.glibc.area_size()
+    /// The bytes of the thread area at the top of a stack that ends at `top`.
+    pub(crate) fn area_size_below(&self, top: usize) -> usize {
+        self.glibc.layout.area_size_below(top)
+    }
+
+    /// glibc rounds the size of a stack down to a multiple of this.
+    pub(crate) fn alignment(&self) -> usize {
+        self.glibc.layout.alignment
+    }
+
+    /// How glibc tries to make a guard.
+    pub(crate) fn usual_guard(&self) -> Guard {
+        if self.glibc.version >= Version(42) { Guard::Region } else { Guard::Mprotect }
+    }
+
+    pub(crate) fn annex(&self, area: Area) -> *mut u8 {
+        self.glibc.annex(area)
     }
 
     pub(crate) fn join_rules(&self) -> JoinRules {
@@ -119,7 +117,7 @@ impl ControlBlocks {
         })
     }
 
-    /// Fills in what `pthread_getattr_np` reports, and leaves a [`mark`](Self::mark). Returns the id.
+    /// Fills in what `pthread_getattr_np` and debuggers report, and marks the thread. Returns the id.
     ///
     /// # Safety
     ///
@@ -129,69 +127,41 @@ impl ControlBlocks {
         area: Area,
         attributes: &PthreadAttributes,
         scheduling: Scheduling,
-        mark: NonNull<()>,
+        (routine, argument): (*const (), *mut c_void),
     ) -> pthread_t {
         let new = self.glibc.control_block(area);
-        // SAFETY: the area is the caller's. Others may find it on the list, and read the marker.
+        // SAFETY: the area is the caller's. Others may find it on the list, and read the mark.
         unsafe {
             new.set(self.flags, scheduling.flags);
             new.set(self.priority, scheduling.priority);
             new.set(self.policy, scheduling.policy);
+            new.set(self.start_routine, routine);
+            new.set(self.argument, argument);
             if attributes.is_detached() {
                 self.show_as_detached(new.0 as pthread_t);
             }
-            let stack = &mut *new.address(self.glibc.layout.fields.stack_block);
-            if let Some(memory) = attributes.supplied_stack() {
-                *stack = StackBlock { start: memory.start, size: memory.len(), ..*stack };
-            } else {
-                stack.reported_guard = attributes.guard_size().next_multiple_of(page_size());
-                // A small stack has its thread area on top of the size that was asked for. Collectors
-                // look for thread-locals in the reported range, but need larger stacks than this.
-                if attributes.stack_size() < 64 << 10 {
-                    stack.size =
-                        stack.size.min(attributes.stack_size().next_multiple_of(page_size()));
-                }
-                self.permit_execution(area, *stack);
+            if attributes.supplied_stack().is_none() {
+                (*new.address(self.glibc.layout.fields.stack_block)).reported_guard =
+                    attributes.guard_size().next_multiple_of(page_size());
             }
-            new.set(self.argument, mark.as_ptr());
-            self.marker(new).store(&raw const MARKER as usize, Release);
+            AtomicU64::from_ptr(new.address(self.mark)).store(MARK, Release);
         }
         new.0 as pthread_t
     }
 
-    /// Makes the stack executable if the program needs that, now or after a `dlopen`.
-    ///
-    /// # Safety
-    ///
-    /// The area is built, and `stack` is its own, mapped by us.
-    unsafe fn permit_execution(&self, area: Area, stack: StackBlock) {
-        // Up to 2.40, `dlopen` changes the permissions and then all the stacks that glibc takes for its
-        // own. So we join those, and look only afterwards. The child of a fork may reuse or unmap
-        // such a stack, which we have given up there in any case.
-        if self.glibc.version <= Version(40) {
-            // SAFETY: a built area is listed.
-            unsafe { self.glibc.threads.lock().move_among_glibcs_own(self.glibc.node(area)) };
-        }
-        if self.stack_permissions.load(Relaxed) == EXECUTABLE {
-            // SAFETY: this only adds a permission, and one that the main thread's stack was given.
-            let _ =
-                unsafe { syscall(__NR_mprotect, [stack.start, stack.size, EXECUTABLE as usize]) };
-        }
+    /// The area that was given to [`describe`](Self::describe). `None` for any other thread.
+    pub(crate) unsafe fn marked_area(&self, id: pthread_t) -> Option<Area> {
+        // SAFETY: the field is an aligned word of every control block.
+        let mark = unsafe { AtomicU64::from_ptr(ControlBlock(id as usize).address(self.mark)) };
+        let thread_pointer = (id as usize).wrapping_add_signed(-self.glibc.layout.control_block);
+        (mark.load(Acquire) == MARK).then_some(Area { thread_pointer })
     }
 
-    /// What was given to [`describe`](Self::describe). `None` for any other thread.
-    pub(crate) unsafe fn mark(&self, id: pthread_t) -> Option<NonNull<()>> {
+    /// The start routine and its argument.
+    pub(crate) unsafe fn start(&self, id: pthread_t) -> (*const (), *mut c_void) {
         let control_block = ControlBlock(id as usize);
-        // SAFETY: both fields are in every control block, and the argument is written before the marker.
-        unsafe {
-            let is_marked = self.marker(control_block).load(Acquire) == &raw const MARKER as usize;
-            is_marked.then(|| NonNull::new(control_block.get(self.argument)))?
-        }
-    }
-
-    unsafe fn marker<'a>(&self, control_block: ControlBlock) -> &'a AtomicUsize {
-        // SAFETY: the field is an aligned word.
-        unsafe { AtomicUsize::from_ptr(control_block.address(self.start_routine)) }
+        // SAFETY: neither changes once the thread exists.
+        unsafe { (control_block.get(self.start_routine), control_block.get(self.argument)) }
     }
 
     /// Where `pthread_exit` and cancellation leave the thread's result.
@@ -204,27 +174,58 @@ impl ControlBlocks {
         unsafe { &*ControlBlock(id as usize).address(self.glibc.layout.fields.tid_word).cast() }
     }
 
+    /// Whether it was detached, by us or by glibc. From 2.43, only until its last steps.
+    pub(crate) unsafe fn is_detached(&self, id: pthread_t) -> bool {
+        let (control_block, fields) = (ControlBlock(id as usize), &self.glibc.layout.fields);
+        // SAFETY: glibc too changes both fields only atomically.
+        unsafe {
+            match fields.has_join_state() {
+                true => {
+                    AtomicU32::from_ptr(control_block.address(fields.tid_word)).load(Relaxed)
+                        == DETACHED
+                }
+                false => {
+                    AtomicUsize::from_ptr(control_block.address(fields.join_id)).load(Relaxed)
+                        == control_block.0
+                }
+            }
+        }
+    }
+
     /// Lets glibc's own calls see that the thread is detached.
     pub(crate) unsafe fn show_as_detached(&self, id: pthread_t) {
         let (control_block, fields) = (ControlBlock(id as usize), &self.glibc.layout.fields);
         // SAFETY: glibc too changes both fields only atomically.
         unsafe {
-            if fields.tid_word.0 == fields.tid.0 {
-                AtomicUsize::from_ptr(control_block.address(self.join_id))
-                    .store(control_block.0, Relaxed);
-            } else {
+            if fields.has_join_state() {
                 // If the kernel has cleared the word, it must stay clear.
                 let state = AtomicU32::from_ptr(control_block.address(fields.tid_word));
-                let _ = state.compare_exchange(JOINABLE, DETACHED, Relaxed, Relaxed);
+                let _ = state.compare_exchange(JOINABLE, DETACHED, Release, Relaxed);
+            } else {
+                AtomicUsize::from_ptr(control_block.address(fields.join_id))
+                    .store(control_block.0, Release);
             }
         }
     }
 
     /// Has the kernel clear the caller's tid word at its end. A fork asks for `tid` in any case.
     pub(crate) fn watch_own_end(&self) {
-        let word = ControlBlock::current().address(self.glibc.layout.fields.tid_word);
-        // SAFETY: our control block outlives us.
-        let _ = unsafe { syscall(__NR_set_tid_address, [word as usize]) };
+        let fields = &self.glibc.layout.fields;
+        if fields.has_join_state() {
+            let word = ControlBlock::current().address(fields.tid_word);
+            // SAFETY: our control block outlives us.
+            let _ = unsafe { syscall(__NR_set_tid_address, [word as usize]) };
+        }
+    }
+
+    /// In the child of a fork. The program may yet join a thread that stayed behind, so a thread that
+    /// glibc makes for a timer must not reuse or unmap its stack.
+    pub(crate) fn keep_stacks_left_behind(&self) {
+        // SAFETY: each control block in glibc's cache is mapped.
+        self.glibc.take_back_stacks(|it| unsafe {
+            let is_given_up = it.get(self.glibc.layout.fields.cancel_handling) & TERMINATED != 0;
+            self.marked_area(it.0 as pthread_t).is_some() && !is_given_up
+        });
     }
 
     /// Follows a stretch in which the caller could be cancelled at any instruction. Up to 2.40, a
@@ -242,7 +243,7 @@ impl ControlBlocks {
         }
     }
 
-    /// Shows `visit` each thread that has not exited. It holds glibc's lock, and so must not allocate.
+    /// Shows `visit` each thread that has not been freed. It holds glibc's lock, and so must not allocate.
     pub(crate) fn each_thread(&self, mut visit: impl FnMut(pthread_t)) {
         let offset = self.glibc.layout.fields.list.0;
         self.glibc.threads.lock().each(|node| visit((node as usize - offset) as pthread_t));

@@ -6,4 +6,4 @@ mod undisturbed;
 
 pub(crate) use attributes::{PthreadAttributes, Scheduling};
 pub(crate) use control_blocks::ControlBlocks;
-pub(crate) use undisturbed::{find_dlerror, undisturbed};
+pub(crate) use undisturbed::undisturbed;

@@ -36,7 +36,7 @@ pub struct Options {
     /// Guard stacks without splitting mappings, so that vm.max_map_count is no limit (Linux 6.13)
     #[arg(long, env = "RAWTHREAD_GUARD_REGIONS", value_parser = BoolishValueParser::new())]
     guard_regions: bool,
-    /// How much address space the stacks of ended threads may keep for reuse [default: 4G]
+    /// How much address space the stacks of ended threads may keep for reuse [default: 40M]
     #[arg(long, value_name = "SIZE", env = "RAWTHREAD_CACHE_SIZE", value_parser = size)]
     cache_size: Option<usize>,
     /// At exit, print the threads made and their deepest stacks; name the limit if one cannot be made

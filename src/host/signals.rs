@@ -1,0 +1,36 @@
+//! Keeping signal handlers away from a thread that is being cloned.
+
+use crate::raw::SignalSet;
+
+/// Restores the caller's signal mask when dropped.
+///
+/// A collector stops threads by a signal, wherever they are, and waits until all have answered. So a
+/// thread that holds signals back must not wait for any lock that a stopped thread may have, malloc's
+/// above all.
+pub(crate) struct HeldSignals {
+    #[cfg_attr(not(target_env = "musl"), allow(dead_code))]
+    held: SignalSet,
+    pub(crate) before: SignalSet,
+}
+
+impl HeldSignals {
+    pub(crate) fn hold(held: SignalSet) -> Self {
+        Self { held, before: held.block() }
+    }
+
+    /// Lets the signals in while `f` runs.
+    #[cfg(target_env = "musl")]
+    pub(super) fn released<T>(&self, f: impl FnOnce() -> T) -> T {
+        drop(Self { ..*self });
+        let result = f();
+        let _ = self.held.block();
+        result
+    }
+}
+
+impl Drop for HeldSignals {
+    fn drop(&mut self) {
+        // SAFETY: this is the mask that the thread had.
+        unsafe { self.before.set_mask() };
+    }
+}
