@@ -1,7 +1,6 @@
 //! Says which step a call belongs to, from what it does and to which memory.
 
 use linux_raw_sys::prctl::{PR_GET_SECCOMP, PR_GET_TID_ADDRESS, PR_SET_VMA};
-use rawthread::raw::marks;
 use syscalls::Sysno;
 
 use super::StepKind::{self, *};
