@@ -28,6 +28,11 @@ fn no_files_use_each_other_in_a_circle() {
 }
 
 #[test]
-fn each_layer_uses_only_those_below_it() {
-    assert_src_passes(layers::faults);
+fn each_layer_of_the_library_uses_only_those_below_it() {
+    assert_src_passes(|source| layers::faults(source, &layers::LIBRARY));
+}
+
+#[test]
+fn each_layer_of_the_command_uses_only_those_that_it_may() {
+    assert_src_passes(|source| layers::faults(source, &layers::COMMAND));
 }

@@ -94,13 +94,14 @@ fn a_module_is_on_a_circle_only_for_what_it_defines() {
 
 /// The faults of a library of three layers whose middle one holds `code`.
 fn layer_faults_with(code: &str) -> Vec<String> {
-    layers::faults(&tree(&[
+    let source = tree(&[
         ("lib.rs", "mod raw; mod host; mod thread; pub use {raw::Stack, thread::*}; struct Top;"),
         ("raw.rs", "pub struct Stack;"),
         ("host/mod.rs", "mod glibc;"),
         ("host/glibc.rs", code),
         ("thread.rs", "pub use crate::raw::Stack as Again; pub struct Builder(crate::host::Libc);"),
-    ]))
+    ]);
+    layers::faults(&source, &layers::LIBRARY)
 }
 
 #[test]
@@ -119,5 +120,20 @@ fn a_layer_may_use_only_lower_ones() {
 #[test]
 fn a_module_outside_the_table_fails() {
     let source = tree(&[("lib.rs", "mod raw {} mod util;"), ("util.rs", "")]);
-    assert_eq!(layers::faults(&source), ["`util` is not in the table of layers"]);
+    assert_eq!(layers::faults(&source, &layers::LIBRARY), ["`util` is not in the table of layers"]);
+}
+
+#[test]
+fn the_command_keeps_reading_a_process_apart_from_making_sense_of_it() {
+    let may_use = |user: &str, used: &str| {
+        let main =
+            format!("mod {user} {{ use crate::{used}::Item; }} mod {used} {{ pub struct Item; }}");
+        layers::faults(&tree(&[("bin/rawthread/main.rs", &main)]), &layers::COMMAND).is_empty()
+    };
+    assert!(may_use("model", "event") && may_use("capture", "target"));
+    for (user, used) in
+        [("model", "target"), ("model", "capture"), ("target", "model"), ("render", "target")]
+    {
+        assert!(!may_use(user, used), "{user} may use {used}");
+    }
 }
