@@ -3,8 +3,9 @@
 use std::process::Command;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use perf_event::events::Breakpoint;
 
-use crate::report::{assert_fits, assert_has, case_of, trace, tracing};
+use crate::report::{assert_fits, assert_has, case_of, functions, trace, tracing};
 use crate::support::{Case, cases, fixture, inapplicable, program, run, seccomp};
 
 pub const CASES: &[Case] = cases![
@@ -13,6 +14,9 @@ pub const CASES: &[Case] = cases![
     names_mallocs_arenas,
     names_a_large_stack_limit,
     names_the_leaks_that_filled_a_limit,
+    sees_each_stack_that_thread_locals_would_fill,
+    sees_the_first_such_stack_without_breakpoints,
+    names_the_thread_locals_behind_an_overflow,
 ];
 
 fn refused(how: &str) -> Command {
@@ -76,4 +80,54 @@ fn names_the_leaks_that_filled_a_limit() {
     let text = |how| run(&mut tracing(&refused(how), &[])).success().stderr;
     assert_has(&text("leaks"), &["RLIMIT_AS is 600 MiB", "5 leaked threads held 500 MiB"]);
     assert!(!text("sized-stacks").contains("leaked threads"));
+}
+
+fn with_large_thread_locals(how: &str) -> Command {
+    only_on_glibc();
+    if cfg!(target_feature = "crt-static") {
+        inapplicable("a static program preloads nothing");
+    }
+    let mut command = refused(how);
+    command.env("LD_PRELOAD", fixture("libfat_tls.so"));
+    command
+}
+
+fn sees_each_stack_that_thread_locals_would_fill() {
+    let breakpoint = Breakpoint::execute(refused as *const () as u64);
+    if perf_event::Builder::new(breakpoint).build().is_err() {
+        inapplicable("this machine gives us no hardware breakpoints");
+    }
+    let (report, _) = trace(&with_large_thread_locals("small-stacks"));
+    assert_eq!((report.exit_code, report.failures.len()), (Some(4), 4), "{:#?}", report.failures);
+    assert_eq!(report.failures[2].creator, report.threads[2].tid);
+    for failure in &report.failures {
+        assert_eq!((&*failure.call, &*failure.errno), ("pthread_create", "EINVAL"));
+        assert!(functions(&failure.created_at).contains(&"start_small"), "{failure:#?}");
+        assert_has(failure.limit.as_ref().unwrap(), &["300 KiB of them in libfat_tls.so"]);
+    }
+
+    let (report, _) = trace(&with_large_thread_locals("growing-stacks"));
+    assert!(!report.failures.is_empty() && report.threads.len() > 1);
+    assert_eq!(Some(report.failures.len() as i32), report.exit_code);
+    assert!(trace(&refused("small-stacks")).0.failures.is_empty());
+}
+
+fn sees_the_first_such_stack_without_breakpoints() {
+    let [first, later] = ["one-small-stack", "small-stacks"].map(with_large_thread_locals);
+    seccomp::answer(libc::SYS_perf_event_open, libc::EACCES);
+    let text = |command| run(&mut tracing(command, &[])).stderr;
+    assert_has(&text(&first), &["EINVAL from pthread_create", "Thread-locals take", "start_small"]);
+    let text = text(&later);
+    assert_has(&text, &["may have refused it a small stack unseen"]);
+    assert!(!text.contains("failed"), "{text}");
+}
+
+fn names_the_thread_locals_behind_an_overflow() {
+    let [crowded, plain] = [with_large_thread_locals("overflow"), refused("overflow")]
+        .map(|command| run(&mut tracing(&command, &[])).stderr);
+    assert_has(&crowded, &["It overflowed its stack.", "cause Thread-locals take 30"]);
+    assert!(
+        plain.contains("It overflowed its stack.") && !plain.contains("Thread-locals"),
+        "{plain}"
+    );
 }

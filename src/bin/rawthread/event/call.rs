@@ -53,6 +53,10 @@ pub enum Op {
     AltStack(AltStack),
     SetName(String),
     Sleep(Duration),
+    /// No system call: a `pthread_create` that failed before it made one.
+    CreatePthread {
+        stack_size: Option<u64>,
+    },
     Other(Sysno, [u64; 6]),
     /// A call too new to have a name here.
     Unknown(u64),
@@ -176,6 +180,7 @@ impl Op {
             Self::SetName(_) => Sysno::prctl,
             Self::Sleep(_) => Sysno::nanosleep,
             Self::Other(call, _) => *call,
+            Self::CreatePthread { .. } => return "pthread_create",
             Self::Unknown(_) => return "unknown",
         };
         call.name()

@@ -52,6 +52,15 @@ pub struct ThreadLocals {
     pub largest: (String, u64),
 }
 
+impl ThreadLocals {
+    /// A stack that glibc surely takes. It also wants room for the control block, for libraries that
+    /// are loaded later, and 2 KiB to run on.
+    pub fn with_overhead(&self) -> u64 {
+        let page = rawthread::raw::page_size() as u64;
+        self.bytes.saturating_add((8 << 10) + page - 1) / page * page
+    }
+}
+
 /// What a refused call had asked for, if its error is one that a limit gives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Need {

@@ -213,4 +213,6 @@ pub enum Gap {
     NearLimit,
     /// It has a seccomp filter, and its calls were not followed.
     Filtered,
+    /// Its thread-locals are large, and its calls of `pthread_create` could not be recorded.
+    SmallStacks,
 }

@@ -28,7 +28,7 @@ impl Failure {
         let Refusal { call, circumstances, frames, may_be_retried } = refusal;
         let (step, child) = match call.op {
             Op::Clone(_) => (StepKind::Clone, None),
-            Op::Map { .. } => (StepKind::MapStack, None),
+            Op::Map { .. } | Op::CreatePthread { .. } => (StepKind::MapStack, None),
             Op::Protect(..) => (StepKind::GuardStack, None),
             _ => (setting(&call, child.filter(|child| child.is_being_set_up())?.tid)?, child),
         };

@@ -56,6 +56,9 @@ impl Names<'_> {
             Op::AltStack(AltStack::Disable) => "SS_DISABLE".to_owned(),
             Op::SetName(name) => format!("PR_SET_NAME, \"{}\"", printable(name)),
             Op::Sleep(duration) => time(*duration),
+            Op::CreatePthread { stack_size } => {
+                format!("stack_size={}", stack_size.map_or("unknown".to_owned(), size))
+            }
             Op::Other(call, args) => self.other_arguments(*call, *args),
             Op::Unknown(number) => format!("number {number}"),
         }

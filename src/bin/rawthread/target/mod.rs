@@ -1,6 +1,7 @@
 //! Reads another process: its memory, what `/proc` says of it, its libc's structures, and its code.
 
 mod arenas;
+pub mod breakpoint;
 mod code;
 pub mod control_block;
 mod detaching;
@@ -9,7 +10,7 @@ pub mod limits;
 pub mod maps;
 pub mod proc;
 pub mod stopped;
-mod thread_locals;
+pub mod thread_locals;
 mod tracee;
 
 pub use inspector::{Inspector, Recent};

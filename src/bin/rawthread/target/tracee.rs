@@ -124,6 +124,16 @@ impl Tracee<'_> {
         backtrace.iter().skip(1).any(|code| *code == place)
     }
 
+    /// The native calls that led to `registers` earlier, when its stack was as `memory` has it.
+    pub fn backtrace_in(&mut self, registers: &Registers, memory: &impl Memory) -> Backtrace {
+        self.inspect.modules.backtrace(self.task, registers, memory)
+    }
+
+    /// Where the process has the symbol `name`, in a module whose file's name is wanted.
+    pub fn address_of(&mut self, is_wanted: impl Fn(&str) -> bool, name: &str) -> Option<u64> {
+        self.inspect.modules.address_of(self.task, is_wanted, name)
+    }
+
     /// The frames of a thread that is creating another, given its [`backtrace`](Self::backtrace).
     pub fn callers(&mut self, backtrace: &Backtrace) -> Frames {
         self.inspect.frames(backtrace)

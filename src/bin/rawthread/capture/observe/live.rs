@@ -1,5 +1,6 @@
 //! What is kept of a thread while it lives, so that it can be read at the right moments.
 
+use super::attempts::Attempts;
 use super::crash::Handled;
 use super::depth::Depth;
 use super::log::Log;
@@ -26,6 +27,7 @@ pub struct Live {
     pub child: Option<Box<(Birth, Live)>>,
     pub just_mapped: Option<Mapped>,
     pub handled: Handled,
+    pub attempts: Attempts,
     /// Whether it has ever run with its calls not followed.
     pub was_unwatched: bool,
     /// Whether it was measured as it gave its stack back, and has done nothing else since.

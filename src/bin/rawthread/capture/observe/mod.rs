@@ -5,6 +5,7 @@
 //! tables. Each is there only for a while, so this module keeps enough of each thread and process to
 //! know when to look.
 
+mod attempts;
 mod birth;
 mod calls;
 mod crash;
@@ -16,6 +17,7 @@ mod log;
 mod origin;
 mod process;
 mod refusal;
+mod small_stack;
 mod space;
 mod unjoined;
 
@@ -59,6 +61,9 @@ impl<'a> Observer<'a> {
     /// A thread that is not known, such as a command before its `exec`, is passed over.
     pub fn observe(&mut self, tid: Tid, event: Event) -> Option<()> {
         self.log.tick();
+        if let Some(mut scene) = self.scene(tid) {
+            scene.check_attempts(&event);
+        }
         match event {
             Event::Entered(op) => self.scene(tid)?.enter(op, true),
             Event::CaughtIn(op) => self.scene(tid)?.enter(op, false),
@@ -131,7 +136,9 @@ impl<'a> Observer<'a> {
             self.reader(pid).and_then(|tid| self.survey(tid, false));
         }
         for tid in Vec::from_iter(self.live.keys().copied()) {
-            if let Some(Scene { mut thread, live, log, .. }) = self.scene(tid) {
+            if let Some(mut scene) = self.scene(tid) {
+                scene.finish_attempts();
+                let Scene { mut thread, live, log, .. } = scene;
                 live.is_measured = false;
                 live.take_stock(&mut thread, log);
                 if let Some((call, about)) = live.pending.take() {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::attempts::Crowding;
 use super::space::AddressSpace;
 use super::unjoined::{Unjoined, take_range};
 use crate::event::{MemoryMap, Serial, Span, Tid};
@@ -15,6 +16,7 @@ pub struct Process {
     /// Its threads that have not reached their end, the main one included.
     pub alive: BTreeSet<Tid>,
     pub unjoined: Unjoined,
+    pub crowding: Crowding,
     /// Whether one of them has been killed, as all are when the process ends.
     pub is_dying: bool,
     pub has_crashed: bool,
@@ -26,7 +28,12 @@ pub struct Process {
 impl Process {
     /// The child of a fork has the memory, but none of the threads.
     pub fn fork(&self) -> Self {
-        Self { space: self.space.clone(), program: self.program.clone(), ..Self::default() }
+        Self {
+            space: self.space.clone(),
+            program: self.program.clone(),
+            crowding: self.crowding.clone(),
+            ..Self::default()
+        }
     }
 
     pub fn program(&mut self, thread: &Tracee) -> Option<Arc<str>> {

@@ -17,6 +17,11 @@ pub fn warnings(found: &Recording, threads: &[Thread]) -> Vec<String> {
                 "A process could not be read, because it is not dumpable. Its threads are only \
                  counted, and a failed creation is not seen. Tracing as root shows them."
             }
+            Gap::SmallStacks => {
+                "A process has large thread-locals, so glibc may have refused it a small stack \
+                 unseen. To see that takes perf_event_open (as root, or with \
+                 kernel.perf_event_paranoid at most 2), for up to 64 threads and 4 refusals in a row."
+            }
             Gap::NearLimit if found.failures.is_empty() => {
                 "A process came near a limit on threads or memory while its calls were not \
                  followed, so a creation may have been refused unseen. --calls would show it."

@@ -26,6 +26,9 @@ pub struct Cause {
 impl Cause {
     /// Why `call` was refused, if that is known.
     pub fn of(call: &Call, circumstances: &Circumstances) -> Option<Self> {
+        if let Op::CreatePthread { .. } = call.op {
+            return Some(crowded_stack(&circumstances.thread_locals));
+        }
         let Some(shortage) = &circumstances.shortage else { return filter(call, circumstances) };
         let asked = Need::of(call).and_then(Need::bytes).unwrap_or(0);
         let symptom = short_of(shortage, asked);
@@ -168,6 +171,18 @@ fn large_thread_locals(asked: u64, thread_locals: &ThreadLocals) -> Option<Cause
         let what = format!("Most of that is for thread-locals, which take {}.", sum(thread_locals));
         Cause::new(what, "Keep the large thread-locals on the heap, or raise the limit.")
     })
+}
+
+fn crowded_stack(thread_locals: &ThreadLocals) -> Cause {
+    let what = format!(
+        "Thread-locals take {}. glibc puts them inside the stack, which is too small for that.",
+        sum(thread_locals)
+    );
+    let remedy = format!(
+        "Ask for {} more stack than the thread needs, or keep the large thread-locals on the heap.",
+        rough_size(thread_locals.with_overhead())
+    );
+    Cause::new(what, remedy)
 }
 
 /// `61 KiB in each thread (60 KiB of them in libblas.so)`.

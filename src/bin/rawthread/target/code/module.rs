@@ -128,6 +128,11 @@ impl Module {
         self.symbols.iter().find_map(|symbols| symbols.find(address))
     }
 
+    /// Where the module defines the function or variable `name`. Its exports come first.
+    pub fn address_of(&self, name: &str) -> Option<u64> {
+        self.symbols.iter().rev().find_map(|symbols| symbols.address_of(name))
+    }
+
     /// How to unwind from `address`, in a process that has added `bias` to the module's addresses.
     pub fn site(&mut self, address: u64, bias: u64) -> Site {
         let changes_stacks = |it: Symbol| GO_SWITCHES.contains(&it.name.trim_end_matches(".abi0"));

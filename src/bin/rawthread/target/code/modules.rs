@@ -80,6 +80,36 @@ impl Modules {
         self.code_in_visit(task, address)
     }
 
+    /// Where the process has the function or variable `name`, in a module whose file's name is wanted.
+    /// Each call that finds nothing reads the list of mappings.
+    pub fn address_of(
+        &mut self,
+        task: Task,
+        is_wanted: impl Fn(&str) -> bool,
+        name: &str,
+    ) -> Option<u64> {
+        let find = |modules: &mut Self| {
+            let start = |Segment { mapping, .. }: &Segment| {
+                let file = mapping.origin.as_ref()?.path.file_name()?.to_str()?;
+                is_wanted(file).then_some(mapping.span.start)
+            };
+            let starts: Vec<_> =
+                modules.processes.get(&task.pid)?.segments.iter().filter_map(start).collect();
+            starts.into_iter().find_map(|start| match modules.place(task, start)? {
+                Place::Module(module, bias) => {
+                    Some(modules.loaded[module].address_of(name)?.wrapping_add(bias))
+                }
+                Place::Generated => None,
+            })
+        };
+        self.begin_visit();
+        find(self).or_else(|| {
+            let mappings = maps::read(task.tid).ok()?;
+            self.processes.entry(task.pid).or_default().update(mappings, self.visit);
+            find(self)
+        })
+    }
+
     /// Says that process `pid` runs another program, or is gone.
     pub fn forget(&mut self, pid: Tid) {
         self.processes.remove(&pid);

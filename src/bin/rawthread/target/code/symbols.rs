@@ -1,9 +1,9 @@
-//! The functions that a table of symbols names.
+//! The functions and variables that a table of symbols names.
 
 use std::cmp::Reverse;
 use std::ffi::CStr;
 
-use object::elf::{FileHeader64, STT_FUNC, Sym64};
+use object::elf::{FileHeader64, STT_FUNC, STT_OBJECT, Sym64};
 use object::read::elf::{SectionHeader, Sym, SymbolTable};
 use object::{LittleEndian as LE, ReadRef};
 
@@ -12,8 +12,9 @@ use super::file::Elf;
 /// A large program has hundreds of thousands, of which a few are ever asked for. So the names stay
 /// as the file has them.
 pub struct Symbols {
-    /// In the order of their addresses.
+    /// The functions, in the order of their addresses.
     entries: Vec<Entry>,
+    variables: Vec<Entry>,
     names: Vec<u8>,
     extent: Extent,
 }
@@ -39,16 +40,16 @@ pub struct Symbol<'a> {
 
 impl Symbols {
     pub fn new(symbols: &[Sym64<LE>], names: Vec<u8>, extent: Extent) -> Self {
-        let functions =
-            symbols.iter().filter(|it| it.st_type() == STT_FUNC && !it.is_undefined(LE));
+        let defined =
+            |kind| symbols.iter().filter(move |it| it.st_type() == kind && !it.is_undefined(LE));
         let entry = |symbol: &Sym64<LE>| Entry {
             address: symbol.st_value(LE),
             size: symbol.st_size(LE),
             name: symbol.st_name(LE) as usize,
         };
-        let mut entries: Vec<_> = functions.map(entry).collect();
+        let mut entries: Vec<_> = defined(STT_FUNC).map(entry).collect();
         entries.sort_unstable_by_key(|entry| entry.address);
-        Self { entries, names, extent }
+        Self { entries, variables: defined(STT_OBJECT).map(entry).collect(), names, extent }
     }
 
     /// `table` is one of `elf`'s. `None` if it is missing.
@@ -60,6 +61,15 @@ impl Symbols {
         let names = elf.elf_section_table().section(table.string_section()).ok()?;
         let names = names.data(LE, elf.data()).ok().filter(|_| !table.is_empty())?;
         Some(Self::new(table.symbols(), names.to_vec(), extent))
+    }
+
+    /// This looks at every symbol.
+    pub fn address_of(&self, name: &str) -> Option<u64> {
+        let has_name = |entry: &&Entry| {
+            let rest = self.names.get(entry.name..).and_then(|it| it.strip_prefix(name.as_bytes()));
+            matches!(rest, Some([0 | b'@', ..]))
+        };
+        Some(self.variables.iter().chain(&self.entries).find(has_name)?.address)
     }
 
     /// The function that `address` is in, by the plainest of its names.
