@@ -10,7 +10,7 @@ use serde::Deserialize;
 use tempfile::TempDir;
 
 use super::assert_calls;
-use crate::report::{Thread, assert_has, functions};
+use crate::report::{Crash, Thread, assert_has, functions};
 use crate::support::{Case, cases, command_line, run, tool};
 
 pub const CASES: &[Case] = cases![
@@ -21,6 +21,8 @@ pub const CASES: &[Case] = cases![
     packed_symbols_and_sections_are_read,
     a_library_that_is_gone_is_read_from_memory,
     a_library_that_is_emptied_does_no_harm,
+    a_library_that_is_overwritten_in_use_lends_no_lines,
+    a_constructor_is_traced_through_the_loader,
     a_debug_file_that_is_a_pipe_is_not_waited_for,
     a_damaged_file_does_no_harm,
     no_descriptor_is_kept_for_a_file,
@@ -60,6 +62,7 @@ const HOST: &str = r#"
 #[derive(Debug, Deserialize)]
 struct Report {
     threads: Vec<Thread>,
+    crash: Option<Crash>,
     warnings: Vec<String>,
 }
 
@@ -212,6 +215,19 @@ fn a_library_that_is_gone_is_read_from_memory() {
 fn a_library_that_is_emptied_does_no_harm() {
     let report = Folder::new(LIBRARIES).trace("./host +./old make ': >old' make");
     report.assert_whole();
+}
+
+fn a_library_that_is_overwritten_in_use_lends_no_lines() {
+    let report = Folder::new(LIBRARIES).trace("./host +./old make 'cp new old' make");
+    assert_eq!(report.routines(), ["old_routine:100"]);
+    assert_has(&report.warnings.concat(), &["/old: it was overwritten while it was loaded."]);
+    let frames = report.crash.unwrap().frames;
+    assert!(!functions(&frames).contains(&"new_inlined"), "{frames:#x?}");
+}
+
+fn a_constructor_is_traced_through_the_loader() {
+    let folder = Folder::new("$OLD -shared -fPIC -Wl,-init=make -o old; cc host.c -ldl -o host");
+    folder.trace("./host +./old").assert_whole();
 }
 
 fn a_debug_file_that_is_a_pipe_is_not_waited_for() {

@@ -6,8 +6,8 @@
 use object::LittleEndian as LE;
 use object::elf::{
     DT_GNU_HASH, DT_HASH, DT_STRSZ, DT_STRTAB, DT_SYMTAB, Dyn64, DynamicTag, ELF_NOTE_GNU,
-    FileHeader64, NT_GNU_BUILD_ID, PF_X, PT_DYNAMIC, PT_GNU_EH_FRAME, PT_LOAD, ProgramHeader64,
-    ProgramType, Sym64,
+    FileHeader64, NT_GNU_BUILD_ID, PF_W, PF_X, PT_DYNAMIC, PT_GNU_EH_FRAME, PT_LOAD,
+    ProgramHeader64, ProgramType, Sym64,
 };
 use object::pod::{slice_from_all_bytes, slice_from_bytes};
 use object::read::elf::{FileHeader, GnuHashTable, HashTable, ProgramHeader};
@@ -67,13 +67,17 @@ impl Image {
         Some(Symbols::new(&symbols, names, Extent::Partial))
     }
 
+    /// Whether the dynamic section lacks the bias that glibc adds to it.
+    pub fn is_unrelocated(&self, memory: &impl Memory) -> bool {
+        let is_writable =
+            |it: &ProgramHeader64<LE>| it.p_type(LE) == PT_DYNAMIC && it.p_flags(LE).contains(PF_W);
+        self.segments.iter().any(is_writable)
+            && self.dynamic_value(DT_STRTAB, memory).is_some_and(|address| address < self.bias)
+    }
+
     /// The loader's table of symbols, and the strings that it refers to.
     fn dynamic_symbols(&self, memory: &impl Memory) -> Option<(Vec<Sym64<LE>>, Vec<u8>)> {
-        let dynamic = self.copy(self.segment(PT_DYNAMIC)?, memory)?;
-        let entries: &[Dyn64<LE>] = slice_from_all_bytes(&dynamic).ok()?;
-        let value = |tag: DynamicTag| {
-            entries.iter().find(|it| it.d_tag.get(LE) == tag).map(|it| it.d_val.get(LE))
-        };
+        let value = |tag| self.dynamic_value(tag, memory);
         let copy = |tag, size: u64| {
             // glibc adds the bias to these addresses, and musl does not.
             let address = value(tag).map(|it| it.checked_sub(self.bias).unwrap_or(it))?;
@@ -97,6 +101,12 @@ impl Image {
             slice_from_bytes(&symbols, count).ok()?.0.to_vec(),
             copy(DT_STRTAB, value(DT_STRSZ)?)?,
         ))
+    }
+
+    fn dynamic_value(&self, tag: DynamicTag, memory: &impl Memory) -> Option<u64> {
+        let dynamic = self.copy(self.segment(PT_DYNAMIC)?, memory)?;
+        let entries: &[Dyn64<LE>] = slice_from_all_bytes(&dynamic).ok()?;
+        Some(entries.iter().find(|it| it.d_tag.get(LE) == tag)?.d_val.get(LE))
     }
 
     fn segment(&self, kind: ProgramType) -> Option<Span> {

@@ -200,6 +200,11 @@ impl Modules {
             Some(old) if head.is_empty() => {
                 Content { stamp: Stamp { head, file: None }, seen_in: self.visit, ..*old }
             }
+            _ if process.is_overwritten(task, &span, &origin, &head) => {
+                let cause = io::Error::other("it was overwritten while it was loaded");
+                self.warnings.insert(module::unreadable(&origin.path.to_string_lossy(), &cause));
+                return Some(Place::Generated);
+            }
             _ => self.load(task, &span, &origin, head),
         };
         Some(self.processes.get_mut(&task.pid)?.segments[index].content.insert(content).place)
@@ -270,6 +275,19 @@ impl Process {
             content.seen_in = visit;
         }
         Some(content.place)
+    }
+
+    /// A library that `cp` overwrites shows the new file from then on, while its callers are still in
+    /// the old code. The pages that the loader had changed are lost too, and under glibc we can see that.
+    fn is_overwritten(&self, task: Task, span: &Span, origin: &Origin, head: &[u8]) -> bool {
+        let is_glibc = |origin: &Origin| origin.path.ends_with("libc.so.6");
+        let mut origins = self.segments.iter().filter_map(|it| it.mapping.origin.as_ref());
+        // We may look at glibc itself while it is being loaded.
+        !is_glibc(origin)
+            && origin.path.is_absolute()
+            && origins.any(is_glibc)
+            && Image::new(head.to_vec(), span.start, origin)
+                .is_some_and(|image| image.is_unrelocated(&memory_of(task)))
     }
 
     fn update(&mut self, mappings: Vec<Mapping>, visit: u64) {
