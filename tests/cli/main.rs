@@ -15,6 +15,7 @@ mod light;
 mod misleading;
 mod released;
 mod report;
+mod runtimes;
 mod show;
 mod signals;
 mod terminal;
@@ -35,6 +36,7 @@ fn main() -> std::process::ExitCode {
         light::CASES,
         misleading::CASES,
         released::CASES,
+        runtimes::host_tools::CASES,
         show::CASES,
         signals::CASES,
         terminal::CASES,

@@ -50,6 +50,7 @@ pub struct Frame {
     pub line: Option<usize>,
     pub module: Option<String>,
     pub address: u64,
+    pub language: Option<String>,
 }
 
 #[derive(Debug, Deserialize)]

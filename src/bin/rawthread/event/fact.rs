@@ -81,7 +81,7 @@ pub struct Birth {
     pub clone: Option<Call>,
     /// Whether the calls that led up to that were followed.
     pub is_watched: bool,
-    /// Of a thread that was found.
+    /// Of a thread that was found, or that Python named before it started.
     pub name: Option<String>,
     pub origin: Origin,
     /// Whose control block it has.

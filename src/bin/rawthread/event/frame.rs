@@ -13,9 +13,10 @@ pub struct Frame {
     pub function: Option<Arc<str>>,
     pub file: Option<Arc<str>>,
     pub line: Option<u32>,
-    /// The path of the program or library. `None` for generated code.
+    /// The path of the program or library. `None` for generated code, Java and Python.
     pub module: Option<Arc<str>>,
     /// As the module's file counts addresses; without a module, as the process does.
+    /// In Java it is the index of the bytecode, and in Python 0.
     pub address: u64,
     /// `None` for native code.
     pub language: Option<Language>,

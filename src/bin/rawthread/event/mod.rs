@@ -17,7 +17,7 @@ pub use fact::{
     StackUse, What,
 };
 pub use flags::{Advice, CloneFlags, FutexCommand, MapFlags, MaskChange, Protection};
-pub use frame::{Frame, Frames};
+pub use frame::{Frame, Frames, Language};
 pub use memory_map::{MemoryMap, Part, WORD, overlap};
 pub use signals::{Signals, signal_name};
 pub use task::{Backtrace, Code, Registers, Task};

@@ -1,6 +1,7 @@
 //! Frames as text, and which of them are the program's own.
 
 use super::table::UNKNOWN;
+use crate::event::Language;
 use crate::report::{Frame, Thread};
 use crate::terminal::printable;
 
@@ -22,6 +23,7 @@ const FUNCTIONS: &[&str] = &[
     "__rust_",
 ];
 const ENTRIES: &[&str] = &["_start", "start_thread", "clone", "clone3", "__clone", "__clone3"];
+const JAVA_PACKAGES: &[&str] = &["java.", "javax.", "jdk.", "sun.", "com.sun."];
 const FOLDERS: &[&str] = &["/rustc/", "/include/c++/"];
 
 /// `main (leak.c:13)`; without debug information `main (leak)`; without symbols `leak+0x11c9`.
@@ -60,16 +62,31 @@ pub fn own(frames: &[Frame]) -> impl Iterator<Item = &Frame> {
         name.starts_with("pthread_create") || name == "thrd_create"
     };
     let libcs = frames.iter().take(8).rposition(is_create).map_or(0, |index| index + 1);
-    frames[libcs..].iter().filter(|frame| !is_plumbing(frame))
+    let has_java = frames.iter().any(|frame| frame.language == Some(Language::Java));
+    let is_in_jvm = |frame: &Frame| frame.module.as_deref().map(file_name) == Some("libjvm.so");
+    frames[libcs..]
+        .iter()
+        .filter(move |frame| !(is_plumbing(frame) || has_java && is_in_jvm(frame)))
 }
 
 /// The few frames that say where in the program a thread was made.
 pub fn place(frames: &[Frame]) -> Vec<&Frame> {
+    // Generated code moves whenever it is compiled again, so its addresses tell no places apart.
+    let is_generated = |frame: &Frame| frame.module.is_none() && frame.function.is_none();
+    let frames = &frames[..frames.iter().position(is_generated).unwrap_or(frames.len())];
     // In a static program without symbols, libc's frames cannot be told from the others.
     let is_named = own(frames).next().is_some_and(|frame| frame.function.is_some());
     let is_static = frames.iter().all(|frame| frame.module == frames[0].module);
     let place: Vec<_> = own(frames).take(if is_named || !is_static { 3 } else { 7 }).collect();
-    if place.is_empty() { frames.iter().take(3).collect() } else { place }
+    if !place.is_empty() {
+        return place;
+    }
+    // A thread that Java's or Python's own library made is best told by the caller of `start`.
+    let is_start = |name: &str| name == "start" || name.starts_with("java.lang.Thread.start");
+    let start = frames.iter().take(32).rposition(|frame| {
+        frame.language.is_some() && frame.function.as_deref().is_some_and(is_start)
+    });
+    frames[start.map_or(0, |index| index + 1)..].iter().take(3).collect()
 }
 
 /// `spawn (pool.c:9) < main (main.c:30)`.
@@ -90,10 +107,21 @@ fn source(frame: &Frame, path: fn(&str) -> &str) -> Option<String> {
 fn is_plumbing(frame: &Frame) -> bool {
     let begins = |text: &str, starts: &[&str]| starts.iter().any(|start| text.starts_with(start));
     let function = frame.function.as_deref().unwrap_or_default();
+    match frame.language {
+        Some(Language::Java) => return begins(function, JAVA_PACKAGES),
+        Some(Language::Python) => return frame.file.as_deref().is_some_and(is_pythons_own),
+        None => {}
+    }
     frame.module.as_deref().is_some_and(|module| begins(file_name(module), LIBRARIES))
         || begins(function.trim_start_matches('<'), FUNCTIONS)
         || ENTRIES.contains(&function)
         || frame.file.as_deref().is_some_and(|file| FOLDERS.iter().any(|it| file.contains(it)))
+}
+
+/// Whether `file` is in Python's standard library. Installed packages lie in a folder below that.
+fn is_pythons_own(file: &str) -> bool {
+    let is_in_library = file.contains("/lib/python3") || file.contains("/lib64/python3");
+    file.starts_with("<frozen ") || is_in_library && !file.contains("-packages/")
 }
 
 /// A function's name without its parameters, which in C++ can fill lines.

@@ -72,6 +72,14 @@ pub enum Afterlife {
     Unknown,
 }
 
+/// The tid of the thread whose `pthread_t` is `address`, as its own process knows it.
+pub fn tid_of(address: u64, memory: &impl Memory) -> Option<Tid> {
+    let tid_field = address + glibc::START;
+    let is_glibcs =
+        memory.word(tid_field + glibc::KEY_TABLE) == Some(tid_field + glibc::FIRST_KEYS);
+    memory.int(if is_glibcs { tid_field } else { address + musl::START })
+}
+
 impl ControlBlock {
     /// How far below the end of its mapping one is looked for. On aarch64 the thread-locals lie above it.
     pub const REACH: u64 = if cfg!(target_arch = "x86_64") { 8 << 10 } else { 128 << 10 };

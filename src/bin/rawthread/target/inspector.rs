@@ -1,13 +1,14 @@
 //! What is worth keeping between one look at a traced thread and the next.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::code::Modules;
 use super::limits::Refusals;
-use crate::event::{Backtrace, Code, Frame, Frames, Tid};
+use super::runtimes::{Guest, Runtimes};
+use crate::event::{Backtrace, Code, Frame, Frames, Task, Tid};
 
 #[derive(Default)]
 pub struct Inspector {
@@ -15,6 +16,8 @@ pub struct Inspector {
     is_nameless: bool,
     /// Thousands of threads may come from one place, and share its frames.
     frames: HashMap<Backtrace, Frames>,
+    mixed_frames: HashSet<Frames>,
+    runtimes: Runtimes,
     functions: HashMap<Code, Option<Arc<Frame>>>,
     pub(super) page_maps: HashMap<Tid, File>,
     pub(super) refusals: Refusals,
@@ -35,6 +38,24 @@ impl Inspector {
         self.frames.entry(backtrace.clone()).or_insert_with(name).clone()
     }
 
+    /// The same, with the Java or Python frames that `task` has in place of the runtime's own.
+    pub(super) fn mixed_frames(&mut self, task: Task, backtrace: &Backtrace) -> Frames {
+        let Some((native, others)) = self.guest(task).and_then(|mut it| it.frames(backtrace))
+        else {
+            return self.frames(backtrace);
+        };
+        let frames: Frames =
+            self.frames(&backtrace[..native].into()).iter().cloned().chain(others).collect();
+        self.mixed_frames.get(&frames).cloned().unwrap_or_else(|| {
+            self.mixed_frames.insert(frames.clone());
+            frames
+        })
+    }
+
+    pub(super) fn guest(&mut self, task: Task) -> Option<Guest<'_>> {
+        self.runtimes.of(task, &self.modules)
+    }
+
     /// The function that begins at `code`.
     pub fn function(&mut self, code: Code) -> Option<Arc<Frame>> {
         if self.is_nameless {
@@ -53,14 +74,15 @@ impl Inspector {
         self.modules.is_go(code)
     }
 
-    /// Sentences on the programs and libraries that could not be read.
+    /// Sentences on the programs, libraries and runtimes that could not be read.
     pub fn warnings(&self) -> Vec<String> {
-        self.modules.warnings()
+        self.modules.warnings().into_iter().chain(self.runtimes.warnings.iter().cloned()).collect()
     }
 
     /// Says that process `pid` runs another program, or is gone.
     pub fn forget(&mut self, pid: Tid) {
         self.modules.forget(pid);
+        self.runtimes.forget(pid);
         self.page_maps.remove(&pid);
         self.may_detach = Recent::default();
     }

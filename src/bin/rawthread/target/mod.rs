@@ -1,14 +1,21 @@
 //! Reads another process: its memory, what `/proc` says of it, its libc's structures, and its code.
 
 mod arenas;
+mod bounded;
 pub mod breakpoint;
 mod code;
 pub mod control_block;
+#[cfg(test)]
+mod damage;
 mod detaching;
 mod inspector;
+mod java;
 pub mod limits;
 pub mod maps;
 pub mod proc;
+mod python;
+mod roster;
+mod runtimes;
 pub mod stopped;
 pub mod thread_locals;
 mod tracee;

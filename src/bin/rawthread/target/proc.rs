@@ -21,10 +21,14 @@ impl Fields {
         Self::read(format!("/proc/{tid}/status"))
     }
 
+    fn words(&self, name: &str) -> impl Iterator<Item = &str> {
+        let value = self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+        value.unwrap_or_default().split_whitespace()
+    }
+
     /// The first word of the value.
     pub fn word(&self, name: &str) -> Option<&str> {
-        let value = self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
-        value.split_whitespace().next()
+        self.words(name).next()
     }
 
     pub fn number(&self, name: &str) -> Option<u64> {
@@ -54,6 +58,11 @@ pub fn thread_name(tid: Tid) -> Option<String> {
     let mut line = [0; 64];
     let length = File::open(format!("/proc/{tid}/comm")).ok()?.read(&mut line).ok()?;
     Some(String::from_utf8_lossy(line[..length].strip_suffix(b"\n")?).into_owned())
+}
+
+/// A thread's id in each of its pid namespaces, from ours to its own.
+pub fn tids_by_namespace(tid: Tid) -> Option<Vec<Tid>> {
+    Fields::status(tid)?.words("NSpid").map(|word| word.parse().ok()).collect()
 }
 
 /// The entries of `folder` that are numbers: processes in `/proc`, threads in `/proc/PID/task`.

@@ -49,6 +49,16 @@ impl Tracee<'_> {
         thread_name(self.task.tid)
     }
 
+    /// The name that Java or Python has for it.
+    pub fn full_name(&mut self) -> Option<String> {
+        self.inspect.guest(self.task)?.name()
+    }
+
+    /// The same for the thread that it is creating.
+    pub fn childs_full_name(&mut self) -> Option<String> {
+        self.inspect.guest(self.task)?.child_name()
+    }
+
     /// The path of the executable.
     pub fn program(&self) -> Option<Arc<str>> {
         let path = fs::read_link(format!("/proc/{}/exe", self.task.tid)).ok()?;
@@ -136,7 +146,7 @@ impl Tracee<'_> {
 
     /// The frames of a thread that is creating another, given its [`backtrace`](Self::backtrace).
     pub fn callers(&mut self, backtrace: &Backtrace) -> Frames {
-        self.inspect.frames(backtrace)
+        self.inspect.mixed_frames(self.task, backtrace)
     }
 
     /// Whether the code at `address` is that with which rawthread clones or starts a thread.

@@ -34,11 +34,13 @@ impl Scene<'_> {
         };
         let birth = Birth {
             is_watched,
+            name: creator.childs_full_name(),
             closed_above: above.map(|above| process.space.closed(&above)).unwrap_or_default(),
             reuses_stack: unborn.reuses_stack,
             ..birth_of(control_block.as_ref(), origin, map)
         };
-        let live = Live { control_block, unborn: Some(unborn), ..Live::default() };
+        let has_full_name = birth.name.is_some();
+        let live = Live { control_block, unborn: Some(unborn), has_full_name, ..Live::default() };
         self.live.child = Some(Box::new((birth, live)));
     }
 
@@ -132,8 +134,10 @@ impl Observer<'_> {
         };
         let program = self.processes.entry(task.pid).or_default().program(thread);
         let birth = birth_of(control_block.as_ref(), Origin { program, ..origin }, map);
-        let birth = Birth { task, name: thread.name(), ..birth };
-        self.add(birth, Live { control_block, ..Live::default() });
+        let birth = Birth { task, name: thread.full_name(), ..birth };
+        let live = Live { control_block, has_full_name: birth.name.is_some(), ..Live::default() };
+        let name = birth.name.clone().or_else(|| thread.name());
+        self.add(Birth { name, ..birth }, live);
         Some(())
     }
 

@@ -54,6 +54,7 @@ impl Scene<'_> {
                 live.measure(thread);
                 live.is_measured = true;
             }
+            Op::SetName(_) => live.tell_full_name(thread, log),
             Op::Other(Sysno::exit, _) => self.exit(),
             Op::Other(Sysno::exit_group, [status, ..]) => {
                 let crash = live.handled.exit(*status as u8, thread)?;

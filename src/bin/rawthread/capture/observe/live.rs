@@ -32,6 +32,8 @@ pub struct Live {
     pub was_unwatched: bool,
     /// Whether it was measured as it gave its stack back, and has done nothing else since.
     pub is_measured: bool,
+    /// Whether its name was read from Java or Python, and so is better than the kernel's.
+    pub has_full_name: bool,
     /// Whether it has called `exit`.
     pub has_exited: bool,
 }
@@ -64,9 +66,18 @@ impl Live {
         }
     }
 
+    /// Java and Python forget a thread before it exits, so their name for it is read earlier too.
+    pub fn tell_full_name(&mut self, thread: &mut Tracee, log: &mut Log) {
+        if let Some(name) = thread.full_name() {
+            self.has_full_name = true;
+            log.tell(self.serial, What::Named(name));
+        }
+    }
+
     /// Tells its name and its depth, at what may be the last chance.
     pub fn take_stock(&mut self, thread: &mut Tracee, log: &mut Log) {
-        if let Some(name) = thread.name() {
+        self.tell_full_name(thread, log);
+        if let Some(name) = (!self.has_full_name).then(|| thread.name()).flatten() {
             log.tell(self.serial, What::Named(name));
         }
         if !self.is_measured {

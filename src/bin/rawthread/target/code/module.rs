@@ -128,9 +128,14 @@ impl Module {
         self.symbols.iter().find_map(|symbols| symbols.find(address))
     }
 
-    /// Where the module defines the function or variable `name`. Its exports come first.
+    /// Where the module defines the function or exported variable `name`. Its exports come first.
     pub fn address_of(&self, name: &str) -> Option<u64> {
         self.symbols.iter().rev().find_map(|symbols| symbols.address_of(name))
+    }
+
+    /// The address of a variable that it exports.
+    pub fn variable(&self, name: &str) -> Option<u64> {
+        self.symbols.iter().find_map(|symbols| symbols.variable(name))
     }
 
     /// How to unwind from `address`, in a process that has added `bias` to the module's addresses.

@@ -80,8 +80,8 @@ impl Modules {
         self.code_in_visit(task, address)
     }
 
-    /// Where the process has the function or variable `name`, in a module whose file's name is wanted.
-    /// Each call that finds nothing reads the list of mappings.
+    /// Where the process has the function or exported variable `name`, in a module whose file's name
+    /// is wanted. Each call that finds nothing reads the list of mappings.
     pub fn address_of(
         &mut self,
         task: Task,
@@ -107,6 +107,15 @@ impl Modules {
             let mappings = maps::read(task.tid).ok()?;
             self.processes.entry(task.pid).or_default().update(mappings, self.visit);
             find(self)
+        })
+    }
+
+    /// The module that exports the variable `name`, and its address in process `pid`. This is quick:
+    /// it looks only at the modules in which an address has been asked for.
+    pub fn variable(&self, pid: Tid, name: &str) -> Option<(usize, u64)> {
+        self.processes.get(&pid)?.segments.iter().find_map(|segment| {
+            let Place::Module(module, bias) = segment.content.as_ref()?.place else { return None };
+            Some((module, self.loaded[module].variable(name)?.wrapping_add(bias)))
         })
     }
 

@@ -1,6 +1,7 @@
-//! The functions and variables that a table of symbols names.
+//! The functions that a table of symbols names, and the variables that it exports.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::ffi::CStr;
 
 use object::elf::{FileHeader64, STT_FUNC, STT_OBJECT, Sym64};
@@ -14,8 +15,9 @@ use super::file::Elf;
 pub struct Symbols {
     /// The functions, in the order of their addresses.
     entries: Vec<Entry>,
-    variables: Vec<Entry>,
     names: Vec<u8>,
+    /// Their addresses. Only a partial table has them, as that of the exports is.
+    variables: HashMap<Box<[u8]>, u64>,
     extent: Extent,
 }
 
@@ -49,7 +51,22 @@ impl Symbols {
         };
         let mut entries: Vec<_> = defined(STT_FUNC).map(entry).collect();
         entries.sort_unstable_by_key(|entry| entry.address);
-        Self { entries, variables: defined(STT_OBJECT).map(entry).collect(), names, extent }
+        let variable = |symbol: &Sym64<LE>| {
+            /// None that we ask for has a longer name.
+            const LONGEST: usize = 64;
+            let rest = names.get(symbol.st_name(LE) as usize..)?;
+            let name = &rest[..rest.iter().take(LONGEST).position(|&byte| byte == 0)?];
+            Some((name.into(), symbol.st_value(LE)))
+        };
+        let variables = defined(STT_OBJECT)
+            .take_while(|_| extent == Extent::Partial)
+            .filter_map(variable)
+            .collect();
+        Self { entries, names, variables, extent }
+    }
+
+    pub fn variable(&self, name: &str) -> Option<u64> {
+        self.variables.get(name.as_bytes()).copied()
     }
 
     /// `table` is one of `elf`'s. `None` if it is missing.
@@ -69,7 +86,7 @@ impl Symbols {
             let rest = self.names.get(entry.name..).and_then(|it| it.strip_prefix(name.as_bytes()));
             matches!(rest, Some([0 | b'@', ..]))
         };
-        Some(self.variables.iter().chain(&self.entries).find(has_name)?.address)
+        self.variable(name).or_else(|| Some(self.entries.iter().find(has_name)?.address))
     }
 
     /// The function that `address` is in, by the plainest of its names.

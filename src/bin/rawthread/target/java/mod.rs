@@ -1,0 +1,92 @@
+//! Java frames and the names of Java threads, read out of a running HotSpot JVM.
+//!
+//! Nothing runs in the JVM for this, and nothing is written to it. It is all done by reading its
+//! memory, as the JDK's serviceability agent does.
+//!
+//! ```text
+//! tid --threads--> JavaThread --stack, compiled--> method, bytecode --classes--> Frame
+//!                             --heap, zgc--------> name
+//! ```
+//!
+//! `structs` has the offsets that these need, from the JVM itself. The memory may hold anything, so
+//! every loop and length has a bound, and what makes no sense is `None`.
+
+mod classes;
+mod compiled;
+mod heap;
+mod stack;
+mod stream;
+mod structs;
+#[cfg(test)]
+mod tests;
+mod threads;
+mod zgc;
+
+use anyhow::Result;
+
+use self::classes::Classes;
+use self::heap::Heap;
+use self::stack::Stacks;
+use self::stream::Encoding;
+use self::structs::{Exports, Structs};
+use self::threads::Threads;
+use crate::event::{Frame, Memory, Tid};
+
+/// One process's JVM.
+pub struct Jvm {
+    structs: Structs,
+    threads: Threads,
+    classes: Classes,
+    stacks: Stacks,
+    /// Learnt when the first name is asked for.
+    heap: Option<Heap>,
+}
+
+impl Jvm {
+    /// The error says what this JVM lacks.
+    pub fn open(memory: &impl Memory, exports: Exports) -> Result<Self> {
+        let structs = Structs::read(memory, exports)?;
+        let release = structs.release(memory)?;
+        Ok(Self {
+            threads: Threads::new(&structs)?,
+            classes: Classes::new(&structs, Encoding::of_release(release))?,
+            stacks: Stacks::new(&structs, release)?,
+            heap: None,
+            structs,
+        })
+    }
+
+    /// The Java frames of a thread that is stopped or asleep outside Java code, innermost first.
+    /// `tid` is the thread's as its own process knows it.
+    pub fn frames(&mut self, memory: &impl Memory, tid: Tid) -> Vec<Frame> {
+        // A thread may have been missed while the list was changing.
+        let thread = self.threads.find(memory, tid).or_else(|| {
+            self.threads.roster.forget();
+            self.threads.find(memory, tid)
+        });
+        let Some(thread) = thread else { return Vec::new() };
+        let mut frames = self.stacks.frames(memory, &self.classes, thread);
+        frames.retain(|frame| !frame.function.as_deref().is_some_and(is_glue));
+        frames
+    }
+
+    /// The whole name, of which the kernel has only 15 bytes.
+    pub fn thread_name(&mut self, memory: &impl Memory, tid: Tid) -> Option<String> {
+        let thread = self.threads.find(memory, tid)?;
+        if self.heap.is_none() {
+            self.heap = Heap::new(memory, &self.structs, &self.classes).ok();
+        }
+        self.heap.as_ref()?.thread_name(memory, thread)
+    }
+}
+
+/// Whether the JVM put `function` between a caller and its callee, for a lambda, a method handle or
+/// reflection. It replaces such code as a program warms up, so one call would have several stacks.
+/// Java's own `StackWalker` leaves these out too.
+fn is_glue(function: &str) -> bool {
+    let is_in = |package| function.starts_with(package);
+    let has = |part| function.contains(part);
+    has("$$Lambda")
+        || is_in("java.lang.invoke.") && (has(".LambdaForm$") || has("$Holder."))
+        || (is_in("jdk.internal.reflect.") || is_in("sun.reflect.")) && has("Accessor")
+}
