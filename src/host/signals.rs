@@ -8,7 +8,7 @@ use crate::raw::SignalSet;
 /// thread that holds signals back must not wait for any lock that a stopped thread may have, malloc's
 /// above all.
 pub(crate) struct HeldSignals {
-    #[cfg_attr(not(target_env = "musl"), allow(dead_code))]
+    #[cfg_attr(not(any(target_env = "musl", feature = "pthread-fallback")), allow(dead_code))]
     held: SignalSet,
     pub(crate) before: SignalSet,
 }
@@ -19,7 +19,7 @@ impl HeldSignals {
     }
 
     /// Lets the signals in while `f` runs.
-    #[cfg(target_env = "musl")]
+    #[cfg(any(target_env = "musl", feature = "pthread-fallback"))]
     pub(super) fn released<T>(&self, f: impl FnOnce() -> T) -> T {
         drop(Self { ..*self });
         let result = f();

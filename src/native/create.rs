@@ -67,10 +67,12 @@ unsafe fn make_thread(
     // Clone. The child begins in `thread_entry`, and may be there before this returns. A lent one may
     // even be freed by then, so we do not look at the record again.
     let (flags, argument) = (attributes.flags, record.as_ptr().as_ptr().cast());
+    // With the zones, since a shadow stack is sized by this and must outlast them.
+    let whole_depth = stack.zones().start..stack.usable().end;
     // SAFETY: the stack and the record stay until the child is gone.
     unsafe {
         let tid = host
-            .clone_thread(&mut listed, &held, flags, stack.usable(), THREAD_ENTRY, argument)
+            .clone_thread(&mut listed, &held, flags, whole_depth, THREAD_ENTRY, argument)
             .map_err(|errno| Step::Clone.failed(errno))?;
         Ok(Thread::new(record.keep(), tid, host.pthread(area), generation))
     }

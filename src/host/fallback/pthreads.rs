@@ -7,7 +7,7 @@
 //! | zones | usable | room for the libc's frames, TLS and control block | head |
 //! ```
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::mem;
 use std::ops::Range;
 use std::ptr::{self, null_mut};
@@ -34,7 +34,11 @@ unsafe extern "C" {
 pub(crate) struct Pthreads {
     area_size: usize,
     has_sanitizer: bool,
+    /// `pthread_attr_setsigmask_np`, from glibc 2.32. A sanitizer would set the creator's mask after it.
+    set_mask: Option<SetMask>,
 }
+
+type SetMask = unsafe extern "C" fn(*mut libc::pthread_attr_t, *const libc::sigset_t) -> c_int;
 
 /// What an area holds of ours. The creator writes it before the thread exists.
 struct Head {
@@ -87,7 +91,11 @@ impl Libc for Pthreads {
             KEY.create().map_err(|_| Refusal("all of the libc's keys are taken".to_owned()))?;
             let locals = glibcs_least_stack().unwrap_or_else(size_of_thread_locals);
             let has_sanitizer = sanitizer::refuse_if_present().is_err();
-            Ok(Box::new(Self { area_size: SPARE + page_size() + locals, has_sanitizer }))
+            let set_mask = look_up(c"pthread_attr_setsigmask_np");
+            // SAFETY: that is its type.
+            let set_mask = unsafe { mem::transmute::<*mut c_void, Option<SetMask>>(set_mask) };
+            let set_mask = set_mask.filter(|_| !has_sanitizer);
+            Ok(Box::new(Self { area_size: SPARE + page_size() + locals, has_sanitizer, set_mask }))
         })
     }
 
@@ -128,7 +136,7 @@ impl Libc for Pthreads {
     unsafe fn clone_thread(
         &self,
         (area, whole): &mut Self::Listed,
-        _: &HeldSignals,
+        held: &HeldSignals,
         flags: CloneFlags,
         stack: Range<usize>,
         entry: Entry,
@@ -145,24 +153,27 @@ impl Libc for Pthreads {
             ((*head).entry, (*head).argument) = (entry, argument);
             ((*head).exit, (*head).finish, (*head).turns) = (None, None, 0);
 
-            let mut attributes = mem::zeroed();
-            libc::pthread_attr_init(&mut attributes);
-            let mut code =
-                libc::pthread_attr_setstack(&mut attributes, whole.start as _, whole.len());
-            if code == 0 {
-                code =
-                    libc::pthread_create(&raw mut (*head).thread, &attributes, start, head.cast());
-            }
-            libc::pthread_attr_destroy(&mut attributes);
+            // The child must begin with signals blocked. Where the attributes can say so, we need not
+            // block our own while `pthread_create` allocates.
+            let code = match self.set_mask {
+                Some(set_mask) => {
+                    let mut blocked = mem::zeroed();
+                    libc::pthread_sigmask(libc::SIG_BLOCK, ptr::null(), &mut blocked);
+                    held.released(|| create(head, whole, |it| set_mask(it, &blocked)))
+                }
+                None => create(head, whole, |_| 0),
+            };
             if code != 0 {
                 return Err(Errno::from_code(code));
             }
 
             // Only the thread can tell its tid.
-            while (*head).progress.load(Acquire) == NEW {
-                futex::wait(&(*head).progress, NEW, Kind::Private, None);
-            }
-            (*head).outcome.inspect_err(|_| self.wait(area, None))
+            held.released(|| {
+                while (*head).progress.load(Acquire) == NEW {
+                    futex::wait(&(*head).progress, NEW, Kind::Private, None);
+                }
+                (*head).outcome.inspect_err(|_| self.wait(area, None))
+            })
         }
     }
 
@@ -255,14 +266,48 @@ impl Libc for Pthreads {
     }
 }
 
+/// Calls `pthread_create`, with the attributes as `adjust` leaves them. Both return an error number.
+///
+/// # Safety
+///
+/// `head` is filled in, and it and `stack` are the new thread's.
+unsafe fn create(
+    head: *mut Head,
+    stack: &Range<usize>,
+    adjust: impl FnOnce(&mut libc::pthread_attr_t) -> c_int,
+) -> c_int {
+    // SAFETY: the attributes are initialised first, and the caller vouches for the rest.
+    unsafe {
+        let mut attributes = mem::zeroed();
+        libc::pthread_attr_init(&mut attributes);
+        let mut code = libc::pthread_attr_setstack(&mut attributes, stack.start as _, stack.len());
+        if code == 0 {
+            code = adjust(&mut attributes);
+        }
+        if code == 0 {
+            code = libc::pthread_create(&raw mut (*head).thread, &attributes, start, head.cast());
+        }
+        libc::pthread_attr_destroy(&mut attributes);
+        code
+    }
+}
+
+/// Null if the libc has no such function.
+fn look_up(name: &CStr) -> *mut c_void {
+    // SAFETY: `dlerror` only takes our error away, so that the program does not find it.
+    unsafe {
+        let address = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
+        libc::dlerror();
+        address
+    }
+}
+
 /// That includes the thread-locals. glibc's function takes no lock that a fork may leave held.
 fn glibcs_least_stack() -> Option<usize> {
     type Least = unsafe extern "C" fn(*const libc::pthread_attr_t) -> usize;
+    let address = look_up(c"__pthread_get_minstack");
     // SAFETY: that is the function's type, and zeroes are valid attributes for it to read.
-    // `dlerror` takes our error away, so that the program does not find it.
     unsafe {
-        let address = libc::dlsym(libc::RTLD_DEFAULT, c"__pthread_get_minstack".as_ptr());
-        libc::dlerror();
         mem::transmute::<*mut c_void, Option<Least>>(address).map(|least| least(&mem::zeroed()))
     }
 }

@@ -9,12 +9,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::probe::{Glibc, SIGCANCEL, SIGSETXID};
+use super::shadow_stack;
 use crate::host::{Area, HeldSignals, Libc, Refusal, StackOrigin, TlsTable};
 use crate::process::Once;
 use crate::raw::arch::{self, JumpCalls, Unwinding};
-use crate::raw::{
-    self, CloneArgs, CloneFlags, Entry, Errno, Guard, SignalSet, StackLayout, TidWord,
-};
+use crate::raw::{CloneArgs, CloneFlags, Entry, Errno, Guard, SignalSet, StackLayout, TidWord};
 
 impl Libc for Glibc {
     type Listed = Listed;
@@ -107,7 +106,7 @@ impl Libc for Glibc {
         args.parent_tid = self.control_block(area).address(fields.tid);
         args.child_tid = self.control_block(area).address(fields.tid_word);
         // SAFETY: glibc knows the thread pointer, and the caller vouches for the stack and `entry`.
-        let tid = unsafe { raw::clone(&args, entry, argument) }?;
+        let tid = unsafe { shadow_stack::clone(&args, entry, argument) }?;
         listed.progress = Progress::HasThread;
         Ok(tid)
     }

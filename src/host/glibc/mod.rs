@@ -29,6 +29,7 @@ mod probe;
 mod random;
 mod rseq;
 mod setuid;
+mod shadow_stack;
 #[cfg(not(target_feature = "crt-static"))]
 mod shared;
 #[cfg(stand_in)]

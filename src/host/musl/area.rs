@@ -9,13 +9,12 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
 
-use once_cell::race::OnceBox;
-
 use super::exit::{self, SIGCANCEL, SIGSYNCCALL, SIGTIMER};
 use super::layout::{Cleanup, ControlBlock, EXITED, Head, JOINABLE};
 use super::probe::{_pthread_cleanup_push, Musl};
 use super::tls::{module_count, wait_for_dlopen};
 use crate::host::{Area, HeldSignals, Libc, Refusal, StackOrigin, TlsTable};
+use crate::process::Once;
 use crate::raw::arch::Unwinding;
 use crate::raw::futex::{self, Kind};
 use crate::raw::{self, CloneArgs, CloneFlags, Entry, Errno, SignalSet, StackLayout};
@@ -27,12 +26,13 @@ impl Libc for Musl {
 
     fn get() -> Result<&'static Self, Refusal> {
         // Racing callers each probe. A lock here could deadlock with the loader's, or across fork.
-        static MUSL: OnceBox<Musl> = OnceBox::new();
-        MUSL.get_or_try_init(|| {
-            let musl = Self::probe()?;
-            musl.become_multi_threaded()?;
-            Ok(Box::new(musl))
-        })
+        static MUSL: Once<Musl> = Once::new();
+        if let Some(musl) = MUSL.get() {
+            return Ok(musl);
+        }
+        let musl = Self::probe()?;
+        musl.become_multi_threaded()?;
+        Ok(MUSL.set(musl))
     }
 
     fn permitted_mask(mask: SignalSet) -> SignalSet {
