@@ -130,7 +130,8 @@ impl<'a> Tracer<'a> {
     pub fn advance(&mut self, until: Option<Instant>) -> Result<Option<Wake>> {
         let has_rounds = !self.watch.watches_all() || !self.held.is_empty();
         let round = has_rounds.then_some(self.next_round);
-        let (tid, stop) = match self.queue.next(until.into_iter().chain(round).min()) {
+        let until = until.into_iter().chain(round).min();
+        let (tid, stop) = match self.queue.next(self.threads.len(), until) {
             // The main thread had ended before we came, and now the others have.
             Err(Errno::ECHILD) => return Ok(Some(Wake::Ended(None))),
             Err(errno) => return Err(errno).context("cannot wait for the traced program"),
@@ -170,7 +171,7 @@ impl<'a> Tracer<'a> {
     ///
     /// Reading a large program's symbols can use up our patience. One that has stopped is met anyway.
     pub fn has_threads_to_meet(&mut self) -> bool {
-        !self.unmet.is_empty() && (self.start.elapsed() < PATIENCE || self.queue.collect())
+        !self.unmet.is_empty() && (self.start.elapsed() < PATIENCE || self.queue.has_stops())
     }
 
     /// Adds the facts of a last look at what still runs, and returns how long the trace has lasted.
@@ -409,7 +410,7 @@ impl<'a> Tracer<'a> {
     /// A creator that is killed inside its call never announces its child.
     fn release_orphans(&mut self) {
         let is_orphan = |(_, since): &(Stop, Instant)| since.elapsed() > PATIENCE;
-        if self.held.values().any(is_orphan) && !self.queue.collect() {
+        if self.held.values().any(is_orphan) && !self.queue.has_stops() {
             let orphans: Vec<_> = self.held.extract_if(|_, held| is_orphan(held)).collect();
             for (tid, (stop, _)) in orphans {
                 self.add(tid, Traced { pid: tid.as_raw(), ..Traced::default() }, 0);
@@ -420,6 +421,7 @@ impl<'a> Tracer<'a> {
 
     fn add(&mut self, tid: Pid, thread: Traced, budget: u32) {
         self.threads.insert(tid, thread);
+        self.queue.expect(tid);
         self.watch.grant(thread.pid, tid, budget);
     }
 

@@ -18,7 +18,7 @@ use nix::sys::signal::Signal::SIGCHLD;
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, raise, sigaction};
 use nix::unistd::Pid;
 
-use super::queue::{Queue, try_wait};
+use super::queue::{ANY, Queue, try_wait};
 use super::stop::{Stop, Syscall};
 use crate::target::stopped::Stopped;
 
@@ -56,7 +56,7 @@ pub fn leave(mut between_calls: HashSet<Pid>, mut queue: Queue) -> nix::Result<(
 
 extern "C" fn detach_stopped(_: c_int) {
     let errno = Errno::last_raw();
-    while let Ok(Some((tid, stop))) = try_wait() {
+    while let Ok(Some((tid, stop))) = try_wait(ANY) {
         stop.detach(tid);
     }
     Errno::set_raw(errno);

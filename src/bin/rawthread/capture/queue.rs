@@ -2,6 +2,10 @@
 //!
 //! The command makes no thread, since it must work where threads are the problem. So all three are
 //! awaited in one place, with `SIGCHLD` standing for a stop.
+//!
+//! To ask the kernel for any stop makes it scan all traced threads, which for each stop of thousands
+//! of threads would take quadratic time. So among many, we ask by name: for those that stopped
+//! lately, and for the sender of a `SIGCHLD`. Signals merge, so a scan must follow, but it can wait.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -15,12 +19,22 @@ use nix::unistd::Pid;
 
 use super::stop::Stop;
 
+/// For [`try_wait`].
+pub const ANY: Pid = Pid::from_raw(-1);
+
 pub struct Queue {
     waiting: VecDeque<(Pid, Stop)>,
     /// The signals to wait for, which the caller has blocked.
     signals: SigSet,
     /// Whether `SIGCHLD` was blocked before.
     was_blocked: bool,
+    /// The threads most likely to stop next.
+    likely: VecDeque<Pid>,
+    /// Whether a `SIGCHLD` has been taken since the last scan.
+    owes_scan: bool,
+    next_scan: Instant,
+    /// How many scans in a row have left stops behind.
+    backlog: usize,
     waits: u64,
     /// The wait from which polling is tried again.
     polls_from: u64,
@@ -45,45 +59,67 @@ impl Queue {
         unsafe { signal(SIGCHLD, SigHandler::SigDfl) }?;
         let before = SigSet::from(SIGCHLD).thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
         let was_blocked = before.contains(SIGCHLD);
-        Ok(Self { waiting: VecDeque::new(), signals, was_blocked, waits: 0, polls_from: 0 })
+        Ok(Self {
+            waiting: VecDeque::new(),
+            signals,
+            was_blocked,
+            likely: VecDeque::new(),
+            owes_scan: true,
+            next_scan: Instant::now(),
+            backlog: 0,
+            waits: 0,
+            polls_from: 0,
+        })
     }
 
-    /// The kernel reports the same threads first every time, so a busy one could starve the rest.
-    /// Now and then, signals and every thread that has stopped get a turn.
-    pub fn next(&mut self, until: Option<Instant>) -> nix::Result<Next> {
-        const FAIR_EVERY: u64 = 32;
+    /// `threads` is how many are traced.
+    pub fn next(&mut self, threads: usize, until: Option<Instant>) -> nix::Result<Next> {
+        /// Stops may never cease, and signals need a turn too.
+        const SIGNALS_EVERY: u64 = 32;
         loop {
             if let Some((tid, stop)) = self.waiting.pop_front() {
+                self.expect(tid);
                 return Ok(Next::Stop(tid, stop));
             }
             self.waits += 1;
-            let left = until.map(|until| until.saturating_duration_since(Instant::now()));
-            if left == Some(Duration::ZERO) {
+            if until.is_some_and(|until| until <= Instant::now()) {
                 return Ok(Next::Timeout);
             }
-            let sent = if self.waits.is_multiple_of(FAIR_EVERY) {
-                self.collect();
-                take_signal(self.signals, Some(Duration::ZERO))
-            } else if let Some((tid, stop)) = self.poll()? {
-                return Ok(Next::Stop(tid, stop));
+            let sent = if self.waits.is_multiple_of(SIGNALS_EVERY) {
+                take_signal(self.signals, Some(Instant::now()))
+            } else if self.poll(threads)? {
+                None
             } else {
-                take_signal(self.signals | SIGCHLD, left)
+                let scan = self.owes_scan.then_some(self.next_scan);
+                take_signal(self.signals | SIGCHLD, until.into_iter().chain(scan).min())
             };
-            if let Some(sent) = sent.filter(|sent| sent.signal != SIGCHLD) {
-                return Ok(Next::Signal(sent));
+            match sent {
+                Some(Sent { signal: SIGCHLD, sender }) => {
+                    self.owes_scan = true;
+                    self.expect(sender.unwrap_or(ANY));
+                }
+                Some(sent) => return Ok(Next::Signal(sent)),
+                None => {}
             }
         }
     }
 
-    /// Takes in every stop that there is, and returns whether any is waiting to be handed out.
-    pub fn collect(&mut self) -> bool {
-        self.waiting.extend(iter::from_fn(|| try_wait().ok()?));
-        !self.waiting.is_empty()
+    /// Says that `tid` will probably stop soon.
+    pub fn expect(&mut self, tid: Pid) {
+        const MOST: usize = 6;
+        self.likely.retain(|&other| other != tid);
+        self.likely.truncate(MOST - 1);
+        self.likely.push_front(tid);
+    }
+
+    /// Whether any thread has stopped, and has not been handed out.
+    pub fn has_stops(&mut self) -> bool {
+        self.has_waiting() || self.scan().is_ok() && self.has_waiting()
     }
 
     /// The next stop, if there is one now.
     pub fn try_next(&mut self) -> nix::Result<Option<(Pid, Stop)>> {
-        self.waiting.pop_front().map_or_else(try_wait, |stop| Ok(Some(stop)))
+        self.waiting.pop_front().map_or_else(|| try_wait(ANY), |stop| Ok(Some(stop)))
     }
 
     /// Whether the kernel has reported stops that have not been handed out yet.
@@ -93,21 +129,51 @@ impl Queue {
 
     /// The next stop is mostly microseconds away, and being woken for it takes longer. On a busy
     /// machine, though, a yield gives away a whole time slice: after one such, we sleep for a while.
-    fn poll(&mut self) -> nix::Result<Option<(Pid, Stop)>> {
+    fn poll(&mut self, threads: usize) -> nix::Result<bool> {
         const LIMIT: Duration = Duration::from_micros(60);
         const TIME_SLICE: Duration = Duration::from_millis(1);
         const WAITS_WITHOUT_POLLING: u64 = 2000;
         let start = Instant::now();
         loop {
-            let stop = try_wait()?;
-            if start.elapsed() > TIME_SLICE {
+            self.look(threads)?;
+            if self.has_waiting() || self.waits < self.polls_from || start.elapsed() > LIMIT {
+                return Ok(self.has_waiting());
+            }
+            let before = Instant::now();
+            thread::yield_now();
+            if before.elapsed() > TIME_SLICE {
                 self.polls_from = self.waits + WAITS_WITHOUT_POLLING;
             }
-            if stop.is_some() || self.waits < self.polls_from || start.elapsed() > LIMIT {
-                return Ok(stop);
-            }
-            thread::yield_now();
         }
+    }
+
+    fn look(&mut self, threads: usize) -> nix::Result<()> {
+        /// Up to here a scan is as quick as asking by name.
+        const FEW: usize = 64;
+        /// About ten times what a scan takes.
+        const PAUSE_PER_THREAD: Duration = Duration::from_nanos(500);
+        if threads <= FEW || self.backlog > 0 || self.next_scan <= Instant::now() {
+            self.scan()?;
+            self.next_scan = Instant::now() + PAUSE_PER_THREAD * threads as u32;
+        } else {
+            self.waiting.extend(self.likely.iter().filter_map(|&tid| try_wait(tid).ok()?));
+        }
+        Ok(())
+    }
+
+    /// The kernel reports the same threads first every time, so a busy one could starve the rest:
+    /// many are taken at once. But it looks past each of those for the next, so not all at once,
+    /// unless that goes on being too few.
+    fn scan(&mut self) -> nix::Result<()> {
+        const AT_ONCE: usize = 64;
+        let most = AT_ONCE + self.backlog;
+        if let Some(first) = try_wait(ANY)? {
+            self.waiting.push_back(first);
+            self.waiting.extend(iter::from_fn(|| try_wait(ANY).ok()?).take(most));
+        }
+        self.backlog = if self.waiting.len() > most { self.backlog + 1 } else { 0 };
+        self.owes_scan = false;
+        Ok(())
     }
 }
 
@@ -121,17 +187,18 @@ impl Drop for Queue {
 }
 
 /// Not nix's `waitpid`, which fails on a real-time signal.
-pub fn try_wait() -> nix::Result<Option<(Pid, Stop)>> {
+pub fn try_wait(tid: Pid) -> nix::Result<Option<(Pid, Stop)>> {
     let (mut status, options) = (0, libc::__WALL | libc::WNOHANG);
     // SAFETY: the call writes only `status`.
-    let tid = Errno::result(unsafe { libc::waitpid(-1, &mut status, options) })?;
+    let tid = Errno::result(unsafe { libc::waitpid(tid.as_raw(), &mut status, options) })?;
     Ok((tid != 0).then(|| (Pid::from_raw(tid), Stop::from_status(status))))
 }
 
-/// One of `signals`, which are blocked, if it comes within `limit`.
-fn take_signal(signals: SigSet, limit: Option<Duration>) -> Option<Sent> {
+/// One of `signals`, which are blocked, if it comes before `until`.
+fn take_signal(signals: SigSet, until: Option<Instant>) -> Option<Sent> {
     const LONGEST: Duration = Duration::from_secs(i32::MAX as u64);
-    let limit = limit.map(|limit| TimeSpec::from_duration(limit.min(LONGEST)));
+    let left = until.map(|until| until.saturating_duration_since(Instant::now()).min(LONGEST));
+    let limit = left.map(TimeSpec::from_duration);
     let limit = limit.as_ref().map_or(ptr::null(), |limit| ptr::from_ref(limit.as_ref()));
     // SAFETY: the struct holds only integers, and the call writes nothing else.
     let (number, code, sender) = unsafe {
