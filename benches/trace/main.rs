@@ -78,12 +78,12 @@ fn compare(
     measure: impl Fn(Tracer) -> io::Result<f64>,
 ) -> io::Result<()> {
     println!("{title}");
-    let (present, absent): (Vec<_>, Vec<_>) =
+    let (present, absent): (Vec<Tracer>, Vec<Tracer>) =
         [Tracer::None].iter().chain(tracers).partition(|tracer| tracer.is_installed());
     let mut figures = vec![Vec::new(); present.len()];
     for _ in 0..RUNS {
         for (tracer, figures) in present.iter().zip(&mut figures) {
-            figures.push(measure(**tracer)?);
+            figures.push(measure(*tracer)?);
         }
     }
     let medians: Vec<_> = figures.into_iter().map(median).collect();

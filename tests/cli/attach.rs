@@ -4,10 +4,12 @@ use std::fs;
 use std::io::{BufReader, Read, Write};
 use std::process::{Child, ChildStderr, ChildStdout, Command, Stdio};
 
+use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::signal::Signal::{self, SIGCONT, SIGINT, SIGKILL, SIGSTOP, SIGTERM, SIGTSTP};
 use nix::sys::signal::kill;
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
+use rawthread::raw::page_size;
 
 use crate::report::{Report, assert_has, case, rawthread};
 use crate::signals::line;
@@ -21,6 +23,7 @@ pub const CASES: &[Case] = cases![
     a_process_may_have_lost_its_main_thread,
     a_stopped_process_stays_stopped,
     comes_and_goes_while_threads_do,
+    a_reader_who_stalls_holds_nothing_up,
     says_why_it_cannot_attach,
 ];
 
@@ -199,6 +202,21 @@ fn comes_and_goes_while_threads_do() {
         let is_wrong = |fate: &&str| ["leaked", "detached"].contains(fate);
         assert_eq!(report.threads.iter().filter_map(|it| it.fate.as_deref()).find(is_wrong), None);
     }
+    server.assert_unharmed();
+}
+
+fn a_reader_who_stalls_holds_nothing_up() {
+    let mut server = Server::start("server");
+    let mut tracer = server.attach();
+    fcntl(tracer.process.stdout.as_ref().unwrap(), FcntlArg::F_SETPIPE_SZ(1)).unwrap();
+    // The report is soon more than the pipe holds, which is one page.
+    (0..page_size() / 1024).for_each(|_| server.order(b'j'));
+    send(&tracer.process, SIGINT);
+    tracer.process.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    (0..3).for_each(|_| server.order(b'j'));
+    assert!(tracer.process.try_wait().unwrap().is_none());
+    tracer.process.stdout.take();
+    tracer.process.wait().unwrap();
     server.assert_unharmed();
 }
 

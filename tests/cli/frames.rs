@@ -62,4 +62,5 @@ fn show_where_a_bare_thread_faulted() {
     }));
     let crash = report.crash.unwrap();
     assert!(functions(&crash.frames).iter().any(|it| it.ends_with("::faults")), "{crash:#x?}");
+    assert_eq!(crash.address, Some(16));
 }

@@ -12,7 +12,9 @@ use crate::report::{
     Report, assert_has, case, case_of, functions, rawthread, thread_clones, trace, trace_with,
     tracing,
 };
-use crate::support::{Case, cases, run, strace, tool};
+use crate::support::{
+    Case, cases, command_line, fixture, inapplicable, require_root, run, strace, tool,
+};
 use crate::trace::hostile;
 
 pub const CASES: &[Case] = cases![
@@ -21,6 +23,8 @@ pub const CASES: &[Case] = cases![
     node,
     go,
     musl,
+    the_stand_in,
+    reads_threads_in_another_pid_namespace,
     hostile_symbols_and_paths_stay_text,
     chromium_shows_the_pages
 ];
@@ -157,6 +161,29 @@ fn musl() {
         let (report, _) = trace(&case_of(&program, "address-space"));
         assert_has(report.failures[0].limit.as_deref().unwrap(), &["RLIMIT_AS is 100 MiB"]);
     }
+}
+
+fn the_stand_in() {
+    let mut command = command_line();
+    command.args(["run", "--"]).arg(fixture("cli_threads"));
+    let (report, _) = trace(&command);
+    let routines: Vec<_> = report.threads.iter().map(|it| it.start_routine.as_deref()).collect();
+    assert_eq!(routines, ["name_self", "name_self", "nest", "name_self"].map(Some));
+    assert!(report.threads.iter().all(|it| it.made_by.as_deref() == Some("rawthread")));
+}
+
+fn reads_threads_in_another_pid_namespace() {
+    require_root();
+    let mut contained = tool("unshare");
+    contained.args(["--pid", "--fork"]).arg(fixture("cli_misleading")).arg("closes-pages");
+    let (mut outer, inner_pid) = start(&mut contained);
+    assert_eq!(inner_pid, "1");
+    let children = format!("/proc/{0}/task/{0}/children", outer.id());
+    let Ok(pid) = fs::read_to_string(children) else {
+        inapplicable("the kernel lists no children")
+    };
+    assert_eq!(look_at(pid.trim()).threads[0].guard_size, Some(64 << 10));
+    assert!(outer.wait().unwrap().success());
 }
 
 fn hostile_symbols_and_paths_stay_text() {

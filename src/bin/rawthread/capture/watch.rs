@@ -17,8 +17,7 @@ use std::time::{Duration, Instant};
 use nix::unistd::Pid;
 
 use crate::event::Tid;
-use crate::target::Recent;
-use crate::target::limits::{Risk, risk};
+use crate::target::limits::{Risk, is_nearly_out_of_mappings, risk};
 
 /// Which system calls are followed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +39,9 @@ const SHARED: u32 = 1024;
 /// followed call takes, even on a busy machine.
 const REFILL: Duration = Duration::from_millis(10);
 
+/// How long a process's risk is taken to stay the same.
+const FRESH: Duration = Duration::from_millis(10);
+
 pub struct Watch {
     calls: Calls,
     /// How many more calls each watched thread may make before it needs the shared allowance.
@@ -50,7 +52,10 @@ pub struct Watch {
     cursor: (Tid, Pid),
     shared: u32,
     refilled: Instant,
-    risks: Recent<Tid, Option<Risk>>,
+    /// The process whose risk was read last, when, and what that was.
+    last_risk: Option<(Tid, Instant, Option<Risk>)>,
+    /// For each process: whether it has nearly all the mappings that it may, and when to count again.
+    mappings: HashMap<Tid, (bool, Instant)>,
 }
 
 /// What became of a thread at a call.
@@ -70,7 +75,8 @@ impl Watch {
             cursor: FIRST,
             shared: SHARED,
             refilled: Instant::now(),
-            risks: Recent::default(),
+            last_risk: None,
+            mappings: HashMap::new(),
         }
     }
 
@@ -97,7 +103,10 @@ impl Watch {
             *left = left.saturating_sub(1);
             return Verdict::Watched;
         }
-        let risk = self.risks.get(pid, || risk(tid.as_raw()));
+        let risk = match self.last_risk {
+            Some((of, at, risk)) if of == pid && at.elapsed() < FRESH => risk,
+            _ => self.read_risk(pid, tid),
+        };
         if risk == Some(Risk::NearLimit) {
             return Verdict::Watched;
         }
@@ -114,13 +123,30 @@ impl Watch {
         self.forget_risks();
     }
 
+    /// Says that the room under some limit has changed.
     pub fn forget_risks(&mut self) {
-        self.risks = Recent::default();
+        self.last_risk = None;
+    }
+
+    /// Whether process `pid`, which has the thread `tid`, may soon be refused a thread.
+    pub fn read_risk(&mut self, pid: Tid, tid: Pid) -> Option<Risk> {
+        /// To count mappings takes long in a large process, and keeps it from changing them.
+        const PAUSE_PER_COUNT: u32 = 200;
+        let start = Instant::now();
+        let (is_crowded, recount) = self.mappings.entry(pid).or_insert((false, start));
+        if *recount <= start {
+            *is_crowded = is_nearly_out_of_mappings(tid.as_raw());
+            *recount = start + PAUSE_PER_COUNT * start.elapsed();
+        }
+        let risk = if *is_crowded { Some(Risk::NearLimit) } else { risk(tid.as_raw()) };
+        self.last_risk = Some((pid, Instant::now(), risk));
+        risk
     }
 
     pub fn forget(&mut self, pid: Tid, tid: Pid) {
         self.budgets.remove(&tid);
         self.unwatched.remove(&(pid, tid));
+        self.mappings.remove(&tid.as_raw());
     }
 
     /// A few of the unwatched threads, in the order of their processes; the next few the next time.

@@ -56,7 +56,10 @@ pub fn build(mut record: Record, keep: Keep, length: Duration) -> Thread {
     };
     // The zones that a program closes in its own stack are gone again by the thread's end.
     let may_have_had_zones = record.was_unwatched && record.has_exited;
-    let guard_size = record.map.guard_size().filter(|&size| size > 0 || !may_have_had_zones);
+    let has_unseen_stack =
+        record.has_supplied_stack && (record.lacks_beginning || record.clone.is_none());
+    let is_in_doubt = may_have_had_zones || has_unseen_stack;
+    let guard_size = record.map.guard_size().filter(|&size| size > 0 || !is_in_doubt);
     Thread {
         guard_size: guard_size.filter(|_| !record.is_main()),
         is_watched: !record.lacks_beginning && !record.was_unwatched,

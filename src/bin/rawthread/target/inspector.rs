@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::code::Modules;
 use super::limits::Refusals;
@@ -21,7 +21,8 @@ pub struct Inspector {
     functions: HashMap<Code, Option<Arc<Frame>>>,
     pub(super) page_maps: HashMap<Tid, File>,
     pub(super) refusals: Refusals,
-    pub(super) may_detach: Recent<Tid, bool>,
+    /// For each process: whether it has code that detaches, and when that was found.
+    pub(super) may_detach: HashMap<Tid, (bool, Instant)>,
 }
 
 impl Inspector {
@@ -84,27 +85,6 @@ impl Inspector {
         self.modules.forget(pid);
         self.runtimes.forget(pid);
         self.page_maps.remove(&pid);
-        self.may_detach = Recent::default();
-    }
-}
-
-/// The last answer to a question that is slow to answer, and may be asked again and again.
-pub struct Recent<Question, Answer>(Option<(Instant, Question, Answer)>);
-
-impl<Question, Answer> Default for Recent<Question, Answer> {
-    fn default() -> Self {
-        Self(None)
-    }
-}
-
-impl<Question: PartialEq, Answer: Clone> Recent<Question, Answer> {
-    pub fn get(&mut self, question: Question, find: impl FnOnce() -> Answer) -> Answer {
-        const FRESH: Duration = Duration::from_millis(100);
-        self.0.take_if(|(at, last, _)| *last != question || at.elapsed() > FRESH);
-        let ask = || {
-            let answer = find();
-            (Instant::now(), question, answer)
-        };
-        self.0.get_or_insert_with(ask).2.clone()
+        self.may_detach.remove(&pid);
     }
 }

@@ -95,11 +95,18 @@ pub enum Risk {
 /// Whether thread `tid`'s process may soon be refused a thread. It reads a dozen small files, so
 /// it may be asked many times a second, but not at every event.
 pub fn risk(tid: Tid) -> Option<Risk> {
-    const THREADS: u64 = 64;
+    const THREADS: u64 = 16;
     const BYTES: u64 = 1 << 30;
     let process = Process::of(tid)?;
     let is_near_limit = process.nearly_out_of_threads(THREADS).is_some()
         || process.out_of_memory(BYTES, BYTES).is_some();
     let filtered = process.has_seccomp_filter().then_some(Risk::Filtered);
     is_near_limit.then_some(Risk::NearLimit).or(filtered)
+}
+
+/// The same for `vm.max_map_count`, which takes time in proportion to the number of mappings.
+pub fn is_nearly_out_of_mappings(tid: Tid) -> bool {
+    const MAPPINGS: u64 = 128;
+    let limit = Process::of(tid).and_then(|process| process.limit(LimitKind::Mappings));
+    limit.is_some_and(|limit| limit.room() < MAPPINGS)
 }

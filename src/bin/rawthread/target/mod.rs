@@ -20,5 +20,5 @@ pub mod stopped;
 pub mod thread_locals;
 mod tracee;
 
-pub use inspector::{Inspector, Recent};
+pub use inspector::Inspector;
 pub use tracee::{SignalState, Tracee};

@@ -7,6 +7,7 @@ use std::collections::hash_map::Entry;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::unistd::Pid;
@@ -16,10 +17,11 @@ use rawthread::raw::{marks, page_size};
 use super::control_block::ControlBlock;
 use super::detaching::{detaches, may_detach};
 use super::inspector::Inspector;
-use super::proc::{Fields, thread_name};
+use super::proc::{Fields, thread_name, tids_by_namespace};
 use super::stopped::Stopped;
 use crate::event::{
     Backtrace, Call, Circumstances, Code, Frame, Frames, Memory, Registers, Signals, Span, Task,
+    Tid,
 };
 
 /// One thread, and the means to inspect it.
@@ -57,6 +59,11 @@ impl Tracee<'_> {
     /// The same for the thread that it is creating.
     pub fn childs_full_name(&mut self) -> Option<String> {
         self.inspect.guest(self.task)?.child_name()
+    }
+
+    /// The id that the thread knows itself by, which in a container is not the one that we do.
+    pub fn own_tid(&self) -> Tid {
+        tids_by_namespace(self.task.tid).and_then(|mut tids| tids.pop()).unwrap_or(self.task.tid)
     }
 
     /// The path of the executable.
@@ -165,7 +172,14 @@ impl Tracee<'_> {
 
     /// `false` only if no code of the process detaches a thread.
     pub fn may_detach(&mut self) -> bool {
-        self.inspect.may_detach.get(self.task.pid, || may_detach(self.task.tid))
+        /// It may load a library that does.
+        const FRESH: Duration = Duration::from_millis(200);
+        let Task { pid, tid } = self.task;
+        let known = self.inspect.may_detach.get(&pid);
+        if known.is_none_or(|&(may, at)| !may && at.elapsed() > FRESH) {
+            self.inspect.may_detach.insert(pid, (may_detach(tid), Instant::now()));
+        }
+        self.inspect.may_detach[&pid].0
     }
 
     /// How the process stands, which has just been refused `call`.

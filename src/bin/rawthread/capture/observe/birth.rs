@@ -1,18 +1,17 @@
-//! Meets each thread: as it is cloned, as its process begins a program, or as we attach.
-
-use std::collections::HashSet;
+//! Meets each thread: as it is cloned, or as its process begins a program.
 
 use super::depth::Depth;
-use super::first_instruction::{self, tls_blocks};
+use super::first_instruction;
 use super::live::{Live, Unborn};
 use super::process::Process;
 use super::{Observer, Scene, layout, origin};
 use crate::event::{
-    Birth, Call, CloneFlags, CloneRequest, Gap, Maker, MemoryMap, Op, Origin, Part, Task, Tid, What,
+    Birth, Call, CloneFlags, CloneRequest, Gap, Maker, MemoryMap, Op, Origin, Part, Serial, Task,
+    Tid, What,
 };
 use crate::target::Tracee;
 use crate::target::control_block::ControlBlock;
-use crate::target::maps::{Mapping, mappings};
+use crate::target::maps::mappings;
 
 impl Scene<'_> {
     /// Reads the thread that `request` is for, before it can run and change anything.
@@ -32,8 +31,10 @@ impl Scene<'_> {
             has_thread_locals: has_pointer && (control_block.is_some() || is_ours),
             reuses_stack: process.has_had(&map),
         };
+        // Only the calls that made it show the guard of a stack that the program brought.
+        let is_supplied = control_block.as_ref().is_some_and(|it| it.is_supplied);
         let birth = Birth {
-            is_watched,
+            is_watched: is_watched && !(is_supplied && process.space.has_gaps),
             name: creator.childs_full_name(),
             closed_above: above.map(|above| process.space.closed(&above)).unwrap_or_default(),
             reuses_stack: unborn.reuses_stack,
@@ -113,61 +114,7 @@ impl Observer<'_> {
         }
     }
 
-    /// The thread is older than the trace.
-    pub(super) fn found(&mut self, task: Task) -> Option<()> {
-        let thread = &mut Tracee { task, inspect: self.inspector };
-        let registers = thread.registers().unwrap_or_default();
-        let (pointer, stack) = (registers.thread_pointer, registers.stack_pointer);
-        let control_block = (task.tid != task.pid)
-            .then(|| ControlBlock::of_running(task.tid, pointer, stack, thread))
-            .flatten();
-        let (origin, map) = match &control_block {
-            Some(control_block) => {
-                let blocks = tls_blocks(control_block.libc, pointer, thread).unwrap_or_default();
-                let map = layout::of_old(control_block, &blocks);
-                (origin::of_old(control_block, &map, thread), map)
-            }
-            None if task.tid == task.pid => {
-                (Origin::default(), layout::of_main(&mappings(task.tid), thread))
-            }
-            None => (origin::of_other(registers.instruction, thread), MemoryMap::default()),
-        };
-        let program = self.processes.entry(task.pid).or_default().program(thread);
-        let birth = birth_of(control_block.as_ref(), Origin { program, ..origin }, map);
-        let birth = Birth { task, name: thread.full_name(), ..birth };
-        let live = Live { control_block, has_full_name: birth.name.is_some(), ..Live::default() };
-        let name = birth.name.clone().or_else(|| thread.name());
-        self.add(Birth { name, ..birth }, live);
-        Some(())
-    }
-
-    /// All threads of process `pid`, to which we have attached, are found. What is left to find takes
-    /// a list of its mappings: the zones that they closed, and the threads that have ended.
-    pub fn explore(&mut self, pid: Tid) -> Option<()> {
-        self.log.tick();
-        let tid = self.reader(pid)?;
-        let mappings = mappings(tid);
-        self.find_zones(pid, &mappings);
-        let known = self.live.values().filter(|live| live.task.pid == pid);
-        let known: Vec<_> = known.filter_map(|live| live.control_block.clone()).collect();
-        let Scene { mut thread, process, log, .. } = self.scene(tid)?;
-        for control_block in unjoined(known, &mappings, &mut thread) {
-            if process.awaited(control_block.join_word()).is_some() {
-                continue;
-            }
-            let map = layout::of_old(&control_block, &[]);
-            let origin = origin::of_old(&control_block, &map, &mut thread);
-            let origin = Origin { program: process.program(&thread), ..origin };
-            let birth = birth_of(Some(&control_block), origin, map.clone());
-            let serial = log.begin(Birth { task: Task { pid, tid: 0 }, ..birth });
-            log.tell(serial, What::Ended { by_itself: true });
-            process.add(serial, &map);
-            process.unjoined.add(serial, 0, control_block);
-        }
-        Some(())
-    }
-
-    fn add(&mut self, birth: Birth, live: Live) -> Option<usize> {
+    pub(super) fn add(&mut self, birth: Birth, live: Live) -> Option<Serial> {
         let (task, maker, map) = (birth.task, birth.origin.maker, birth.map.clone());
         let process = self.processes.get_mut(&task.pid)?;
         let serial = self.log.begin(birth);
@@ -178,7 +125,7 @@ impl Observer<'_> {
     }
 }
 
-fn birth_of(control_block: Option<&ControlBlock>, origin: Origin, map: MemoryMap) -> Birth {
+pub fn birth_of(control_block: Option<&ControlBlock>, origin: Origin, map: MemoryMap) -> Birth {
     Birth {
         libc: control_block.map(|it| it.libc),
         has_supplied_stack: origin.is_pthread() && control_block.is_some_and(|it| it.is_supplied),
@@ -186,32 +133,4 @@ fn birth_of(control_block: Option<&ControlBlock>, origin: Origin, map: MemoryMap
         map,
         ..Birth::default()
     }
-}
-
-/// The control blocks of threads that have ended and wait for a join, from high addresses to low.
-///
-/// Each lies at the top of its stack. Where the kernel has merged that with another mapping, it is
-/// reached from its neighbour above, or through glibc's list from one that is `known`.
-fn unjoined(
-    mut known: Vec<ControlBlock>,
-    mappings: &[Mapping],
-    reader: &mut Tracee,
-) -> Vec<ControlBlock> {
-    let is_anonymous = |mapping: &&Mapping| mapping.is_writable && !mapping.path.starts_with('/');
-    for mapping in mappings.iter().filter(is_anonymous) {
-        let mut end = mapping.span.end;
-        while let Some(found) = reader.control_block_below(mapping.span.start..end) {
-            end = found.stack_block.as_ref().map_or(0, |block| block.start).min(found.address());
-            known.push(found);
-        }
-    }
-    let (mut seen, mut waiting) = (HashSet::new(), Vec::new());
-    while let Some(control_block) = known.pop() {
-        if seen.insert(control_block.tid_field) {
-            known.extend(control_block.next(reader));
-            waiting.extend(control_block.awaits_join(reader).then_some(control_block));
-        }
-    }
-    waiting.sort_by_key(|it| std::cmp::Reverse(it.tid_field));
-    waiting
 }

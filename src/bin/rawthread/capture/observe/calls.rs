@@ -4,7 +4,7 @@ use syscalls::Sysno;
 
 use super::space::PAGE;
 use super::{Scene, refusal};
-use crate::event::{Advice, Call, Gap, MapFlags, Op, Outcome, Serial, What};
+use crate::event::{Advice, Call, Gap, MapFlags, Memory, Op, Outcome, Serial, What};
 
 impl Scene<'_> {
     /// The thread makes a call. Unless it `is_watched`, the call has done part of its work.
@@ -77,7 +77,9 @@ impl Scene<'_> {
         live.has_exited = true;
         match live.control_block.clone().filter(|_| live.is_pthread()) {
             Some(control_block) if live.is_joinable(thread) => {
-                process.unjoined.add(live.serial, live.task.tid, control_block);
+                // In a container it knows itself by another id than we do.
+                let tid = thread.int(control_block.tid_field).unwrap_or(0);
+                process.unjoined.add(live.serial, tid, control_block);
             }
             Some(_) => log.tell(live.serial, What::Detached),
             None => {}

@@ -28,15 +28,17 @@ pub fn of_new(
     let bottom = request.stack_bottom.or(block.as_ref().map(|(block, _)| block.start));
     let mut from_calls = map.clone();
     find_stack(&mut from_calls, bottom, request.stack_top, space);
+    let is_libcs = control_block.is_some_and(|it| !it.is_supplied);
     match block {
         // The `mmap` of a stack that is static, or older than the trace, was not seen either.
         Some((block, guard)) if space.has_gaps || from_calls.stack_mapping.is_none() => {
             add_stack(&mut map, &block, guard, request.stack_top);
             let seen = from_calls.stack_mapping.filter(|it| it.start == block.start);
             map.stack_mapping = seen.or(Some(block));
-            map
+            if is_libcs { map } else { with_neighbouring_guard(map, space) }
         }
-        _ => from_calls,
+        _ if is_libcs => from_calls,
+        _ => with_neighbouring_guard(from_calls, space),
     }
 }
 
@@ -80,6 +82,17 @@ fn add_stack(map: &mut MemoryMap, block: &Span, guard: u64, top: u64) {
     let bottom = block.start.saturating_add(guard);
     map.add(Part::Stack, bottom..top);
     map.add(Part::Guard, block.start..bottom);
+}
+
+/// A program may guard a stack with another mapping, as when it maps the stack into a closed range.
+fn with_neighbouring_guard(mut map: MemoryMap, space: &AddressSpace) -> MemoryMap {
+    let bottom = map.find(Part::Stack).filter(|_| map.guard_size() == Some(0)).map(|it| it.start);
+    let below = bottom.and_then(|it| Some(space.mapping_at(it.checked_sub(1)?)?.span.start..it));
+    let guard = below.and_then(|below| space.closed(&below).pop());
+    if let Some(guard) = guard.filter(|guard| Some(guard.end) == bottom) {
+        map.add(Part::Guard, guard);
+    }
+    map
 }
 
 fn find_stack(map: &mut MemoryMap, bottom: Option<u64>, top: u64, space: &AddressSpace) {
@@ -186,6 +199,15 @@ mod tests {
             let map = map_in(&space(END - BASE, calls));
             assert_eq!(map.parts(), [(Part::Guard, GUARD), (Part::Stack, GUARD.end..TOP)]);
         }
+    }
+
+    #[test]
+    fn a_guard_may_be_another_mapping() {
+        let (below, protection) = (BASE - 8192..BASE, Protection::empty());
+        let guard =
+            Op::Map { address: 0, length: 8192, protection, flags: MapFlags::MAP_ANONYMOUS };
+        let map = map_in(&space(END - BASE, [(guard, Ok(below.start))]));
+        assert_eq!(map.parts(), [(Part::Guard, below), (Part::Stack, BASE..TOP)]);
     }
 
     #[test]

@@ -14,6 +14,7 @@ mod first_instruction;
 mod layout;
 mod live;
 mod log;
+mod old;
 mod origin;
 mod process;
 mod refusal;
@@ -193,12 +194,16 @@ impl<'a> Observer<'a> {
     fn exiting(&mut self, tid: Tid) -> Option<()> {
         let Scene { mut thread, live, process, log } = self.scene(tid)?;
         live.take_stock(&mut thread, log);
-        let pid = live.task.pid;
+        let (pid, is_early_main) = (live.task.pid, live.is_main() && live.has_exited);
         let is_first_killed = !live.has_exited && !mem::replace(&mut process.is_dying, true);
         if is_first_killed || process.alive.len() == 1 {
             self.survey(tid, true);
         }
         self.processes.get_mut(&pid)?.alive.remove(&tid);
+        // The kernel would not tell of its end before the others'.
+        if is_early_main {
+            self.end(tid);
+        }
         Some(())
     }
 

@@ -21,6 +21,8 @@ pub fn of_new(
         Some(control_block) if from_libc.is_some() => Some(libc(control_block)),
         _ => clone.filter(|&code| creator.inspect.is_go(code)).map(|_| Maker::Go),
     };
+    // rawthread's own threads may leave the field unset.
+    let from_libc = from_libc.filter(|&it| maker != Some(Maker::Rawthread) || is_code(it, creator));
     let from_clone = match maker {
         Some(Maker::Go) => Some(registers.go_entry),
         Some(Maker::Rawthread) => Some(registers.entry),
@@ -28,7 +30,7 @@ pub fn of_new(
         None if is_libcs_wrapper => Some(registers.entry),
         _ => None,
     };
-    let start = from_libc.or_else(|| from_clone.filter(|&it| creator.code_at(it).module.is_some()));
+    let start = from_libc.or_else(|| from_clone.filter(|&it| is_code(it, creator)));
     Origin {
         program: None,
         maker,
@@ -40,12 +42,11 @@ pub fn of_new(
 /// Of a thread that is older than the trace, and has a libc's control block.
 pub fn of_old(control_block: &ControlBlock, map: &MemoryMap, reader: &mut Tracee) -> Origin {
     let is_libcs = control_block.start_routine.is_some() || control_block.libc == Libc::Musl;
+    let is_ours = began_in_rawthread(map, reader);
+    let start = control_block.start_routine.filter(|&it| !is_ours || is_code(it, reader));
     Origin {
-        maker: match began_in_rawthread(map, reader) {
-            true => Some(Maker::Rawthread),
-            false => is_libcs.then(|| libc(control_block)),
-        },
-        start_routine: control_block.start_routine.and_then(|start| reader.function_at(start)),
+        maker: if is_ours { Some(Maker::Rawthread) } else { is_libcs.then(|| libc(control_block)) },
+        start_routine: start.and_then(|start| reader.function_at(start)),
         ..Origin::default()
     }
 }
@@ -71,6 +72,10 @@ fn began_in_rawthread(map: &MemoryMap, reader: &mut Tracee) -> bool {
         words.into_iter().rev().map(u64::from_ne_bytes)
     });
     words.filter(|&word| word != 0).take(MOST_TRIES).any(|word| reader.is_rawthreads(word))
+}
+
+fn is_code(address: u64, reader: &mut Tracee) -> bool {
+    reader.code_at(address).module.is_some()
 }
 
 fn libc(control_block: &ControlBlock) -> Maker {
