@@ -110,9 +110,13 @@ impl Watch {
         if risk == Some(Risk::NearLimit) {
             return Verdict::Watched;
         }
+        self.release(pid, tid);
+        Verdict::Unwatched { is_filtered: risk == Some(Risk::Filtered) }
+    }
+
+    pub fn release(&mut self, pid: Tid, tid: Pid) {
         self.budgets.remove(&tid);
         self.unwatched.insert((pid, tid));
-        Verdict::Unwatched { is_filtered: risk == Some(Risk::Filtered) }
     }
 
     /// Says that a program begins. Limits are often set just before that.

@@ -116,7 +116,8 @@ impl<'a> Group<'a> {
     fn peak(&self) -> isize {
         let changes =
             |thread: &&Thread| [(thread.began(), 1), (thread.ended().unwrap_or(u64::MAX), -1)];
-        let mut changes: Vec<_> = self.threads.iter().flat_map(changes).collect();
+        let mut changes: Vec<_> =
+            self.threads.iter().filter(|it| !it.was_gone()).flat_map(changes).collect();
         changes.sort_unstable_by_key(|&(at, change)| (at, -change));
         let alive = changes.into_iter().scan(0, |alive, (_, change)| {
             *alive += change;

@@ -32,12 +32,15 @@ pub fn table(threads: &[Thread], groups: &[Group]) -> (Table, Vec<String>) {
             })
         });
         rows.push(vec![
-            thread.tid.to_string(),
+            or_unknown((!thread.was_gone()).then(|| thread.tid.to_string())),
             or_unknown(thread.creator.map(|creator| creator.to_string())),
             optional_size(thread.stack_size),
             optional_size(thread.guard_size),
             set.map_or("-".to_owned(), |set| format!("[{set}]")),
-            thread.lifetime_ns.map_or("running".to_owned(), nanos),
+            match thread.lifetime_ns {
+                _ if thread.was_gone() => UNKNOWN.to_owned(),
+                lifetime => lifetime.map_or("running".to_owned(), nanos),
+            },
             printable(thread.name.as_deref().unwrap_or_default()),
             thread
                 .fate

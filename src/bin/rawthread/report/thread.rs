@@ -176,6 +176,11 @@ impl Thread {
         self.steps.iter().any(|step| *step.name == *kind.name())
     }
 
+    /// Whether it had ended before the trace, so that neither its id nor its times are known.
+    pub fn was_gone(&self) -> bool {
+        self.tid == 0
+    }
+
     /// The call that made it.
     pub fn clone_call(&self) -> Option<&Call> {
         self.steps.iter().rfind(|step| *step.name == *StepKind::Clone.name())?.calls.last()

@@ -139,6 +139,11 @@ impl Tracer<'_> {
         }
         let event = Event::Cloned { child: child.as_raw(), is_thread };
         self.tell_and_resume(creator, Stop::Cloned, event);
+        // A forked child has its parent's limits, and most soon run another program.
+        if !self.watch.is_watched(creator) {
+            self.watch.release(child.as_raw(), child);
+            self.tell(child, Event::Unwatched);
+        }
         self.held.remove(&child).map_or(Ok(()), |(stop, _)| self.handle(child, stop))
     }
 

@@ -82,6 +82,7 @@ impl<'a> Observer<'a> {
                 scene.crashed(crash);
             }
             Event::Unwatched => {
+                self.sample_stack(tid);
                 let Scene { live, process, log, .. } = self.scene(tid)?;
                 (live.was_unwatched, live.is_measured, live.pending) = (true, false, None);
                 process.space.lose_track();
