@@ -26,8 +26,10 @@ pub(super) fn source(
     };
     let area = control_blocks.area_size_below(supplied.as_ref().map_or(size, |memory| memory.end));
     if size < least.max(area + LEAST_ROOM / 2) {
-        let why = format_args!("{size} bytes leave no room beside {tls} of thread-locals");
-        return Err(invalid("stack size", why));
+        return Err(invalid(
+            "stack size",
+            format_args!("{size} bytes leave no room beside {tls} of thread-locals"),
+        ));
     }
     if let Some(memory) = supplied {
         let layout = StackLayout::without_zones(memory.clone()).with_thread_area(memory.end, area);
