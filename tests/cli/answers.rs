@@ -30,6 +30,7 @@ pub const CASES: &[Case] = cases![
     sees_the_overflow_behind_rusts_abort,
     times_each_step,
     opens_with_what_went_wrong,
+    shows_main_threads,
     groups_a_crowd_on_one_screen,
     says_the_same_on_a_page,
     follows_as_it_happens,
@@ -298,6 +299,13 @@ fn opens_with_what_went_wrong() {
     for detail in ["Median of each step", "guard stack", "control block"] {
         assert_eq!([&brief, &full].map(|text| text.contains(detail)), [false, true], "{detail}");
     }
+}
+
+fn shows_main_threads() {
+    let [brief, full] = [&[][..], &["-v"]].map(|options| text(&case("crash main"), options));
+    assert!(!brief.contains("Main threads"), "{brief}");
+    assert_has(&brief, &["The main thread", "stack used"]);
+    assert_has(full.split_once("Main threads").unwrap().1, &["stack used program", "cli_cases"]);
 }
 
 fn groups_a_crowd_on_one_screen() {

@@ -78,8 +78,11 @@ fn names_a_large_stack_limit() {
 
 fn names_the_leaks_that_filled_a_limit() {
     let text = |how| run(&mut tracing(&refused(how), &[])).success().stderr;
-    assert_has(&text("leaks"), &["RLIMIT_AS is 600 MiB", "5 leaked threads held 500 MiB"]);
-    assert!(!text("sized-stacks").contains("leaked threads"));
+    assert_has(
+        &text("leaks"),
+        &["RLIMIT_AS is 600 MiB", "5 threads that had ended", "held 500 MiB"],
+    );
+    assert!(!text("sized-stacks").contains("that had ended"));
 }
 
 fn with_large_thread_locals(how: &str) -> Command {

@@ -199,7 +199,8 @@ fn show_changed(change: impl Fn(&str, &mut Value), check: impl Fn(&[&str], &str)
 
 fn a_files_words_stay_text() {
     let change = |name: &str, value: &mut Value| {
-        let is_keyword = ["format", "kind", "spawn", "lane", "fate", "made_by"].contains(&name);
+        let is_keyword = ["format", "kind", "spawn", "lane", "fate", "made_by", "stack_used_bound"]
+            .contains(&name);
         if value.is_string() && !is_keyword {
             *value = json!("\"><script>\x1b[2J\u{202e}");
         }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::Detail;
 use super::frames::{self, file_name};
-use super::groups::{Group, stack_use};
+use super::groups::{Group, stack_use, stack_used};
 use super::threads::{DELAY, label};
 use crate::event::signal_name;
 use crate::model::{Fate, Maker, Part};
@@ -73,7 +73,7 @@ pub fn times(threads: &[Thread]) -> Option<String> {
 
 /// The worst first: the crash, the failures, the leaks.
 pub fn findings(trace: &Trace, groups: &[Group], detail: Detail) -> Vec<Finding> {
-    let crash = trace.crash.iter().map(|it| crash(it, &trace.threads, detail));
+    let crash = trace.crash.iter().map(|it| crash(it, trace, detail));
     crash.chain(failures(trace, detail)).chain(leaks(groups)).collect()
 }
 
@@ -82,8 +82,9 @@ fn failures(trace: &Trace, detail: Detail) -> Vec<Finding> {
     const MOST: usize = 3;
     let (mut kinds, mut indices) = (Vec::<(&Failure, u64)>::new(), HashMap::new());
     for failure in &trace.failures {
-        let key =
-            (&failure.program, &failure.call, &failure.errno, frames::place(&failure.created_at));
+        // The cause has figures that drift, but its remedy stays the same.
+        let Failure { program, call, errno, remedy, created_at, .. } = failure;
+        let key = (program, call, errno, remedy, frames::place(created_at));
         let index = *indices.entry(key).or_insert(kinds.len());
         kinds.extend((index == kinds.len()).then_some((failure, 0)));
         kinds[index].1 += 1;
@@ -129,10 +130,12 @@ fn leaks_behind(failure: &Failure, threads: &[Thread]) -> Option<String> {
     let is_earlier = |it: &&Thread| it.pid == failure.pid && it.began() <= failure.time_ns;
     let (ended, alive): (Vec<_>, Vec<_>) = (threads.iter().filter(is_earlier))
         .partition(|thread| thread.ended().is_some_and(|ended| ended <= failure.time_ns));
-    let leaked: Vec<_> = ended.into_iter().filter(|it| it.fate == Some(Fate::Leaked)).collect();
+    let leaked: Vec<_> =
+        ended.into_iter().filter(|it| it.fate == Some(Fate::Leaked) || it.unjoined).collect();
     let bytes =
         stacks(&leaked).filter(|_| &*failure.errno == "ENOMEM" && leaked.len() > alive.len())?;
-    Some(format!("{} held {bytes} of stacks by then.", count(leaked.len() as u64, "leaked thread")))
+    let threads = count(leaked.len() as u64, "thread");
+    Some(format!("{threads} that had ended, and that nobody had joined, held {bytes} of stacks."))
 }
 
 /// A creation that failed in the same way `times` times, among `threads`.
@@ -167,8 +170,10 @@ pub fn failure(failure: &Failure, times: u64, threads: &[Thread], detail: Detail
     Finding { title, facts }
 }
 
-pub fn crash(crash: &Crash, threads: &[Thread], detail: Detail) -> Finding {
+fn crash(crash: &Crash, trace: &Trace, detail: Detail) -> Finding {
     const MOST_FRAMES: usize = 6;
+    let is_main = crash.tid == crash.pid;
+    let threads = if is_main { &trace.main_threads } else { &trace.threads };
     let thread = threads.iter().rfind(|thread| thread.tid == crash.tid && thread.pid == crash.pid);
     let mut signal = signal_name(crash.first_signal);
     signal.extend(crash.address.map(|address| format!(" at {address:#x}")));
@@ -186,11 +191,17 @@ pub fn crash(crash: &Crash, threads: &[Thread], detail: Detail) -> Finding {
     });
     lines = runs.take(most).collect();
     let mut facts = vec![("signal", vec![signal]), ("in", lines)];
-    facts.extend(thread.map(|thread| ("start routine", vec![frames::start_routine(thread)])));
-    facts.extend(thread.map(|thread| ("stack used", vec![stack_use(thread)])));
+    facts.extend(
+        thread
+            .filter(|_| !is_main)
+            .map(|thread| ("start routine", vec![frames::start_routine(thread)])),
+    );
+    // A program may have changed the main thread's limit since we read it.
+    let used = thread.and_then(|it| if is_main { stack_used(it) } else { Some(stack_use(it)) });
+    facts.extend(used.map(|used| ("stack used", vec![used])));
     let taken = thread.filter(|_| crash.overflow).and_then(taken_by_thread_locals);
     facts.extend(taken.map(|taken| ("cause", vec![taken])));
-    let main = if crash.tid == crash.pid { "main " } else { "" };
+    let main = if is_main { "main " } else { "" };
     let what =
         if crash.overflow { "It overflowed its stack." } else { "It was not a stack overflow." };
     let (who, program) = (label(crash.tid, crash.name.as_deref()), of(crash.program.as_deref()));

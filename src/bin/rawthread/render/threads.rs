@@ -53,6 +53,23 @@ pub fn table(threads: &[Thread], groups: &[Group]) -> (Table, Vec<String>) {
     (Table { rows, words: &[6, 7] }, sets)
 }
 
+/// A row for each process.
+pub fn main_table(main_threads: &[Thread]) -> Table {
+    let row = |thread: &Thread| {
+        let program = thread.program.as_deref().map_or(UNKNOWN, frames::file_name);
+        vec![
+            thread.tid.to_string(),
+            thread.creator.map_or(UNKNOWN.to_owned(), |creator| creator.to_string()),
+            thread.lifetime_ns.map_or("running".to_owned(), nanos),
+            stack_use(thread),
+            printable(program),
+        ]
+    };
+    let heading = ["tid", "creator", "lifetime", "stack used", "program"].map(str::to_owned);
+    let rows = [heading.to_vec()].into_iter().chain(main_threads.iter().map(row));
+    Table { rows: rows.collect(), words: &[4] }
+}
+
 /// One thread for each way in which threads were made, and how many were made that way.
 ///
 /// It is the last of its kind: a runtime makes its own threads before the program's.

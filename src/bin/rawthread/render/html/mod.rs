@@ -96,6 +96,10 @@ fn write_trace(out: &mut dyn Write, trace: &Trace, detail: Detail) -> Result<()>
             each_thread(out, trace, &groups)?;
         }
     }
+    if is_full && !trace.main_threads.is_empty() {
+        writeln!(out, "<h2>Main threads</h2>")?;
+        table(out, "threads", &threads::main_table(&trace.main_threads))?;
+    }
 
     let representatives = threads::representatives(&trace.threads);
     representatives.iter().try_for_each(|&(thread, alike)| traced(out, thread, alike, is_full))?;

@@ -79,15 +79,21 @@ fn trace(page: &mut Page, trace: &Trace) -> Result<()> {
         page.blank()?;
         finding(page, &found)?;
     }
-    if !trace.warnings.is_empty() {
-        page.blank()?;
-    }
-    trace.warnings.iter().try_for_each(|warning| page.paragraph(BAD, &harmless(warning)))?;
     if !trace.threads.is_empty() {
         summary(page, &groups)?;
         if is_full || trace.threads.len() <= MOST_THREADS {
             each_thread(page, trace, &groups)?;
         }
+    }
+    if is_full && !trace.main_threads.is_empty() {
+        page.heading("Main threads", "one for each process")?;
+        page.table(&threads::main_table(&trace.main_threads))?;
+    }
+    for warning in &trace.warnings {
+        page.blank()?;
+        page.paragraph(BAD, &harmless(warning))?;
+    }
+    if !trace.threads.is_empty() {
         page.blank()?;
         page.hint("-v lists every thread, with its backtrace, its steps and its memory.")?;
     }
