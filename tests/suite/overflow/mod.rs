@@ -32,7 +32,11 @@ pub fn plunge() -> u64 {
 
 /// Goes a little way into the yellow zone, without polling, and comes back.
 pub fn dip() {
-    crate::probe::use_stack(rawthread::stack::remaining().unwrap() + 4096);
+    // Not by `remaining`: in the fallback, destructors begin above the usable stack.
+    let floor = rawthread::stack::bounds().unwrap().start;
+    crate::probe::use_stack(
+        std::ptr::from_ref(black_box(&floor)).addr().saturating_sub(floor) + 4096,
+    );
 }
 
 pub fn zone_is_closed() -> bool {
