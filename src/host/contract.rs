@@ -31,15 +31,23 @@ pub(crate) enum StackOrigin {
     Supplied,
 }
 
-/// An ended thread's table of its thread-locals, which glibc calls the DTV. It comes from malloc, and
-/// stays with a cached stack so that the next thread there needs none.
+/// An ended thread's table of its thread-locals, which glibc calls the DTV, with those that it allocated.
+/// It stays with a cached stack, so that the next thread there needs no malloc.
 #[cfg_attr(target_env = "musl", allow(dead_code))]
-pub(crate) struct TlsTable(pub(super) NonNull<c_void>);
+pub(crate) struct TlsTable {
+    pub(super) entries: NonNull<c_void>,
+    /// Whether the thread used the thread-locals of a library that came by `dlopen`.
+    pub(crate) holds_thread_locals: bool,
+    /// The loader's `_dl_deallocate_tls`. Its `free` is not ours in a plugin that has its own.
+    pub(super) deallocate: unsafe extern "C" fn(*const c_void, bool),
+}
 
 impl Drop for TlsTable {
     fn drop(&mut self) {
-        // SAFETY: it is a block from malloc, and no thread area leads to it.
-        unsafe { libc::free(self.0.as_ptr()) }
+        // It reads only the word that leads to the table, which is a thread area's first or second.
+        let area = [self.entries; 2];
+        // SAFETY: no real area leads to the table, and `false` leaves this one alone.
+        unsafe { (self.deallocate)(area.as_ptr().cast(), false) }
     }
 }
 
@@ -179,7 +187,7 @@ pub(crate) trait Libc: Sized + Sync + 'static {
     /// As for [`is_gone`](Self::is_gone).
     unsafe fn wait(&self, area: Area, timeout: Option<Duration>);
 
-    /// Has the libc forget the thread, and frees what it allocated for it, but for the result.
+    /// Has the libc forget the thread. What it allocated for the thread is freed, or is in the result.
     ///
     /// # Safety
     ///

@@ -88,7 +88,7 @@ pub(super) fn give_back(record: Vacant) {
     if !record.is_tidy.get() || size > limit {
         return;
     }
-    if tidy::has_large_tls(&record) && limit > GLIBCS && CACHE.lock().bytes + size > GLIBCS {
+    if limit > GLIBCS && tidy::has_large_tls(&record) && CACHE.lock().bytes + size > GLIBCS {
         tidy::discard_tls(&record);
     }
     let mut cache = CACHE.lock();

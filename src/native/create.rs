@@ -110,11 +110,11 @@ pub(crate) unsafe fn create(
     launch: Launch,
     observer: Observer,
 ) -> Result<Initialized, Failure> {
-    let errand = Errand::if_sandboxed(attributes.schedule);
+    let (errand, copy) = (Errand::if_sandboxed(attributes.schedule), launch.copy());
     // SAFETY: the caller vouches for the rest, and we keep the errand until the child has run it.
     let thread =
         unsafe { make_thread(attributes, launch, observer, Gate::Closed(errand.as_ref())) }?;
-    let waiting = Initialized::new(thread);
+    let waiting = Initialized::new(thread, copy);
 
     // Set affinity, set policy, set nice. The gate is closed, so if one fails, the thread never runs.
     match &errand {

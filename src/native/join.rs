@@ -2,9 +2,11 @@
 
 use std::mem::ManuallyDrop;
 use std::panic::RefUnwindSafe;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::record::{OwnedRecord, Vacant};
+use super::routine::Launch;
 use super::{cache, retired};
 use crate::host::Libc;
 use crate::process::{Deadline, Generation};
@@ -14,6 +16,7 @@ pub(crate) struct Thread {
     record: ManuallyDrop<OwnedRecord>,
     tid: u32,
     pthread: usize,
+    /// Not read from the record, which glibc may have reused or unmapped in the child of a fork.
     generation: Generation,
 }
 
@@ -69,6 +72,9 @@ impl Thread {
     pub(crate) fn detach(self, loan: Option<Box<dyn Send>>) {
         // In the child of a fork, its caller may be running on that very stack.
         let Some(record) = self.into_record() else { return std::mem::forget(loan) };
+        if loan.is_some() {
+            retired::ANY_LOAN.store(true, Relaxed);
+        }
         record.loan.set(loan);
         // SAFETY: the record has had a thread, and is still ours alone.
         unsafe { record.host.detach(record.area) };
@@ -115,33 +121,39 @@ impl Drop for Thread {
 }
 
 /// A thread whose gate is closed. If this is dropped, the thread exits and its launch is discarded.
-pub(crate) struct Initialized(ManuallyDrop<Thread>);
+pub(crate) struct Initialized {
+    thread: ManuallyDrop<Thread>,
+    /// A copy of the record's, for the child of a fork to discard.
+    launch: ManuallyDrop<Launch>,
+}
 
 impl Initialized {
-    pub(super) fn new(thread: Thread) -> Self {
-        Self(ManuallyDrop::new(thread))
+    pub(super) fn new(thread: Thread, launch: ManuallyDrop<Launch>) -> Self {
+        Self { thread: ManuallyDrop::new(thread), launch }
     }
 
     pub(crate) fn thread(&self) -> &Thread {
-        &self.0
+        &self.thread
     }
 
     /// Sleeps until the thread has set itself up, and is at the gate.
     pub(crate) fn wait_until_initialized(&self) {
-        self.0.record.handshake.wait_until_initialized();
+        self.thread.record.handshake.wait_until_initialized();
     }
 
     /// Opens the gate. That gives the launch to the thread, and so uses up the right to discard it.
     pub(crate) fn start(self) -> Thread {
-        self.0.record.handshake.start();
+        if self.thread.generation.is_current() {
+            self.thread.record.handshake.start();
+        }
         // SAFETY: `self` is not dropped, so the thread is taken only here.
-        unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).0) }
+        unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).thread) }
     }
 
     /// Detaches the thread, and then opens the gate. So the caller has no more to do with its memory.
     #[cfg(stand_in)]
     pub(crate) fn start_detached(self) {
-        let has_finished = self.0.record.handshake.detach();
+        let has_finished = self.thread.record.handshake.detach();
         debug_assert!(!has_finished, "it is still at the gate");
         std::mem::forget(self.start());
     }
@@ -149,11 +161,15 @@ impl Initialized {
 
 impl Drop for Initialized {
     fn drop(&mut self) {
+        if !self.thread.generation.is_current() {
+            // SAFETY: in this process no one will take the record's launch.
+            return unsafe { ManuallyDrop::drop(&mut self.launch) };
+        }
         // The gate is closed, so the thread does not touch the launch, and never will.
-        let unused = self.0.record.launch.take();
-        self.0.record.handshake.cancel();
+        let unused = self.thread.record.launch.take();
+        self.thread.record.handshake.cancel();
         // SAFETY: the field is not used again.
-        let _ = unsafe { ManuallyDrop::take(&mut self.0) }.join();
+        let _ = unsafe { ManuallyDrop::take(&mut self.thread) }.join();
         drop(unused);
     }
 }

@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use super::join::Thread;
 use super::record::{Mapping, Record};
 use crate::host::Libc;
+use crate::raw::arch;
 use crate::raw::stack::unmap_memory;
 
 impl Thread {
@@ -62,87 +63,9 @@ unsafe fn unmap_the_rest(record: &Record) {
             let layout = stack.layout();
             mem::forget(stack);
             unmap_memory(layout.zones());
-            unmap_memory(layout.thread_area().end..layout.whole().end);
-        }
-    }
-}
-
-#[cfg(stand_in)]
-pub(crate) use by_id::Lent;
-
-/// The stand-in's threads are lent from their birth.
-#[cfg(stand_in)]
-mod by_id {
-    use std::ptr::NonNull;
-    use std::sync::atomic::Ordering::{AcqRel, Release};
-
-    use crate::host::{Area, ControlBlocks, Libc};
-    use crate::native::record::{OwnedRecord, Record, Vacant};
-    use crate::native::{Notes, Thread, cache};
-    use crate::process::Generation;
-
-    /// The way from a thread's area to its record.
-    #[derive(Clone, Copy)]
-    pub(crate) struct Lent(NonNull<Record>);
-
-    impl Lent {
-        /// # Safety
-        ///
-        /// This copy of the crate built the area, which is not freed while the result is used.
-        pub(crate) unsafe fn of(control_blocks: &ControlBlocks, area: Area) -> Self {
-            // SAFETY: an area's annex holds its record.
-            Self(unsafe { NonNull::new_unchecked(control_blocks.annex(area)) }.cast())
-        }
-
-        fn record(&self) -> &Record {
-            // SAFETY: the caller of `of` vouched for it.
-            unsafe { self.0.as_ref() }
-        }
-
-        /// Lends a thread that is yet to be cloned.
-        ///
-        /// # Safety
-        ///
-        /// Once the thread may run, its creator forgets the [`Thread`] that it gets.
-        pub(crate) unsafe fn lend(self) {
-            self.record().is_lent.store(true, Release);
-        }
-
-        /// `None` if another caller has, or the thread itself.
-        pub(crate) fn take_back(self) -> Option<Thread> {
-            let record = self.record();
-            // SAFETY: the flag gives the record to one caller, and its area has had a thread.
-            record.is_lent.swap(false, AcqRel).then(|| unsafe {
-                let pthread = record.host.pthread(record.area);
-                Thread::new(OwnedRecord::from_ptr(self.0), 0, pthread, record.generation.get())
-            })
-        }
-
-        pub(crate) fn notes(self) -> NonNull<Notes> {
-            self.record().notes()
-        }
-
-        /// Whether this is the child of a fork, and the thread stayed behind.
-        pub(crate) fn is_left_behind(self) -> bool {
-            !self.record().generation.get().is_current()
-        }
-
-        /// For the thread that forked, in the child, where it lives on.
-        pub(crate) fn carry_over(self, child: Generation) {
-            self.record().generation.set(child);
-        }
-    }
-
-    impl Thread {
-        /// Frees a thread however it ended, as `pthread_join` does.
-        ///
-        /// # Safety
-        ///
-        /// The thread is gone or left behind, and nothing on its stack is needed any more.
-        pub(crate) unsafe fn free(self) {
-            if let Some(record) = self.into_record() {
-                // SAFETY: it asks just that.
-                cache::give_back(unsafe { Vacant::release(record) });
+            // On musl, a handler that calls `pthread_exit` ends the thread on its signal stack.
+            if !layout.signal_stack().contains(&arch::stack_pointer()) {
+                unmap_memory(layout.thread_area().end..layout.whole().end);
             }
         }
     }

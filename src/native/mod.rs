@@ -15,6 +15,8 @@
 //! stack's own mapping. Closures, names and handles are the business of the layers above.
 
 mod attributes;
+#[cfg(stand_in)]
+mod by_id;
 mod cache;
 mod census;
 mod create;
@@ -34,13 +36,13 @@ mod tidy;
 pub(crate) use attributes::{Attributes, LEAST_STACK, Residence, Shape, StackSource};
 #[cfg(stand_in)]
 pub(crate) use attributes::{PthreadStack, Upkeep};
+#[cfg(stand_in)]
+pub(crate) use by_id::{LeftBehind, Lent};
 pub use cache::cache_limit;
 pub(crate) use cache::with_room;
 pub(crate) use create::{create, spawn};
 pub(crate) use failure::Failure;
 pub(crate) use join::{Initialized, Lost, Thread};
-#[cfg(stand_in)]
-pub(crate) use lent::Lent;
 pub use retired::set_cache_limit;
 #[cfg(stand_in)]
 pub(crate) use routine::Notes;

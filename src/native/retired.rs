@@ -18,6 +18,8 @@ use crate::process::ForkLocal;
 static RETIRED: ForkLocal<Retired> = ForkLocal::new(Retired::EMPTY, |_| Retired::EMPTY);
 /// False while both lists are empty, so that a program that joins its threads takes no lock here.
 static ANY: AtomicBool = AtomicBool::new(false);
+/// Whether a thread has ever been detached with a loan.
+pub(super) static ANY_LOAN: AtomicBool = AtomicBool::new(false);
 
 struct Retired {
     exiting: List,
@@ -58,6 +60,14 @@ pub(super) fn reap() {
                 std::process::abort();
             }
         }
+    }
+}
+
+/// For a thread whose function has returned: the last moment at which it may drop a loan. Unless there
+/// can be one, it takes no lock here, since a pthread takes none.
+pub(super) fn reap_loans() {
+    if ANY_LOAN.load(Relaxed) {
+        reap();
     }
 }
 

@@ -1,7 +1,7 @@
 //! What a thread runs, and whom it tells how far it has come.
 
 use std::ffi::c_void;
-use std::mem::{self, MaybeUninit};
+use std::mem::{self, ManuallyDrop, MaybeUninit};
 use std::ptr::NonNull;
 
 use crate::host::Area;
@@ -15,6 +15,11 @@ pub(crate) struct Launch {
     argument: *mut c_void,
 }
 
+// SAFETY: it may be run or discarded on any thread, and neither is done through a shared reference.
+unsafe impl Send for Launch {}
+// SAFETY: as above.
+unsafe impl Sync for Launch {}
+
 impl Launch {
     /// # Safety
     ///
@@ -25,6 +30,11 @@ impl Launch {
         argument: *mut c_void,
     ) -> Self {
         Self { run, discard, argument }
+    }
+
+    /// A copy that does nothing unless it is dropped on purpose, in place of this one.
+    pub(super) fn copy(&self) -> ManuallyDrop<Self> {
+        ManuallyDrop::new(Self { ..*self })
     }
 
     /// Gives up the right to discard, for the one call of the function.

@@ -71,8 +71,7 @@ unsafe extern "C-unwind" fn run(argument: *mut c_void) {
         (events.runnable)(context);
         function(argument);
     }
-    // While we may still run the program's code, free what detached threads have left.
-    retired::reap();
+    retired::reap_loans();
 }
 
 /// The one way out, after a return, a `pthread_exit` or a cancellation.

@@ -3,12 +3,14 @@
 //! A thread starts on zeroes, so the lowest byte that is not zero is its high-water mark. Each step is
 //! taken for every thread: not every kernel counts page faults, so none can tell us that there is no need.
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use linux_raw_sys::general::{__NR_madvise, MADV_DONTNEED};
 
 use super::attributes::Upkeep;
 use super::record::{Record, Vacant};
+use crate::host::TlsTable;
 use crate::overflow::Watch;
 use crate::raw::stack::whole_pages;
 use crate::raw::valgrind::unreported;
@@ -125,13 +127,23 @@ pub(super) fn is_locked(record: &Vacant) -> bool {
         .is_err()
 }
 
-/// Whether the program has more than a few pages of thread-locals.
+/// Whether the thread had more than a few pages of thread-locals, or allocated some.
 pub(super) fn has_large_tls(record: &Record) -> bool {
+    let holds_some = |table: &Cell<Option<TlsTable>>| {
+        let taken = table.take();
+        let holds_some = taken.as_ref().is_some_and(|it| it.holds_thread_locals);
+        table.set(taken);
+        holds_some
+    };
     record.stack.thread_area().len() > page_size().max(32 << 10)
+        || record.mapping.as_ref().is_some_and(|mapping| holds_some(&mapping.tls_table))
 }
 
-/// Gives back the memory of the thread area, but for the record's own page.
+/// Gives back their memory, but for the record's own page.
 pub(super) fn discard_tls(record: &Vacant) {
+    if let Some(mapping) = &record.mapping {
+        mapping.tls_table.set(None);
+    }
     let (area, own) = (record.stack.thread_area(), record.as_ptr().addr().get());
     for part in [area.start..own, own + size_of::<Record>()..area.end] {
         // SAFETY: all but the record is filled in again for the next thread.

@@ -9,7 +9,7 @@ use libc::{pthread_attr_t, pthread_t};
 
 use super::pthread::{C11Routine, Pthread, Routine};
 use super::summary::{self, Counted, Tally};
-use super::{next, setup, stack, wait};
+use super::{left_behind, next, setup, stack, wait};
 use crate::host::{Area, ControlBlocks, PthreadAttributes, Scheduling};
 use crate::native::{self, Attributes, Events, Failure, Launch, Lent, Notes, Observer};
 use crate::native::{Residence, Schedule};
@@ -95,10 +95,15 @@ pub(super) unsafe fn create(
     };
     // SAFETY: `run` finds all that it needs through its control block, so there is nothing to discard.
     let launch =
-        unsafe { Launch::new(run, |_| (), ptr::from_ref(control_blocks).cast_mut().cast()) };
-
+        || unsafe { Launch::new(run, |_| (), ptr::from_ref(control_blocks).cast_mut().cast()) };
     // SAFETY: the program vouches for `id`, the routine, and a stack that it supplies.
-    let made = unsafe { make(&request, launch) };
+    let attempt = || unsafe { make(&request, launch()) };
+
+    left_behind::free_detached();
+    let made = attempt().or_else(|failure| match failure.step {
+        Step::MapStack if left_behind::free_joinable() => attempt(),
+        _ => Err(failure),
+    });
     if let Some((tally, alive)) = request.tally.zip(request.alive.get()) {
         match &made {
             Ok(()) => tally.count_made(alive),

@@ -13,6 +13,7 @@ mod c11;
 mod create;
 mod depth;
 mod join;
+mod left_behind;
 pub mod loading;
 pub mod next;
 mod pthread;

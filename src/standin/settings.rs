@@ -27,10 +27,21 @@ pub(super) fn is_the_command() -> bool {
 }
 
 pub(super) fn read() {
+    if let Some(bytes) = glibcs_cache_size() {
+        set_cache_limit(bytes);
+    }
     with("RAWTHREAD_STACK_SIZE", |text| set_default_stack_size(size(text)?));
     with("RAWTHREAD_CACHE_SIZE", |text| size(text).map(set_cache_limit));
     with("RAWTHREAD_GUARD_REGIONS", |text| switch(text).map(|on| GUARD_REGIONS.store(on, Relaxed)));
     with("RAWTHREAD_SUMMARY", |text| switch(text).map(|on| SUMMARY.store(on, Relaxed)));
+}
+
+/// The size that glibc's own cache was given, which ours takes the place of.
+fn glibcs_cache_size() -> Option<usize> {
+    let tunables = setting("GLIBC_TUNABLES")?;
+    let mut tunables = tunables.to_str()?.rsplit(':');
+    let value = tunables.find_map(|it| it.strip_prefix("glibc.pthread.stack_cache_size="))?;
+    value.strip_prefix("0x").map_or(value.parse(), |hex| usize::from_str_radix(hex, 16)).ok()
 }
 
 /// A bad value must not stop the program, which may be any descendant of the one that it was meant for.

@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::pthread::Pthread;
-use super::{settings, stderr, summary};
+use super::{left_behind, settings, stderr, summary};
 use crate::host::{self, ControlBlocks, Refusal};
 use crate::process::fork::{Registration, Reset};
 use crate::process::{Generation, Once, loader};
@@ -74,7 +74,8 @@ impl Reset for AfterFork {
             own.control_blocks.watch_own_end();
         }
         if let Some(control_blocks) = prepared() {
-            control_blocks.keep_stacks_left_behind();
+            // SAFETY: it asks what this function does.
+            unsafe { left_behind::gather(control_blocks) };
         }
         summary::start_over(own.is_some().into());
         stderr::let_go();

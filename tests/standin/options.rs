@@ -59,6 +59,8 @@ fn the_cache_can_be_turned_off() {
     let [alive, cached] = numbers(under("--cache-size 1G", &subject()))[..] else { panic!() };
     assert!(cached + 10 >= alive, "{alive}, then {cached}");
     assert!(numbers(under("--stack-size 8M", &subject()))[1] < 20);
+    let tunable = "glibc.malloc.mxfast=0:glibc.pthread.stack_cache_size=0x40000000";
+    assert!(numbers(preloaded(subject(), "GLIBC_TUNABLES", tunable))[1] + 10 >= alive);
     assert!(numbers(under("--cache-size 0", &subject()))[1] < 20);
     assert!(numbers(preloaded(subject(), "RAWTHREAD_CACHE_SIZE", "0"))[1] < 20);
 }

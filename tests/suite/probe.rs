@@ -121,6 +121,15 @@ pub fn handle(signal: Signal, handler: extern "C" fn(c_int), flags: SaFlags) {
     unsafe { sigaction(signal, &action) }.unwrap();
 }
 
+/// The path of jemalloc. Skips the test if there is none.
+pub fn jemalloc() -> String {
+    let path = format!("/usr/lib/{}-linux-gnu/libjemalloc.so.2", std::env::consts::ARCH);
+    if !Path::new(&path).exists() {
+        crate::support::skip("needs jemalloc");
+    }
+    path
+}
+
 /// Loads a C fixture.
 pub fn load(library: &Path) -> usize {
     if cfg!(target_feature = "crt-static") {

@@ -39,7 +39,8 @@ impl Source {
                 "pthread_setcancelstate" "__pthread_register_cancel"
                 "__sigsetjmp" "__call_tls_dtors";
             weak:
-                "_dl_allocate_tls" "_dl_allocate_tls_init" "_dl_stack_flags" "_dl_stack_prot_flags"
+                "_dl_allocate_tls" "_dl_allocate_tls_init" "_dl_deallocate_tls"
+                "_dl_stack_flags" "_dl_stack_prot_flags"
                 "_dl_get_tls_static_info"
                 "_dl_stack_used" "_dl_stack_user" "_dl_stack_cache" "_dl_stack_cache_lock"
                 "_dl_stack_cache_actsize" "_dl_in_flight_stack"

@@ -28,7 +28,7 @@ impl Libc for Glibc {
             || {
                 let glibc = Self::probe()?;
                 glibc.become_multi_threaded()?;
-                Ok(GLIBC.set(glibc).follow_forks())
+                Ok(GLIBC.set(glibc))
             },
             Ok,
         )
@@ -80,7 +80,10 @@ impl Libc for Glibc {
             // in progress; the futex holds off a later one, without making other creators wait.
             let list = self.threads.lock();
             self.hold_off_setuid(area);
-            if is_mapped_by_us && self.stack_permissions.may_change {
+            // There `dlopen` finds the stack to change it, and the child of a fork to have it back.
+            if origin == StackOrigin::LikeLibcs
+                || is_mapped_by_us && self.stack_permissions.may_change
+            {
                 list.move_among_glibcs_own(self.node(area));
             }
             drop(list);
@@ -183,7 +186,7 @@ impl Libc for Glibc {
             self.threads.lock().unlink(self.node(area));
             // Left only by a thread that made the exit call itself, or that never was.
             self.hand_on_random_state(area);
-            self.free_tls(area)
+            self.take_tls_table(area)
         }
     }
 }

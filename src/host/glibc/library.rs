@@ -94,6 +94,7 @@ macro_rules! symbols {
 
 symbols! {
     allocate_tls = c"_dl_allocate_tls": unsafe extern "C" fn(usize) -> usize;
+    deallocate_tls = c"_dl_deallocate_tls": unsafe extern "C" fn(*const c_void, bool);
     initialize_tls = c"_dl_allocate_tls_init": unsafe extern "C" fn(usize, bool) -> usize;
     call_tls_destructors = c"__call_tls_dtors": unsafe extern "C-unwind" fn();
     keys = c"__pthread_keys": &'static [Key; Key::MOST];

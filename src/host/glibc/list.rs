@@ -113,6 +113,7 @@ impl Locked<'_> {
     }
 
     /// Takes out of glibc's cache each stack for which `size_if_wanted` gives a size.
+    #[cfg(stand_in)]
     pub(super) fn take_from_cache(&self, size_if_wanted: impl Fn(*mut Node) -> Option<usize>) {
         let (head, bytes) = self.list.cached;
         self.walk(head, |node| {
@@ -124,6 +125,7 @@ impl Locked<'_> {
         });
     }
 
+    #[cfg(stand_in)]
     fn walk(&self, head: &Node, mut visit: impl FnMut(*mut Node)) {
         let mut next = head.next.load(Relaxed);
         while !std::ptr::eq(next, head) {

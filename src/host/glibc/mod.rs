@@ -16,7 +16,6 @@ mod control_block;
 mod executable;
 mod exiting;
 mod fill;
-mod fork;
 mod hidden;
 mod keys;
 mod layout;

@@ -29,6 +29,19 @@ fn table_pointer(area: Area) -> *mut *mut Entry {
     (area.thread_pointer + header::TLS_TABLE) as _
 }
 
+/// The entries after those two.
+///
+/// # Safety
+///
+/// The area has a table, which no one else uses.
+unsafe fn libraries<'a>(area: Area) -> &'a mut [Entry] {
+    // SAFETY: the first entry says how many there are.
+    unsafe {
+        let second = table_pointer(area).read();
+        std::slice::from_raw_parts_mut(second.add(1), (*second.sub(1)).value)
+    }
+}
+
 impl Glibc {
     /// Has the loader give every thread-local its initial value. Without a `table`, it allocates one.
     ///
@@ -40,15 +53,16 @@ impl Glibc {
         let resolver_pointer =
             area.thread_pointer.wrapping_add_signed(self.layout.resolver_pointer);
         // SAFETY: the area has the size and alignment that the loader asked for, and `Layout::find` saw
-        // that `__resp` is inside it. A table is as `free_tls` left it.
+        // that `__resp` is inside it. The loader sets each entry of a table that it uses.
         unsafe {
-            match table.map(ManuallyDrop::new) {
+            match table.filter(|table| !table.holds_thread_locals).map(ManuallyDrop::new) {
                 None if (self.symbols.allocate_tls)(area.thread_pointer) == 0 => {
                     return Err(Errno::NOMEM);
                 }
                 None => {}
                 Some(table) => {
-                    table_pointer(area).write(table.0.cast::<Entry>().as_ptr().add(1));
+                    table_pointer(area).write(table.entries.cast().as_ptr());
+                    libraries(area).fill_with(|| Entry { value: 0, to_free: null_mut() });
                     self.initialize_tls(area);
                 }
             }
@@ -75,23 +89,19 @@ impl Glibc {
         }
     }
 
-    /// Frees the thread-locals that were allocated, and returns the table, empty.
-    ///
     /// # Safety
     ///
     /// The area has a table, is off the list, and its thread uses no thread-local any more.
-    pub(super) unsafe fn free_tls(&self, area: Area) -> Option<TlsTable> {
-        // SAFETY: the table is the area's, and has as many entries as its first says, and two more.
-        unsafe {
-            let table = table_pointer(area).read().sub(1);
-            for entry in std::slice::from_raw_parts_mut(table.add(2), (*table).value) {
-                if !entry.to_free.is_null() {
-                    libc::free(entry.to_free);
-                }
-                *entry = Entry { value: 0, to_free: null_mut() };
+    pub(super) unsafe fn take_tls_table(&self, area: Area) -> Option<TlsTable> {
+        // SAFETY: the table is the area's, and so the caller's.
+        let table = unsafe {
+            TlsTable {
+                entries: NonNull::new(table_pointer(area).read().cast())?,
+                holds_thread_locals: libraries(area).iter().any(|it| !it.to_free.is_null()),
+                deallocate: self.symbols.deallocate_tls,
             }
-            // valgrind has glibc free the tables in its own cache at exit, and would report ours.
-            NonNull::new(table.cast()).map(TlsTable).filter(|_| !valgrind::is_running())
-        }
+        };
+        // valgrind has glibc free the tables in its own cache at exit, and would report ours.
+        (!valgrind::is_running()).then_some(table)
     }
 }

@@ -1,6 +1,7 @@
 // The child of a fork has one thread, and the ids of all the others.
 
 #include "cases.h"
+#include <sys/resource.h>
 
 // Runs `body` in a child.
 static void in_child(void (*body)(void *), void *argument) {
@@ -116,3 +117,26 @@ CASE(timers_leave_the_absent_joinable) {
     for (int i = 0; i < 8; i++) left_behind[i] = start_waiting(NULL, 0);
     in_child(join_after_timers, NULL);
 }
+
+static pthread_attr_t large;
+
+static void start_pool(void *unused) {
+    for (int i = 0; i < 20; i++) start_waiting(&large, 0);
+}
+
+// A daemon starts its pool again, under a limit that has room for only one.
+static void restart_pool(int detach_state) {
+    long pages;
+    pthread_attr_init(&large);
+    pthread_attr_setstacksize(&large, 64 << 20);
+    pthread_attr_setdetachstate(&large, detach_state);
+    start_pool(NULL);
+    MUST(fscanf(fopen("/proc/self/statm", "r"), "%ld", &pages) == 1);
+    setrlimit(RLIMIT_AS, &(struct rlimit){pages * getpagesize() + (200 << 20), RLIM_INFINITY});
+    // From 2.43, glibc itself takes them for threads that still run.
+    if (glibc_minor() < 43 || getenv("LD_PRELOAD")) in_child(start_pool, NULL);
+    else puts("status = 0");
+}
+
+CASE(the_room_of_detached_threads_is_free) { restart_pool(PTHREAD_CREATE_DETACHED); }
+CASE(the_room_of_joinable_threads_is_free) { restart_pool(PTHREAD_CREATE_JOINABLE); }

@@ -116,3 +116,17 @@ CASE(a_burst_leaves_40_mib) {
     for (int i = 0; i < THREADS; i++) join(threads[i]);
     SHOW(mapped_mib() - before <= 41);
 }
+
+// Freeing the stacks of others must not give a thread a malloc arena.
+CASE(a_burst_of_detached_threads_makes_no_arena) {
+    long before = mapped_mib();
+    for (int i = 0; i < THREADS; i++) {
+        pthread_attr_init(&large);
+        pthread_attr_setdetachstate(&large, PTHREAD_CREATE_DETACHED);
+        start_waiting(&large, 0);
+    }
+    for (int i = 0; i < THREADS; i++) sem_post(&go), usleep(1000);
+    // Until the last ones have passed their stacks on.
+    while (mapped_mib() - before > 60) usleep(1000), join(start(echo, NULL));
+    puts("level");
+}

@@ -18,6 +18,7 @@ pub const TESTS: &[Case] = cases![
     a_scope_from_before_the_fork_fails,
     the_forking_thread_can_return_in_the_child,
     an_earlier_fork_handler_can_spawn,
+    handles_outlast_stacks_that_the_libc_has_unmapped,
     a_stop_goes_on_in_the_child,
     an_attached_thread_can_fork_while_others_look_at_it,
     the_first_spawn_can_be_in_the_child_of_a_busy_loader,
@@ -138,6 +139,23 @@ fn an_earlier_fork_handler_can_spawn() {
         assert_eq!(rawthread::threads().len(), 1);
         worker.thread().unpark();
         worker.join().unwrap();
+    });
+}
+
+/// In the child, glibc takes the stacks of the threads that stayed behind for its own.
+fn handles_outlast_stacks_that_the_libc_has_unmapped() {
+    let token = Token::new();
+    let large = || rawthread::Builder::new().stack_size(64 << 20);
+    let (dropped, started) =
+        (large().create(token.closure()).unwrap(), large().create(|| ()).unwrap());
+    let mut handles = Some((dropped, started));
+    in_fork_child(|| {
+        std::thread::spawn(|| ()).join().unwrap();
+        let (dropped, started) = handles.take().unwrap();
+        let started = started.start();
+        assert!(started.join_timeout(Duration::MAX).unwrap().is_err());
+        drop(dropped);
+        token.assert_dropped_unrun();
     });
 }
 

@@ -6,13 +6,14 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Barrier, OnceLock};
 
-use crate::probe::{during, function, in_fork_child, load, on_thread, small};
+use crate::probe::{during, function, in_fork_child, jemalloc, load, on_thread, small};
 use crate::support::{Case, cases, example, fixture, inapplicable, run, scaled};
 
 pub const TESTS: &[Case] = cases![
     running_waiting_and_later_threads_get_a_new_librarys_tls,
     threads_that_start_during_a_dlopen_get_its_tls,
     a_c_program_can_load_and_close_a_library_that_uses_us,
+    a_replaced_malloc_that_a_plugin_passes_by_is_no_harm,
     dlmopen_is_refused,
     stacks_are_executable_once_a_library_needs_that,
 ];
@@ -71,6 +72,16 @@ fn threads_that_start_during_a_dlopen_get_its_tls() {
 fn a_c_program_can_load_and_close_a_library_that_uses_us() {
     let outcome = run(Command::new(fixture("host")).arg(example("libplugin.so")));
     assert_eq!(outcome.success().stdout, "5050\n");
+}
+
+/// The loader allocates a thread's thread-locals with jemalloc, and the plugin's `free` is glibc's.
+fn a_replaced_malloc_that_a_plugin_passes_by_is_no_harm() {
+    if cfg!(target_env = "musl") {
+        inapplicable("musl has no RTLD_DEEPBIND");
+    }
+    let mut host = Command::new(fixture("host"));
+    host.arg(example("libplugin.so")).arg("deepbind").env("LD_PRELOAD", jemalloc());
+    assert_eq!(run(&mut host).success().stdout, "5050\n");
 }
 
 fn dlmopen_is_refused() {

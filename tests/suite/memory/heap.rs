@@ -2,13 +2,12 @@
 
 use std::collections::HashSet;
 use std::hint::black_box;
-use std::path::Path;
 use std::sync::{Arc, Barrier};
 
 use super::{Kept, ONE_ARENA};
 use crate::kinds::{End, burst, spawn};
-use crate::probe::{KIB, MIB, bytes, function, load, tasks};
-use crate::support::{Case, cases, fixture, scaled, skip, until};
+use crate::probe::{KIB, MIB, bytes, function, jemalloc, load, tasks};
+use crate::support::{Case, cases, fixture, scaled, until};
 
 pub const TESTS: &[Case] = cases![
     one_threads_heap_shrinks,
@@ -112,10 +111,7 @@ fn malloc_caches_are_freed_whatever_their_settings() {
 }
 
 fn a_replaced_malloc_is_left_to_itself() {
-    let jemalloc = format!("/usr/lib/{}-linux-gnu/libjemalloc.so.2", std::env::consts::ARCH);
-    if !Path::new(&jemalloc).exists() {
-        skip("needs jemalloc");
-    }
+    let jemalloc = jemalloc();
     unsafe extern "C" {
         fn __libc_malloc(size: usize) -> *mut libc::c_void;
         fn __libc_free(piece: *mut libc::c_void);
@@ -149,6 +145,7 @@ fn threads_in_turn_share_an_arena() {
 
 fn a_loaded_librarys_thread_locals_are_freed() {
     fn workload(end: End) {
+        rawthread::stack::set_cache_limit(0);
         let library = load(&fixture("liblarge_dynamic_tls.so"));
         // SAFETY: that is its type.
         let fill: extern "C" fn() = unsafe { function(library, c"fill_large_tls") };

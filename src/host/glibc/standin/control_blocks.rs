@@ -218,13 +218,16 @@ impl ControlBlocks {
         }
     }
 
-    /// In the child of a fork. The program may yet join a thread that stayed behind, so a thread that
-    /// glibc makes for a timer must not reuse or unmap its stack.
-    pub(crate) fn keep_stacks_left_behind(&self) {
-        // SAFETY: each control block in glibc's cache is mapped.
-        self.glibc.take_back_stacks(|it| unsafe {
-            let is_given_up = it.get(self.glibc.layout.fields.cancel_handling) & TERMINATED != 0;
-            self.marked_area(it.0 as pthread_t).is_some() && !is_given_up
+    /// In the child of a fork, glibc has put the stacks of the threads that stayed behind in its cache: see
+    /// its `reclaim_stacks`. This takes ours out again, and gives each to `keep`.
+    pub(crate) fn take_stacks_left_behind(&self, keep: impl Fn(Area)) {
+        let fields = &self.glibc.layout.fields;
+        // SAFETY: each stack in glibc's cache is mapped, and has a control block.
+        self.glibc.threads.lock().take_from_cache(|node| unsafe {
+            let control_block = ControlBlock(node as usize - fields.list.0);
+            let is_glibcs_now = control_block.get(fields.cancel_handling) & TERMINATED != 0;
+            keep(self.marked_area(control_block.0 as pthread_t).filter(|_| !is_glibcs_now)?);
+            Some(control_block.get(fields.stack_block).size)
         });
     }
 
