@@ -1,7 +1,9 @@
 //! Real runtimes under the tracer, and the page in a real browser.
 
 use std::collections::BTreeSet;
-use std::fs;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use nix::unistd::geteuid;
@@ -24,6 +26,7 @@ pub const CASES: &[Case] = cases![
     go,
     musl,
     the_stand_in,
+    counts_threads_that_it_cannot_read,
     reads_threads_in_another_pid_namespace,
     hostile_symbols_and_paths_stay_text,
     chromium_shows_the_pages
@@ -170,6 +173,25 @@ fn the_stand_in() {
     let routines: Vec<_> = report.threads.iter().map(|it| it.start_routine.as_deref()).collect();
     assert_eq!(routines, ["name_self", "name_self", "nest", "name_self"].map(Some));
     assert!(report.threads.iter().all(|it| it.made_by.as_deref() == Some("rawthread")));
+    assert!(!report.threads[0].step("guard stack").unwrap().why.contains("yellow"));
+}
+
+fn counts_threads_that_it_cannot_read() {
+    // Root can read any process. Another user may not get at our files.
+    let folder = tempfile::tempdir().unwrap();
+    fs::set_permissions(&folder, Permissions::from_mode(0o755)).unwrap();
+    let [tracer, program] = ["rawthread", "program"].map(|name| folder.path().join(name));
+    fs::copy(command_line().get_program(), &tracer).unwrap();
+    fs::copy(fixture("cli_misleading"), &program).unwrap();
+    let mut command = Command::new(tracer);
+    command.args(["trace", "--json", "-o", "-", "--"]).arg(program).arg("undumpable");
+    if geteuid().is_root() {
+        command.uid(54322).gid(54322);
+    }
+    let report = Report::parse(&run(&mut command).success().stdout);
+    assert_eq!(report.threads.len(), 3);
+    assert!(report.threads.iter().all(|it| it.creator == Some(it.pid) && it.fate.is_none()));
+    assert_has(&report.warnings.concat(), &["not dumpable", "as root"]);
 }
 
 fn reads_threads_in_another_pid_namespace() {

@@ -9,7 +9,9 @@ use nix::unistd::getppid;
 use crate::answers::assert_fates_are_as_named;
 use crate::report::{Report, assert_has, case_of, functions, trace, trace_with, tracing};
 use crate::signals::line;
-use crate::support::{Case, cases, command_line, fixture, program, run, until};
+use crate::support::{
+    Case, cases, command_line, fixture, in_guest, inapplicable, program, run, until,
+};
 
 pub const CASES: &[Case] = cases![
     few_calls_stop_a_program_unless_all_are_asked_for,
@@ -17,6 +19,7 @@ pub const CASES: &[Case] = cases![
     the_answers_stay,
     a_fate_that_was_not_seen_is_not_guessed,
     sees_the_join_of_a_rawthread,
+    watches_only_some_of_a_flood,
     sees_a_crash,
     sees_a_refusal_near_a_limit,
     warns_of_a_limit_that_came_too_suddenly,
@@ -113,6 +116,18 @@ fn sees_the_join_of_a_rawthread() {
         (&report.threads[0].made_by, &report.threads[0].fate),
         (&some("rawthread"), &some("joined"))
     );
+}
+
+fn watches_only_some_of_a_flood() {
+    if in_guest() {
+        inapplicable("it takes too long under emulation");
+    }
+    let (report, _) = trace(&busy("flood"));
+    assert_fates_are_as_named(&report);
+    let (flood, last) = report.threads.split_at(1100);
+    assert!(flood[..1000].iter().all(|it| it.watched && it.step("run").is_some()));
+    assert!((1..20).contains(&flood[1030..].iter().filter(|it| it.watched).count()));
+    assert!(last[0].watched && last[0].stack_used > Some(300 << 10));
 }
 
 fn sees_a_crash() {

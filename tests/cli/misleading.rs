@@ -1,18 +1,14 @@
 //! Programs about which it is easy to say something false, or nothing, and places where threads
 //! cannot be made.
 
-use std::fs::{self, Permissions};
+use std::fs;
 use std::io::{BufReader, Read};
-use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
 use std::process::{self, Child, Command, Stdio};
 use std::thread;
 
-use nix::unistd::geteuid;
-
 use crate::report::{Report, assert_has, case_of, functions, rawthread, trace, tracing};
 use crate::signals::line;
-use crate::support::{Case, cases, command_line, fixture, inapplicable, program, run, until};
+use crate::support::{Case, cases, fixture, inapplicable, program, run, until};
 use crate::trace::named;
 
 pub const CASES: &[Case] = cases![
@@ -21,7 +17,6 @@ pub const CASES: &[Case] = cases![
     a_stray_write_to_a_guard_is_no_overflow,
     a_programs_own_clone_is_not_rawthreads,
     a_rawthread_is_known_when_found,
-    counts_threads_that_it_cannot_read,
     sees_pages_that_were_closed_before_the_attach,
     finds_threads_that_ended_before_the_attach,
     an_attach_does_not_end_a_wait_in_a_ring,
@@ -94,24 +89,6 @@ fn a_rawthread_is_known_when_found() {
     let ours = report.threads.iter().filter(|it| it.made_by.as_deref() == Some("rawthread"));
     let expected = usize::from(!cfg!(feature = "pthread-fallback"));
     assert!((expected..2).contains(&ours.count()) && report.threads.len() == 2, "{report:#x?}");
-}
-
-fn counts_threads_that_it_cannot_read() {
-    // Root can read any process. Another user may not get at our files.
-    let folder = tempfile::tempdir().unwrap();
-    fs::set_permissions(&folder, Permissions::from_mode(0o755)).unwrap();
-    let [tracer, program] = ["rawthread", "program"].map(|name| folder.path().join(name));
-    fs::copy(command_line().get_program(), &tracer).unwrap();
-    fs::copy(fixture("cli_misleading"), &program).unwrap();
-    let mut command = Command::new(tracer);
-    command.args(["trace", "--json", "-o", "-", "--"]).arg(program).arg("undumpable");
-    if geteuid().is_root() {
-        command.uid(54322).gid(54322);
-    }
-    let report = Report::parse(&run(&mut command).success().stdout);
-    assert_eq!(report.threads.len(), 3);
-    assert!(report.threads.iter().all(|it| it.creator == Some(it.pid) && it.fate.is_none()));
-    assert_has(&report.warnings.concat(), &["not dumpable", "as root"]);
 }
 
 fn sees_pages_that_were_closed_before_the_attach() {

@@ -84,6 +84,10 @@ impl Watch {
         self.budgets.contains_key(&tid)
     }
 
+    pub fn is_light(&self) -> bool {
+        self.calls == Calls::AroundThreads
+    }
+
     pub fn watches_all(&self) -> bool {
         self.unwatched.is_empty()
     }

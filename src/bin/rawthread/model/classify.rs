@@ -193,7 +193,9 @@ fn at_start(call: &Call, record: &Record, earlier: &[Option<StepKind>]) -> Optio
             let goes_on = earlier.last() == Some(&Some(CreateArena));
             return (is_first(CreateArena) || goes_on).then_some(CreateArena);
         }
-        _ if record.map.has_zones && is_first(UnblockSignals) => setting(call, record.tid)?,
+        _ if record.origin.maker == Some(Maker::Rawthread) && is_first(UnblockSignals) => {
+            setting(call, record.tid)?
+        }
         _ => return None,
     };
     Some(step)

@@ -205,7 +205,7 @@ impl Recorder {
     /// sandbox, a thread of rawthread's schedules itself.
     fn child_in_hand(&self, thread: Serial) -> Option<Serial> {
         let own = &self.records[thread];
-        let is_at_gate = own.map.has_zones && own.is_being_set_up();
+        let is_at_gate = own.origin.maker == Some(Maker::Rawthread) && own.is_being_set_up();
         if is_at_gate { Some(thread) } else { self.live.get(&thread)?.windows.last_child }
     }
 

@@ -140,8 +140,9 @@ impl Tracer<'_> {
         let event = Event::Cloned { child: child.as_raw(), is_thread };
         self.tell_and_resume(creator, Stop::Cloned, event);
         // A forked child has its parent's limits, and most soon run another program.
-        if !self.watch.is_watched(creator) {
-            self.watch.release(child.as_raw(), child);
+        let is_dull = self.observer.is_one_of_many(child.as_raw()) && self.watch.is_light();
+        if !self.watch.is_watched(creator) || is_dull {
+            self.watch.release(if is_thread { thread.pid } else { child.as_raw() }, child);
             self.tell(child, Event::Unwatched);
         }
         self.held.remove(&child).map_or(Ok(()), |(stop, _)| self.handle(child, stop))

@@ -22,7 +22,9 @@ impl Scene<'_> {
         let origin = origin::of_new(request, control_block.as_ref(), &registers, creator);
         let is_ours = origin.maker == Some(Maker::Rawthread);
         let mut map = layout::of_new(request, control_block.as_ref(), &process.space);
-        map.has_zones = is_ours;
+        // The stand-in, which names the program's start routine, guards a stack as glibc does.
+        let start = control_block.as_ref().and_then(|it| it.start_routine);
+        map.has_zones = is_ours && !start.is_some_and(|it| origin::is_code(it, creator));
         let above = map.stack_mapping.as_ref().map(|it| request.stack_top..it.end);
         // Go, too, sets a thread pointer, but to two words of its own.
         let has_pointer = request.flags.contains(CloneFlags::CLONE_SETTLS) && request.tls != 0;
@@ -85,6 +87,7 @@ impl Observer<'_> {
         }
         let (creator, copy) = (creator.task.tid, (!is_thread).then(|| process.fork()));
         self.processes.extend(copy.map(|copy| (tid, copy)));
+        live.place = birth.origin.is_pthread().then(|| self.places.add(&birth.origin));
         let child = self.add(birth, live);
         self.live.get_mut(&creator)?.pending.as_mut()?.1 = child;
         Some(())

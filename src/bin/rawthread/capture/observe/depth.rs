@@ -13,7 +13,7 @@ use crate::target::Tracee;
 
 /// glibc and rawthread leave the top of a stack in memory for its next thread, which most likely
 /// writes the very same bytes there. So these pages count as used.
-const KEPT_IN_CACHES: u64 = 24 << 10;
+pub const KEPT_IN_CACHES: u64 = 24 << 10;
 
 /// One touch may bring in this much, on either processor.
 const HUGE_PAGE: u64 = 2 << 20;

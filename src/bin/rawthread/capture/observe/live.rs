@@ -4,6 +4,7 @@ use super::attempts::Attempts;
 use super::crash::Handled;
 use super::depth::Depth;
 use super::log::Log;
+use super::places::Place;
 use super::refusal::Mapped;
 use crate::event::{Birth, Call, Maker, MemoryMap, Part, Serial, Task, What};
 use crate::target::Tracee;
@@ -16,6 +17,8 @@ pub struct Live {
     /// The thread that made it, if we saw that.
     pub creator: Option<Task>,
     pub maker: Option<Maker>,
+    /// Where it was made, if it is a pthread and we saw that.
+    pub place: Option<Place>,
     pub control_block: Option<ControlBlock>,
     pub map: MemoryMap,
     pub depth: Depth,

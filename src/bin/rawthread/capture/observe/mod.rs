@@ -16,6 +16,7 @@ mod live;
 mod log;
 mod old;
 mod origin;
+mod places;
 mod process;
 mod refusal;
 mod small_stack;
@@ -28,6 +29,7 @@ use std::{mem, vec};
 
 use self::live::Live;
 use self::log::Log;
+use self::places::Places;
 use self::process::Process;
 use super::event::Event;
 use crate::event::{Crash, Fact, Gap, Op, Part, Task, Tid, What};
@@ -38,6 +40,7 @@ pub struct Observer<'a> {
     pub inspector: &'a mut Inspector,
     live: HashMap<Tid, Live>,
     processes: HashMap<Tid, Process>,
+    places: Places,
     log: Log,
 }
 
@@ -51,7 +54,13 @@ struct Scene<'a> {
 
 impl<'a> Observer<'a> {
     pub fn new(inspector: &'a mut Inspector) -> Self {
-        Self { inspector, live: HashMap::new(), processes: HashMap::new(), log: Log::new() }
+        Self {
+            inspector,
+            live: HashMap::new(),
+            processes: HashMap::new(),
+            places: Places::default(),
+            log: Log::new(),
+        }
     }
 
     /// What has been found since this was last called.
@@ -107,7 +116,7 @@ impl<'a> Observer<'a> {
     /// Looks at a thread that runs unwatched, since it may give its stack back unseen.
     pub fn sample_stack(&mut self, tid: Tid) -> Option<()> {
         let Scene { mut thread, live, .. } = self.scene(tid)?;
-        live.has_cached_stack().then(|| live.measure(&mut thread))
+        (live.has_cached_stack() && live.unborn.is_none()).then(|| live.measure(&mut thread))
     }
 
     /// Looks at the ended threads of its process, since it may join them unseen.
@@ -116,6 +125,12 @@ impl<'a> Observer<'a> {
         log.tick();
         process.unjoined.sample(&mut thread, log);
         Some(())
+    }
+
+    /// Whether the new thread `tid` is so like many before it that its calls would tell nothing.
+    pub fn is_one_of_many(&self, tid: Tid) -> bool {
+        let place = self.live.get(&tid).and_then(|live| live.place);
+        place.is_some_and(|place| self.places.is_one_of_many(place))
     }
 
     /// The thread most likely to join `tid`: its creator, or else the main thread.
@@ -212,6 +227,9 @@ impl<'a> Observer<'a> {
         let Some(live) = self.live.remove(&tid) else { return };
         if let Some(process) = self.processes.get_mut(&live.task.pid) {
             process.alive.remove(&tid);
+        }
+        if let Some(place) = live.place {
+            self.places.end(place, live.depth.used(false).map(|used| used.bytes));
         }
         if let Some((call, about)) = live.pending {
             self.log.tell(live.serial, What::Called { call, about });

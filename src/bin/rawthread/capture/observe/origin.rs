@@ -74,7 +74,7 @@ fn began_in_rawthread(map: &MemoryMap, reader: &mut Tracee) -> bool {
     words.filter(|&word| word != 0).take(MOST_TRIES).any(|word| reader.is_rawthreads(word))
 }
 
-fn is_code(address: u64, reader: &mut Tracee) -> bool {
+pub fn is_code(address: u64, reader: &mut Tracee) -> bool {
     reader.code_at(address).module.is_some()
 }
 
