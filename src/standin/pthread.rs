@@ -4,15 +4,23 @@ use std::ffi::{c_int, c_void};
 
 use libc::pthread_t;
 
-use super::setup;
 use super::summary::Counted;
 use crate::host::ControlBlocks;
 use crate::native::{Lent, Notes};
+use crate::process::Once;
 
 /// A start routine of `pthread_create`.
 pub type Routine = unsafe extern "C-unwind" fn(*mut c_void) -> *mut c_void;
 /// A start routine of `thrd_create`.
 pub type C11Routine = unsafe extern "C-unwind" fn(*mut c_void) -> c_int;
+
+/// Set when the first thread is asked for. `None` inside if the libc was refused.
+pub(super) static CONTROL_BLOCKS: Once<Option<ControlBlocks>> = Once::new();
+
+/// `None` while no thread can be ours.
+pub(super) fn prepared() -> Option<&'static ControlBlocks> {
+    CONTROL_BLOCKS.get()?.as_ref()
+}
 
 /// A thread that the stand-in made. All that we know of it lies in its thread area.
 #[derive(Clone, Copy)]
@@ -29,7 +37,7 @@ impl Pthread {
     ///
     /// `id` is 0 or a thread of this process, which is not freed while the result is used.
     pub(super) unsafe fn find(id: pthread_t) -> Option<Self> {
-        let control_blocks = setup::prepared().filter(|_| id != 0)?;
+        let control_blocks = prepared().filter(|_| id != 0)?;
         // SAFETY: only `create` marks a control block.
         let native = unsafe { Lent::of(control_blocks, control_blocks.marked_area(id)?) };
         Some(Self { control_blocks, id, native })

@@ -6,10 +6,10 @@ use std::ffi::CStr;
 use std::fmt::Write;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::pthread::Pthread;
+use super::pthread::{Pthread, prepared};
+use super::settings;
 use super::stderr::{self, printable};
 use super::summary::{self, FAILURES, SMALL_THINGS};
-use super::{settings, setup};
 use crate::host::undisturbed;
 use crate::process::loader::object_at;
 
@@ -39,7 +39,7 @@ pub extern "C" fn at_exit() {
 
 /// The workers of a pool never end, and so never measure themselves.
 fn measure_the_living() {
-    if let Some(control_blocks) = setup::prepared() {
+    if let Some(control_blocks) = prepared() {
         // SAFETY: a thread is not freed while it is listed, and measuring allocates nothing.
         control_blocks.each_thread(|id| unsafe {
             if let Some(counted) = Pthread::find(id).as_ref().and_then(Pthread::counted) {

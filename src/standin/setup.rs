@@ -7,14 +7,11 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::pthread::Pthread;
+use super::pthread::{CONTROL_BLOCKS, Pthread, prepared};
 use super::{left_behind, settings, stderr, summary};
 use crate::host::{self, ControlBlocks, Refusal};
 use crate::process::fork::{Registration, Reset};
-use crate::process::{Generation, Once, loader};
-
-/// `None` inside if the libc was refused.
-static CONTROL_BLOCKS: Once<Option<ControlBlocks>> = Once::new();
+use crate::process::{Generation, loader};
 
 /// Reads the settings, before the program can change its environment.
 pub extern "C" fn at_load() {
@@ -35,11 +32,6 @@ pub(super) fn prepare() -> Option<&'static ControlBlocks> {
         .get()
         .unwrap_or_else(|| CONTROL_BLOCKS.set(host::undisturbed(first_thread)))
         .as_ref()
-}
-
-/// The same, if a thread has been asked for. Until then no thread is ours.
-pub(super) fn prepared() -> Option<&'static ControlBlocks> {
-    CONTROL_BLOCKS.get()?.as_ref()
 }
 
 fn first_thread() -> Option<ControlBlocks> {

@@ -171,7 +171,9 @@ pub fn use_stack(bytes: usize) {
 /// A field of `/proc/thread-self/status`.
 pub fn status(field: &str) -> String {
     let status = fs::read_to_string("/proc/thread-self/status").unwrap();
-    let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
+    let find = |field| status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
+    // gVisor does not tell private memory from the rest.
+    let value = find(field).or_else(|| find("VmRSS").filter(|_| field == "RssAnon"));
     value.unwrap().trim().to_owned()
 }
 
@@ -182,9 +184,9 @@ pub fn bytes(field: &str) -> usize {
 
 /// Resident private memory, counted page by page. `RssAnon` may lag by dozens of pages for each CPU.
 pub fn exactly_resident() -> usize {
-    let rollup = fs::read_to_string("/proc/self/smaps_rollup").unwrap();
-    let value = rollup.lines().find_map(|line| line.strip_prefix("Anonymous:"));
-    value.unwrap().trim().trim_end_matches(" kB").parse::<usize>().unwrap() * KIB
+    let smaps = fs::read_to_string("/proc/self/smaps").unwrap();
+    let values = smaps.lines().filter_map(|line| line.strip_prefix("Anonymous:"));
+    values.map(|value| value.trim().trim_end_matches(" kB").parse::<usize>().unwrap() * KIB).sum()
 }
 
 /// The bytes that malloc has handed out. musl does not say, so there it is all private memory.
@@ -202,7 +204,16 @@ pub fn pthread_self() -> usize {
 }
 
 pub fn blocked_signals() -> u64 {
-    u64::from_str_radix(&status("SigBlk"), 16).unwrap()
+    let blocked = rawthread::raw::SignalSet::EMPTY.block();
+    (1..=64).filter(|&signal| blocked.contains(signal)).map(|signal| 1 << (signal - 1)).sum()
+}
+
+/// The signals that wait for the calling thread, which blocks them.
+pub fn pending_signals() -> u64 {
+    let mut pending = 0u64;
+    // SAFETY: the kernel stores that many bytes.
+    assert_eq!(unsafe { libc::syscall(libc::SYS_rt_sigpending, &raw mut pending, 8) }, 0);
+    pending
 }
 
 pub fn mappings() -> usize {

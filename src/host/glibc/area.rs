@@ -24,14 +24,12 @@ impl Libc for Glibc {
     fn get() -> Result<&'static Self, Refusal> {
         // Racing callers each probe. A lock here could deadlock with the loader's, or across fork.
         static GLIBC: Once<Glibc> = Once::new();
-        GLIBC.get().map_or_else(
-            || {
-                let glibc = Self::probe()?;
-                glibc.become_multi_threaded()?;
-                Ok(GLIBC.set(glibc))
-            },
-            Ok,
-        )
+        if let Some(glibc) = GLIBC.get() {
+            return Ok(glibc);
+        }
+        let glibc = Self::probe()?;
+        glibc.become_multi_threaded()?;
+        Ok(GLIBC.set(glibc))
     }
 
     fn permitted_mask(mask: SignalSet) -> SignalSet {

@@ -11,7 +11,7 @@ use nix::errno::Errno;
 use nix::sys::signal::{SigSet, Signal, raise};
 use rawthread::{State, ThreadId};
 
-use crate::probe::{blocked_signals, heap_in_use, on_thread, pthread_self, status};
+use crate::probe::{blocked_signals, heap_in_use, on_thread, pending_signals, pthread_self};
 use crate::support::{Case, cases, scaled};
 
 pub const TESTS: &[Case] = cases![
@@ -73,7 +73,7 @@ fn a_dirty_thread_leaves_nothing_to_the_next() {
         pthread_setcancelstate(0, &mut cancel_state);
         libc::sigaltstack(ptr::null(), &mut signal_stack);
         assert_eq!((cancel_state, signal_stack.ss_flags, *__res_state()), (0, 0, [0; 5]));
-        assert_eq!((blocked_signals(), &*status("SigPnd")), (0, "0000000000000000"));
+        assert_eq!((blocked_signals(), pending_signals()), (0, 0));
     });
 }
 

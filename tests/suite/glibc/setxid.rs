@@ -9,7 +9,7 @@ use nix::sys::signal::{SaFlags, Signal};
 use nix::unistd::{Gid, getegid, setegid};
 use rawthread::raw::SignalSet;
 
-use crate::probe::{during, handle, on_thread, small, status};
+use crate::probe::{during, handle, on_thread, pending_signals, small, status};
 use crate::support::{Case, cases, inapplicable, require_root, scaled, until};
 
 pub const TESTS: &[Case] = cases![
@@ -88,7 +88,7 @@ fn no_thread_waits_for_its_lock_with_signals_blocked() {
         rawthread::spawn(move || (called.recv().unwrap_err(), setegid(getegid()).unwrap()));
     let before = SignalSet::EMPTY.with(SIGSETXID).block();
     drop(call);
-    until(|| u64::from_str_radix(&status("SigPnd"), 16) == Ok(1 << (SIGSETXID - 1)));
+    until(|| pending_signals() == 1 << (SIGSETXID - 1));
 
     drop((end, create));
     until(|| status("Threads") == "3");
