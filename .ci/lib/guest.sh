@@ -5,7 +5,8 @@
 guests=(
     '2.44 16k neoverse-n1'
     '2.44 16k max overflow::handlers:: overflow::own_handler:: a_captured_backtrace dump::it_shows names_the_start'
-    '2.36 4k  neoverse-n1 glibc::'
+    # This CPU's atomic operations are pairs of instructions, which no single step gets through.
+    '2.36 4k  cortex-a72  glibc:: this_libcs_recording the_kernel_made'
     # Before 2.36, glibc on aarch64 has another flag for "single-threaded".
     '2.34 16k neoverse-n1 glibc::'
 )

@@ -36,6 +36,28 @@ use_rust() {
     fi
 }
 
+# Builds for aarch64 with the oldest Rust, to the end of the current subshell.
+use_aarch64_rust() {
+    local toolchain
+    toolchain=$(oldest_rust)
+    RUSTC_WORKSPACE_WRAPPER=$(cached aarch64-compiler write_compiler "$toolchain")/rustc
+    use_rust "$toolchain"
+    export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc
+    export RUSTC_WORKSPACE_WRAPPER CLIPPY_ARGS=-Dwarnings RUSTFLAGS=$cross_tests
+}
+
+# Clippy stands in for the compiler here, so that the dependencies are built only once. The command
+# is optimised, which takes less time than it saves under emulation.
+write_compiler() {
+    mkdir "$1"
+    cat >"$1/rustc" <<END
+#!/bin/sh
+case "\$CARGO_BIN_NAME \$*" in rawthread\ *'--crate-type bin'*) set -- "\$@" -Copt-level=1 -Cdebug-assertions ;; esac
+exec '$2/bin/clippy-driver' "\$@"
+END
+    chmod +x "$1/rustc"
+}
+
 # artifacts CARGO-ARGUMENT…: builds, and prints "KIND NAME FILE" for each program and example.
 # KIND is test, bin or example.
 artifacts() {

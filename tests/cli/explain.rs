@@ -28,7 +28,7 @@ fn explain(arguments: &[&str]) -> Vec<Thread> {
 }
 
 fn all_kinds() -> Vec<Thread> {
-    [explain(&[]), explain(&["bare"])].into_iter().flatten().collect()
+    ["pthread", "std", "rawthread", "bare"].into_iter().flat_map(|kind| explain(&[kind])).collect()
 }
 
 fn labels_every_call() {
@@ -115,8 +115,8 @@ fn shows_our_handshake_and_zones() {
     steps.for_each(|step| assert_has(&step.calls[0].text, &["futex(handshake word"]));
     assert!(HANDSHAKE.iter().all(|step| warm.step(step).is_none()), "{warm:#?}");
 
-    let [text, page] =
-        [&[][..], &["--html"]].map(|arguments| rawthread(arguments).success().stdout);
+    let [text, page] = [&[][..], &["--html"]]
+        .map(|it| rawthread(&[&["explain", "rawthread"], it].concat()).success().stdout);
     for shown in [&text, &page] {
         assert_has(shown, &["INITIALIZED", "RUNNABLE", "futex(handshake word, FUTEX_WAKE"]);
         assert_has(shown, &["mprotect(red and yellow zones, 192 KiB, PROT_NONE)"]);
@@ -200,6 +200,10 @@ fn is_the_default_and_is_short() {
         assert_fits(text);
         assert_has(text, &["pthread:", "std::thread:", "rawthread:", "First instruction: stack"]);
         assert_has(text, &["first spawn and join", "warm spawn and join"]);
+        let counts = text.lines().find_map(|line| line.strip_prefix("  instructions")).unwrap();
+        let counts = counts.split_whitespace().map(|it| it.replace(',', "").parse().unwrap());
+        let [pthread, std, _] = counts.collect::<Vec<u64>>()[..] else { panic!("{text}") };
+        assert!(200 < pthread && pthread < std, "{text}");
     }
     assert!(brief.lines().count() < 220, "{brief}");
     assert_eq!(

@@ -11,8 +11,10 @@ mod experiment;
 mod explain;
 mod frames;
 mod host_tools;
+mod inside;
 mod light;
 mod misleading;
+mod recordings;
 mod released;
 mod report;
 mod runtimes;
@@ -35,6 +37,9 @@ fn main() -> std::process::ExitCode {
         host_tools::CASES,
         light::CASES,
         misleading::CASES,
+        inside::CASES,
+        inside::host_tools::CASES,
+        recordings::CASES,
         released::CASES,
         runtimes::host_tools::CASES,
         show::CASES,

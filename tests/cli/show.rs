@@ -44,14 +44,24 @@ fn saved(command: &Command) -> String {
     run(&mut tracing(command, &["--json"])).stderr
 }
 
-fn new_reports() -> [String; 4] {
+fn new_reports() -> [String; 6] {
     let [failed, crashed, stillborn] =
         ["address-space", "crash overflow", "badly-pinned"].map(|it| saved(&case(it)));
-    [failed, crashed, stillborn, rawthread(&["--json"]).success().stdout]
+    let [explained, inside, compared] =
+        [&["explain", "rawthread"][..], &["show", "x86_64"], &["compare", "musl", "aarch64"]]
+            .map(|command| rawthread(&[command, &["--json"]].concat()).success().stdout);
+    [failed, crashed, stillborn, explained, inside, compared]
 }
 
 fn a_saved_report_is_shown_whole() {
-    let words = ["RLIMIT_AS is 100 MiB", "It overflowed its stack.", "created", "yellow zone"];
+    let words = [
+        "RLIMIT_AS is 100 MiB",
+        "It overflowed its stack.",
+        "created",
+        "yellow zone",
+        "task_struct",
+        "What differs",
+    ];
     for (report, words) in new_reports().iter().zip(words) {
         assert_eq!(&show(report, &["--json"]).success().stdout, report);
         for options in &FORMATS[..3] {
@@ -199,8 +209,9 @@ fn show_changed(change: impl Fn(&str, &mut Value), check: impl Fn(&[&str], &str)
 
 fn a_files_words_stay_text() {
     let change = |name: &str, value: &mut Value| {
-        let is_keyword = ["format", "kind", "spawn", "lane", "fate", "made_by", "stack_used_bound"]
-            .contains(&name);
+        let keywords =
+            ["format", "kind", "spawn", "lane", "fate", "made_by", "stack_used_bound", "aside"];
+        let is_keyword = keywords.contains(&name);
         if value.is_string() && !is_keyword {
             *value = json!("\"><script>\x1b[2J\u{202e}");
         }
@@ -214,8 +225,13 @@ fn a_files_words_stay_text() {
 fn no_number_in_a_file_is_trusted() {
     for extreme in [0, u64::MAX] {
         let change = |name: &str, value: &mut Value| {
-            let is_wide = name.ends_with("_ns") || name.contains("size") || name == "start";
-            if value.is_number() && name != "version" {
+            let is_wide = name.ends_with("_ns")
+                || name.contains("size")
+                || ["start", "instructions", "lazy_binding", "malloc_set_up", "bytes", "count"]
+                    .contains(&name);
+            if name == "depth" {
+                *value = json!(extreme as u8);
+            } else if value.is_number() && name != "version" {
                 *value = if is_wide { json!(extreme) } else { json!(extreme as i32 & i32::MAX) };
             }
         };

@@ -29,7 +29,9 @@ fn talker() -> Command {
 }
 
 fn help_has_examples() {
-    for command in [&[][..], &["explain"], &["trace"], &["show"], &["experiment"], &["doctor"]] {
+    for command in
+        [&[][..], &["explain"], &["trace"], &["show"], &["compare"], &["experiment"], &["doctor"]]
+    {
         let help = rawthread(&[command, &["--help"]].concat()).success().stdout;
         assert_fits(&help);
         assert_has(&help, &["Examples: rawthread"]);

@@ -38,6 +38,14 @@ pub fn time(time: Duration) -> String {
     }
 }
 
+/// `12,345`.
+pub fn thousands(number: u64) -> String {
+    match number {
+        ..1000 => number.to_string(),
+        _ => format!("{},{:03}", thousands(number / 1000), number % 1000),
+    }
+}
+
 /// `1 thread`, `2 threads`.
 pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })

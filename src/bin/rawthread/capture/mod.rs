@@ -11,16 +11,17 @@ mod attach;
 mod event;
 mod file;
 mod follow;
+pub mod inside;
 mod launch;
 mod leave;
 mod observe;
 mod pace;
 mod queue;
+pub mod recordings;
 mod stop;
 mod watch;
 
 pub use attach::Target;
-pub use file::read_report;
 pub use follow::{Plan, Tracer, Wake};
 pub use launch::{CannotRun, Launched};
 pub use pace::Pace;

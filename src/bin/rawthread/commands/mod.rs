@@ -1,5 +1,6 @@
 //! The command line's grammar. Each command has a module, with its own options and help.
 
+mod compare;
 mod doctor;
 mod experiment;
 mod explain;
@@ -27,7 +28,8 @@ use crate::report::Kind;
 Examples:
   rawthread                                make a thread three ways, and explain each step
   rawthread explain std -v                 one of them, in full
-  rawthread --html -o threads.html         the same as a page
+  rawthread --inside --html -o page.html   with what libc and the kernel do, as a page
+  rawthread compare aarch64                this machine beside a recording of another
   rawthread trace -- java Main             the threads of any program
   rawthread trace -p 1234 --follow         those of a running one, as they come and go
   rawthread show report.json --html        a saved report, as a page
@@ -47,6 +49,8 @@ pub enum Command {
     #[command(after_help = "\
 Examples:
   rawthread explain pthread                only pthread_create
+  rawthread explain pthread --inside       and the functions, fields and kernel objects in it
+  rawthread explain java                   from Thread.start() to run(), in this machine's JVM
   rawthread explain bare -v                a thread that no libc knows, in full
   rawthread explain --stack-size 64k       all three with the same stack
   rawthread explain pthread --detached     what an attribute changes
@@ -68,8 +72,11 @@ Examples:
     /// status. A process that we attach to runs on when we leave.
     Trace(trace::Options),
 
-    /// Show a report that was saved with --json, in any format
+    /// Show a report that was saved with --json, or a recording of another machine, in any format
     Show(show::Options),
+
+    /// Set a thread from another machine beside one from this machine, step by step
+    Compare(compare::Options),
 
     /// Run a command with rawthread standing in for pthread_create
     ///
@@ -133,6 +140,7 @@ impl Command {
             Self::Experiment(options) => experiment::run(&options),
             Self::Doctor(options) => doctor::run(&options),
             Self::Show(options) => show::run(&options),
+            Self::Compare(options) => compare::run(&options),
             Self::Completions { shell } => manual::completions(shell, &Arguments::command()),
             Self::Man => manual::man_page(&Arguments::command()),
             Self::Subject { kind, purpose, attributes } => subject::run(kind, purpose, &attributes),

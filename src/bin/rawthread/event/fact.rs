@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::call::{Call, Span};
+use super::call::{Call, Span, Tid};
 use super::circumstances::Circumstances;
 use super::frame::{Frame, Frames};
 use super::memory_map::MemoryMap;
@@ -64,10 +64,20 @@ pub enum What {
         call: Call,
         about: Option<Serial>,
     },
+    /// From where the thread of this tid makes the call that begins now. Only if that is asked for.
+    Located(Tid, Box<Whereabouts>),
     /// Its calls are not followed from here on, until the next `Called`.
     Unwatched,
     /// Something about its process could not be seen.
     Missed(Gap),
+}
+
+#[derive(Debug)]
+pub struct Whereabouts {
+    /// Native and Java frames, to the bottom of the stack.
+    pub frames: Frames,
+    /// HotSpot's word for how far the first new thread has come, such as `INITIALIZED`.
+    pub state: Option<&'static str>,
 }
 
 /// What is known of a thread at once.

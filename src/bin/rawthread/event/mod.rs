@@ -6,6 +6,7 @@ mod circumstances;
 mod fact;
 mod flags;
 mod frame;
+mod inside;
 mod memory_map;
 mod signals;
 mod task;
@@ -14,10 +15,14 @@ pub use call::{AltStack, Call, CloneRequest, Futex, Memory, Op, Outcome, Span, T
 pub use circumstances::{Arenas, Circumstances, Need, Shortage, ThreadLocals};
 pub use fact::{
     Birth, Bound, Crash, Fact, FirstInstruction, Gap, Libc, Maker, Origin, Refusal, Serial,
-    StackUse, What,
+    StackUse, What, Whereabouts,
 };
 pub use flags::{Advice, CloneFlags, FutexCommand, MapFlags, MaskChange, Protection};
 pub use frame::{Frame, Frames, Language};
+pub use inside::{
+    BlockAtClone, Both, Flow, Instruction, KernelAct, KernelEvent, Place, Stepped, SteppedCall,
+    Track, Watched,
+};
 pub use memory_map::{MemoryMap, Part, WORD, overlap};
 pub use signals::{Signals, signal_name};
 pub use task::{Backtrace, Code, Registers, Task};

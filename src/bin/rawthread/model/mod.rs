@@ -12,6 +12,7 @@ mod classify;
 mod failure;
 mod fate;
 mod handshake;
+pub mod inside;
 mod notice;
 mod record;
 mod recorder;

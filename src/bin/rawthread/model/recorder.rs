@@ -64,7 +64,7 @@ impl Recorder {
         }
         let record = &mut self.records[thread];
         match what {
-            What::Began(_) => {}
+            What::Began(_) | What::Located(..) => {}
             What::Prepared(found) => {
                 (record.first_instruction, record.map) = (Some(found.0), found.1)
             }

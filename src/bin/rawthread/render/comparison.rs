@@ -4,7 +4,7 @@ use super::table::{Table, UNKNOWN, optional_size};
 use crate::model::{Lane, StepKind};
 use crate::report::{Call, Explanation, Kind, Spawn, Step, Thread};
 use crate::terminal::printable;
-use crate::units::{nanos, size};
+use crate::units::{nanos, size, thousands};
 
 pub const WARM: &str = "a second thread, after the first was gone";
 pub const HANDSHAKE: &str = "This one is made by `create` and then `start`, so it waits at the gate: \
@@ -35,12 +35,26 @@ pub fn shown(explanation: &Explanation) -> Vec<Shown<'_>> {
     threads.iter().enumerate().filter_map(pair).collect()
 }
 
+/// Those of a Java thread would be mixed with the JVM's other work.
+pub fn has_costs(shown: &[Shown]) -> bool {
+    shown.iter().any(|shown| shown.kind != Kind::Java)
+}
+
+/// A recording from an emulator has none.
+fn has_times(shown: &[Shown]) -> bool {
+    shown.iter().any(|shown| shown.first.untraced_ns.is_some())
+}
+
 /// How the table's figures were taken.
 pub fn method(shown: &[Shown]) -> String {
-    let times = "Times are from a second run, without the tracer; the warm one is a median. The \
-        counts leave out the thread's own function";
+    let times = "Times are from a run without the tracer; the warm one is a median. ";
+    let counts = "The counts leave out the thread's own function";
     let handshake = ", and rawthread's are those of plain `spawn`, which needs no handshake";
-    format!("{times}{}.", if shown.iter().any(Shown::shows_handshake) { handshake } else { "" })
+    let times = if has_times(shown) { times } else { "" };
+    format!(
+        "{times}{counts}{}.",
+        if shown.iter().any(Shown::shows_handshake) { handshake } else { "" }
+    )
 }
 
 pub fn table<'a>(shown: &[Shown<'a>]) -> Table {
@@ -63,8 +77,9 @@ pub fn table<'a>(shown: &[Shown<'a>]) -> Table {
             row("calls by the creator", &|shown| count(shown, Lane::Creator)),
             row("calls by the child", &|shown| count(shown, Lane::Child)),
             row("address space mapped", &|shown| spawn(shown).map(mapped)),
-            row("time", &|shown| spawn(shown)?.untraced_ns.map(nanos)),
         ]
+        .into_iter()
+        .chain(has_times(shown).then(|| row("time", &|shown| spawn(shown)?.untraced_ns.map(nanos))))
     };
     let made_by =
         |thread: &Thread| printable(thread.clone_call().map_or(UNKNOWN, |call| &call.name));
@@ -76,6 +91,9 @@ pub fn table<'a>(shown: &[Shown<'a>]) -> Table {
     ];
     rows.extend(costs("first spawn and join", |shown| Some(shown.first)));
     rows.extend(costs("warm spawn and join", |shown| shown.warm));
+    if shown.iter().any(|shown| shown.warm.is_some_and(|warm| warm.instructions.is_some())) {
+        rows.push(row("instructions", &|shown| shown.warm?.instructions.map(thousands)));
+    }
     if shown.iter().any(Shown::shows_handshake) {
         let more =
             |shown: &Shown| calls(shown.first, |step| step.is(StepKind::is_handshake)).count();

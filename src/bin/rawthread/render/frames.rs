@@ -126,7 +126,11 @@ fn is_pythons_own(file: &str) -> bool {
 
 /// A function's name without its parameters, which in C++ can fill lines.
 fn plain(function: &str) -> String {
-    let function = function.replace("(anonymous namespace)::", "");
+    let function = function
+        .split(" [clone ")
+        .next()
+        .unwrap_or(function)
+        .replace("(anonymous namespace)::", "");
     let (name, mut depth) = (function.trim_end_matches(" const"), 0);
     let opening = name.rfind(|character| {
         depth += i32::from(character == ')') - i32::from(character == '(');

@@ -45,10 +45,15 @@ pub fn write(out: &mut dyn Write, report: &Report) -> Result<()> {
     write!(out, r#"{{"displayTimeUnit":"ns","otherData":{{"note":"{DELAY}"}},"traceEvents":["#)?;
     let mut events = Events { out, written: 0, named_processes: HashSet::new() };
     let (threads, failures, length, command, crash) = match report {
-        Report::Explanation(it) => (&it.threads, &it.failures, 0, None, None),
-        Report::Trace(it) => {
-            (&it.threads, &it.failures, it.length(), Some(&*it.command[0]), it.crash.as_ref())
-        }
+        Report::Explanation(it) => (&it.threads[..], &it.failures[..], 0, None, None),
+        Report::SideBySide(it) => (&it.threads[..], &[][..], 0, None, None),
+        Report::Trace(it) => (
+            &it.threads[..],
+            &it.failures[..],
+            it.length(),
+            Some(&*it.command[0]),
+            it.crash.as_ref(),
+        ),
     };
     for thread in threads {
         let kind = thread.kind.map(|kind| kind.title());

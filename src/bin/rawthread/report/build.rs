@@ -37,6 +37,8 @@ impl Builder {
             spawn: None,
             untraced_ns: None,
             untraced_handshake_ns: None,
+            instructions: None,
+            inside: None,
             tid: thread.tid,
             pid: thread.pid,
             creator: thread.creator,
@@ -108,6 +110,8 @@ impl Builder {
             duration_ns: step.took.map(nanoseconds),
             calls: step.calls.iter().map(|call| self.call(call, thread)).collect(),
             omitted_calls: step.omitted,
+            inside: None,
+            java: None,
         }
     }
 

@@ -7,7 +7,9 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Crash, Explanation, Failure, Refusal, Report, Text, Thread, Trace};
+use super::{
+    Crash, Explanation, Failure, Recorded, Refusal, Report, Side, SideBySide, Text, Thread, Trace,
+};
 use crate::event::Tid;
 use crate::machine::Machine;
 use crate::terminal::harmless;
@@ -15,6 +17,7 @@ use crate::terminal::harmless;
 /// It goes up when a release would misread what the next one writes, not for each new field.
 const VERSION: u64 = 2;
 const TRACE: &str = "rawthread-trace";
+const SIDE_BY_SIDE: &str = "rawthread-compare";
 const EXPLANATION: &str = "rawthread-explain";
 
 /// How the parser's error begins, for a version above [`VERSION`].
@@ -32,6 +35,7 @@ impl Report {
         }
         let format = match self {
             Self::Explanation(_) => EXPLANATION,
+            Self::SideBySide(_) => SIDE_BY_SIDE,
             Self::Trace(_) => TRACE,
         };
         Labelled { format, version: VERSION, report: self }
@@ -65,6 +69,11 @@ pub struct Saved {
     machine: Option<Machine>,
     #[serde(default)]
     refused: Vec<Refusal>,
+    #[serde(default)]
+    notes: Vec<String>,
+    recorded: Option<Recorded>,
+
+    sides: Option<[Side; 2]>,
 
     #[serde(default)]
     command: Vec<String>,
@@ -83,6 +92,7 @@ impl Saved {
         match self.format.as_deref().unwrap_or(unlabelled) {
             TRACE => self.into_trace().map(Report::Trace),
             EXPLANATION => self.into_explanation().map(Report::Explanation),
+            SIDE_BY_SIDE => self.into_side_by_side().map(|it| Report::SideBySide(it.into())),
             other => bail!("its `format` is \"{:.40}\"", harmless(other)),
         }
     }
@@ -103,12 +113,19 @@ impl Saved {
         })
     }
 
+    fn into_side_by_side(self) -> Result<SideBySide> {
+        let threads = self.threads.try_into().ok().context("it has not exactly two `threads`")?;
+        SideBySide::new(self.sides.context("it has no `sides`")?, threads)
+    }
+
     fn into_explanation(self) -> Result<Explanation> {
         let machine = self.machine.context("it has no `machine`")?;
         let is_whole = |thread: &Thread| thread.kind.is_some() && thread.spawn.is_some();
         ensure!(self.threads.iter().all(is_whole), "a thread lacks its `kind` or `spawn`");
         Ok(Explanation {
             machine,
+            recorded: self.recorded,
+            notes: self.notes,
             refused: self.refused,
             failures: self.failures,
             threads: self.threads,

@@ -5,7 +5,10 @@ use std::sync::Arc;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
+use super::inside::InsideThread;
+use super::java::InJava;
 use crate::event::{Bound, Frame, Frames, Tid};
+use crate::model::inside::Inside;
 use crate::model::{Fate, Lane, Maker, StepKind};
 
 /// Threads that were made the same way share their words. Any of it may be a user's, or a file's.
@@ -23,6 +26,8 @@ pub enum Kind {
     Rawthread,
     /// This library's raw::bare: a stack, a clone and a handshake, without any libc
     Bare,
+    /// Thread.start() in this machine's JVM
+    Java,
 }
 
 impl Kind {
@@ -32,6 +37,7 @@ impl Kind {
             Self::Std => "std::thread",
             Self::Rawthread => "rawthread",
             Self::Bare => "bare",
+            Self::Java => "java",
         }
     }
 
@@ -41,6 +47,7 @@ impl Kind {
             Self::Std => "a pthread, and what Rust adds to it",
             Self::Rawthread => "the same work without pthread_create",
             Self::Bare => "a stack, a clone and a handshake, which no libc knows of",
+            Self::Java => "a pthread, and what HotSpot adds to it",
         }
     }
 }
@@ -65,6 +72,11 @@ pub struct Thread {
     /// The same, if the thread is made first and started later.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub untraced_handshake_ns: Option<u64>,
+    /// How many instructions both threads run for a warm spawn and join.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instructions: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inside: Option<Box<InsideThread>>,
 
     pub tid: Tid,
     pub pid: Tid,
@@ -124,6 +136,10 @@ pub struct Step {
     pub duration_ns: Option<u64>,
     pub calls: Box<[Call]>,
     pub omitted_calls: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inside: Option<Box<Inside>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub java: Option<Box<InJava>>,
 }
 
 #[derive(Serialize, Deserialize)]

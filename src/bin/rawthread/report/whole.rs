@@ -5,7 +5,7 @@ use std::process::ExitStatus;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Crash, Failure, Kind, Text, Thread};
+use super::{Crash, Failure, Kind, Recorded, SideBySide, Text, Thread};
 use crate::event::{Tid, signal_name};
 use crate::machine::Machine;
 
@@ -13,12 +13,18 @@ use crate::machine::Machine;
 #[serde(untagged)]
 pub enum Report {
     Explanation(Explanation),
+    SideBySide(Box<SideBySide>),
     Trace(Trace),
 }
 
 #[derive(Serialize)]
 pub struct Explanation {
     pub machine: Machine,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recorded: Option<Recorded>,
+    /// Sentences on the run: what could not be seen and what would help, or which JVM it was.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
     pub refused: Vec<Refusal>,
     pub failures: Vec<Failure>,
     /// Two of each kind, made in turn in a fresh process.

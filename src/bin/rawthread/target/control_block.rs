@@ -196,6 +196,11 @@ impl ControlBlock {
         self.tid_field - if self.libc == Libc::Musl { musl::START } else { glibc::START }
     }
 
+    /// What the start routine is given. musl keeps it elsewhere.
+    pub fn argument(&self, memory: &impl Memory) -> Option<u64> {
+        (self.libc != Libc::Musl).then(|| memory.word(self.state + glibc::JOIN_STATE_BEFORE + 8))?
+    }
+
     /// The word that a joiner sleeps on.
     pub fn join_word(&self) -> u64 {
         if self.libc == Libc::Glibc { self.tid_field } else { self.state }

@@ -13,7 +13,7 @@ use super::java::Jvm;
 use super::proc::tids_by_namespace;
 use super::python::Python;
 use super::stopped::Stopped;
-use crate::event::{Code, Frame, Task, Tid};
+use crate::event::{Code, Frame, Registers, Task, Tid};
 
 #[derive(Default)]
 pub struct Runtimes {
@@ -113,6 +113,15 @@ impl Guest<'_> {
         });
         let both = java.into_iter().chain(python).filter(|(_, frames)| !frames.is_empty());
         both.min_by_key(|&(native, _)| native)
+    }
+
+    /// The registers of the native code that called the thread's outermost Java frame.
+    pub fn java_entry(&mut self) -> Option<Registers> {
+        self.process.jvm.get()?.0.entry(&self.memory, self.tid)
+    }
+
+    pub fn java_state(&mut self, java_thread: u64) -> Option<&'static str> {
+        self.process.jvm.get()?.0.state(&self.memory, java_thread)
     }
 
     /// The name that the program has for the thread. The kernel has 15 bytes of it, or none.

@@ -101,7 +101,7 @@ impl Stopped {
     }
 
     /// nix lacks the set with the thread pointer, and on musl all of them.
-    fn register_set<const N: usize>(&self, set: usize) -> Option<[u64; N]> {
+    pub fn register_set<const N: usize>(&self, set: usize) -> Option<[u64; N]> {
         let mut words = [[0; 8]; N];
         let mut buffer = IoSliceMut::new(words.as_flattened_mut());
         // SAFETY: an `IoSliceMut` is an `iovec`, and the kernel writes no more than it spans.

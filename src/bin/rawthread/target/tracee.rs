@@ -156,6 +156,22 @@ impl Tracee<'_> {
         self.inspect.mixed_frames(self.task, backtrace)
     }
 
+    /// The same for any thread in a call, and on below its Java frames, where the JVM called them.
+    pub fn whole_stack(&mut self) -> Frames {
+        let backtrace = self.backtrace();
+        let upper = self.callers(&backtrace);
+        let has_java = upper.iter().any(|frame| frame.language.is_some());
+        let entry =
+            self.inspect.guest(self.task).filter(|_| has_java).and_then(|mut it| it.java_entry());
+        let lower = entry.map(|registers| self.frames_from(&registers)).unwrap_or_default();
+        upper.iter().chain(&*lower).cloned().collect()
+    }
+
+    /// The state of the `JavaThread` at `address`, in this thread's JVM.
+    pub fn java_state(&mut self, address: u64) -> Option<&'static str> {
+        self.inspect.guest(self.task)?.java_state(address)
+    }
+
     /// Whether the code at `address` is that with which rawthread clones or starts a thread.
     pub fn is_rawthreads(&self, address: u64) -> bool {
         let (mut code, mark) = ([0; marks::CLONE_REACH], marks::CLONE.to_ne_bytes());

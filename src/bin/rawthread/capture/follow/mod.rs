@@ -157,6 +157,11 @@ impl<'a> Tracer<'a> {
         })
     }
 
+    /// From here on, each call that is followed also yields where it is made from.
+    pub fn locate_calls(&mut self) {
+        self.observer.locate_calls();
+    }
+
     /// What has been found since this was last called.
     pub fn facts(&mut self) -> vec::Drain<'_, Fact> {
         self.observer.facts()

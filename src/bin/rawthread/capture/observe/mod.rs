@@ -22,6 +22,7 @@ mod refusal;
 mod small_stack;
 mod space;
 mod unjoined;
+mod whereabouts;
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -31,6 +32,7 @@ use self::live::Live;
 use self::log::Log;
 use self::places::Places;
 use self::process::Process;
+use self::whereabouts::Locator;
 use super::event::Event;
 use crate::event::{Crash, Fact, Gap, Op, Part, Task, Tid, What};
 use crate::target::maps::{Mapping, mappings};
@@ -42,6 +44,7 @@ pub struct Observer<'a> {
     processes: HashMap<Tid, Process>,
     places: Places,
     log: Log,
+    locator: Option<Locator>,
 }
 
 /// One thread, with all that is kept of it.
@@ -60,7 +63,12 @@ impl<'a> Observer<'a> {
             processes: HashMap::new(),
             places: Places::default(),
             log: Log::new(),
+            locator: None,
         }
+    }
+
+    pub fn locate_calls(&mut self) {
+        self.locator = Some(Locator::default());
     }
 
     /// What has been found since this was last called.
@@ -75,7 +83,15 @@ impl<'a> Observer<'a> {
             scene.check_attempts(&event);
         }
         match event {
-            Event::Entered(op) => self.scene(tid)?.enter(op, true),
+            Event::Entered(op) => match self.locator.take() {
+                Some(mut locator) => {
+                    if let Some(scene) = self.scene(tid) {
+                        locator.enter(scene, op);
+                    }
+                    self.locator = Some(locator);
+                }
+                None => self.scene(tid)?.enter(op, true),
+            },
             Event::CaughtIn(op) => self.scene(tid)?.enter(op, false),
             Event::Returned(outcome) => self.scene(tid)?.returned(outcome),
             Event::Cloned { child, is_thread } => self.cloned(tid, child, is_thread)?,

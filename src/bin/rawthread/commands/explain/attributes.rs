@@ -9,7 +9,7 @@ use clap::Args;
 use crate::report::Kind;
 use crate::units::{parse_size, parse_stack_size};
 
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(next_help_heading = "Attributes of the thread")]
 pub struct Attributes {
     /// Ask for stacks of this size, such as 64k or "8 MiB"

@@ -28,21 +28,45 @@ pub struct Maker<'a> {
     bare_stack: Option<Stack>,
     /// Its size, once a thread with zones has been made.
     pub red_zone: Option<u64>,
+    /// Whether the threads never end, and so are neither joined nor given each other's stacks.
+    pub leaves_running: bool,
+}
+
+impl Drop for Maker<'_> {
+    fn drop(&mut self) {
+        if self.leaves_running {
+            mem::forget(self.own_stack.take());
+        }
+    }
 }
 
 impl<'a> Maker<'a> {
     pub fn new(kind: Kind, attributes: &'a Attributes) -> Result<Self> {
         attributes.check(kind)?;
-        Ok(Self { kind, attributes, own_stack: None, bare_stack: None, red_zone: None })
+        Ok(Self {
+            kind,
+            attributes,
+            own_stack: None,
+            bare_stack: None,
+            red_zone: None,
+            leaves_running: false,
+        })
     }
 
     /// Does what is the program's work, and no part of making the thread.
     pub fn prepare(&mut self) -> Result<()> {
+        if self.leaves_running {
+            mem::forget(self.own_stack.take());
+        }
         if self.attributes.own_stack && self.own_stack.is_none() {
             let memory = MmapMut::map_anon(self.attributes.stack_size.unwrap_or(DEFAULT_STACK));
             self.own_stack = Some(memory.context("cannot map a stack")?);
         }
         Ok(())
+    }
+
+    fn joins(&self) -> bool {
+        !self.attributes.detached && !self.leaves_running
     }
 
     /// Makes a thread, and joins or detaches it. `body` keeps to the rules for bare threads.
@@ -52,6 +76,7 @@ impl<'a> Maker<'a> {
             Kind::Std => self.std(body),
             Kind::Rawthread => self.rawthread(body, start),
             Kind::Bare => self.bare(body),
+            Kind::Java => anyhow::bail!("only a JVM can make one"),
         }
     }
 
@@ -85,7 +110,7 @@ impl<'a> Maker<'a> {
             let created = libc::pthread_create(&mut thread, &all, start, body as *mut c_void);
             libc::pthread_attr_destroy(&mut all);
             check(created).context("pthread_create failed")?;
-            Ok(check(if *detached { 0 } else { libc::pthread_join(thread, ptr::null_mut()) })?)
+            Ok(check(if self.joins() { libc::pthread_join(thread, ptr::null_mut()) } else { 0 })?)
         }
     }
 
@@ -94,11 +119,11 @@ impl<'a> Maker<'a> {
         let builder =
             size.into_iter().fold(std::thread::Builder::new(), |it, size| it.stack_size(size));
         let thread = builder.spawn(body)?;
-        if self.attributes.detached { Ok(()) } else { thread.join().ok().context(PANICKED) }
+        if self.joins() { thread.join().ok().context(PANICKED) } else { Ok(()) }
     }
 
     fn rawthread(&mut self, body: fn(), start: Start) -> Result<()> {
-        let Attributes { stack_size, guard_size, detached, affinity, .. } = self.attributes;
+        let Attributes { stack_size, guard_size, affinity, .. } = self.attributes;
         let mut builder = rawthread::Builder::new();
         if let Some(stack) = self.own_stack.take() {
             builder = builder.stack(stack);
@@ -116,7 +141,7 @@ impl<'a> Maker<'a> {
             Start::Later => builder.create(body)?.start(),
         };
         self.red_zone = thread.thread().stack_layout().map(red_zone);
-        if !detached {
+        if self.joins() {
             let (result, stack) = thread.join_with_stack();
             self.own_stack = stack;
             result.ok().context(PANICKED)?;
@@ -130,9 +155,14 @@ impl<'a> Maker<'a> {
         let stack =
             self.bare_stack.take().map_or_else(|| Stack::map(sizes, Guard::Mprotect), Ok)?;
         self.red_zone = Some(red_zone(stack.layout()));
-        // SAFETY: the body is `nap` or empty, so it uses no thread-local.
+        // SAFETY: each of the subject's bodies makes raw system calls, and uses no thread-local.
         let thread = unsafe { bare::create(stack, CloneFlags::USABLE, call, body as *mut c_void) }?;
-        self.bare_stack = Some(thread.start().join().1);
+        let thread = thread.start();
+        if self.joins() {
+            self.bare_stack = Some(thread.join().1)
+        } else {
+            mem::forget(thread)
+        }
         Ok(())
     }
 }

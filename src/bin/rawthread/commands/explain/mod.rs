@@ -1,6 +1,9 @@
 //! `rawthread explain`: traces one thread of each kind, each in a fresh process.
 
 pub mod attributes;
+mod idle;
+mod inside;
+mod java;
 mod maker;
 pub mod subject;
 
@@ -11,6 +14,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueEnum};
 
 use self::attributes::Attributes;
+use self::inside::Probe;
 use self::subject::{Measured, Purpose};
 use super::helper;
 use super::output::{Output, ReportOptions, Stream};
@@ -22,6 +26,9 @@ use crate::target::Inspector;
 
 #[derive(Args)]
 pub struct Options {
+    /// Also show the functions that run in each step, the fields that they change, and the kernel's work
+    #[arg(long)]
+    pub inside: bool,
     #[command(flatten)]
     pub report: ReportOptions,
     #[command(flatten)]
@@ -35,15 +42,43 @@ struct Bench<'a> {
     builder: Builder,
 }
 
-pub fn run(only: Option<Kind>, Options { report, attributes }: &Options) -> Result<()> {
+pub fn run(only: Option<Kind>, Options { inside, report, attributes }: &Options) -> Result<()> {
     let output = Output::open(report, Stream::Stdout)?;
+    output.write(&Report::Explanation(explanation(only, attributes, *inside)?))
+}
+
+pub fn explanation(
+    only: Option<Kind>,
+    attributes: &Attributes,
+    inside: bool,
+) -> Result<Explanation> {
+    if only == Some(Kind::Java) {
+        ensure!(attributes.arguments().next().is_none(), "a Java thread takes no attributes here");
+        let mut found = java::explanation()?;
+        let libc = "For the work inside its pthread_create, see `explain pthread --inside`.";
+        found.notes.extend(inside.then(|| libc.to_owned()));
+        return Ok(found);
+    }
     // Nobody asks where in this program a thread was made, and finding the names takes time.
     let mut bench =
         Bench { attributes, inspector: Inspector::nameless(), builder: Builder::default() };
     let (mut threads, mut failures, mut refused) = (Vec::new(), Vec::new(), Vec::new());
+    // That takes longer than all the rest, and is of most use with all kinds as they come.
+    let counts_instructions = inside || only.is_none() && attributes.arguments().next().is_none();
+    let mut probe = inside.then(Probe::new);
     for kind in only.map_or(vec![Kind::Pthread, Kind::Std, Kind::Rawthread], |kind| vec![kind]) {
         match bench.measure(kind) {
-            Ok(measured) => threads.extend(bench.threads(kind, &measured)?),
+            Ok(measured) => {
+                let mut pair = bench.threads(kind, &measured)?;
+                let subjects = |purpose| subject(kind, purpose, attributes);
+                if counts_instructions {
+                    pair[1].instructions = inside::count_instructions(&subjects).ok();
+                }
+                if let Some(probe) = &mut probe {
+                    probe.look(&mut pair, &subjects)?;
+                }
+                threads.extend(pair);
+            }
             Err(reason) => {
                 failures.extend(bench.failure(kind)?);
                 refused.push(Refusal { kind, reason: format!("{reason:#}") });
@@ -54,21 +89,23 @@ pub fn run(only: Option<Kind>, Options { report, attributes }: &Options) -> Resu
         bail!("cannot make a thread with {}: {reason}", kind.title());
     }
     let machine = Machine::this()?;
-    output.write(&Report::Explanation(Explanation { machine, refused, failures, threads }))
+    let notes = probe.map(|probe| probe.finish(&mut threads)).unwrap_or_default();
+    Ok(Explanation { machine, recorded: None, notes, refused, failures, threads })
+}
+
+fn subject(kind: Kind, purpose: Purpose, attributes: &Attributes) -> Result<Command> {
+    let mut command = helper::command("internal-subject")?;
+    let words = [kind.to_possible_value(), purpose.to_possible_value()];
+    command.args(words.iter().flatten().map(|word| word.get_name()));
+    command.args(attributes.arguments());
+    Ok(command)
 }
 
 impl Bench<'_> {
-    fn subject(&self, kind: Kind, purpose: Purpose) -> Result<Command> {
-        let mut command = helper::command("internal-subject")?;
-        let words = [kind.to_possible_value(), purpose.to_possible_value()];
-        command.args(words.iter().flatten().map(|word| word.get_name()));
-        command.args(self.attributes.arguments());
-        Ok(command)
-    }
-
     /// What an untraced run finds, or its reason for making no thread.
     fn measure(&self, kind: Kind) -> Result<Measured> {
-        let output = self.subject(kind, Purpose::Time)?.output().context(helper::FAILED)?;
+        let output =
+            subject(kind, Purpose::Time, self.attributes)?.output().context(helper::FAILED)?;
         ensure!(
             output.status.success() || output.stderr.is_empty(),
             helper::one_line(&output.stderr)
@@ -104,7 +141,7 @@ impl Bench<'_> {
     }
 
     fn trace(&mut self, kind: Kind, errors: Stdio) -> Result<(ExitStatus, Recording)> {
-        let mut subject = self.subject(kind, Purpose::Trace)?;
+        let mut subject = subject(kind, Purpose::Trace, self.attributes)?;
         subject.stderr(errors);
         let has_handshake = matches!(kind, Kind::Rawthread | Kind::Bare);
         let pace = if has_handshake { Pace::InTurns } else { Pace::Free };

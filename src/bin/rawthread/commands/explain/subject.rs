@@ -2,15 +2,17 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::time::Instant;
-use std::{fs, io, thread};
+use std::{fs, hint, io, thread};
 
 use anyhow::Result;
 use clap::ValueEnum;
 use linux_raw_sys::general::{__NR_nanosleep, __kernel_timespec};
 use rawthread::raw;
 use serde::{Deserialize, Serialize};
+use syscalls::Sysno;
 
 use super::attributes::Attributes;
+use super::idle;
 use super::maker::{Maker, Start};
 use crate::model::BOUNDARY;
 use crate::report::{Kind, nanoseconds};
@@ -22,6 +24,10 @@ const ROUNDS: usize = 101;
 pub enum Purpose {
     /// Make two threads, each between two boundary calls.
     Trace,
+    /// Make three in the same way, whose function is empty.
+    Count,
+    /// Make threads that sleep for good, and print what they cost.
+    Idle,
     /// Print what is [`Measured`].
     Time,
 }
@@ -39,16 +45,26 @@ pub struct Measured {
 pub fn run(kind: Kind, purpose: Purpose, attributes: &Attributes) -> Result<()> {
     let mut maker = Maker::new(kind, attributes)?;
     let outlive = || if attributes.detached { wait_until_alone() } else { Ok(()) };
+    // A large request makes malloc sort what the parsing of our arguments has freed. The first
+    // `pthread_create` would else have to, with more instructions than all its own.
+    drop(hint::black_box(Vec::<u8>::with_capacity(16 << 10)));
     match purpose {
         Purpose::Trace => {
             for start in [Start::Later, Start::AtOnce] {
-                maker.prepare()?;
-                mark_boundary();
-                let made = maker.make(nap, start);
-                mark_boundary();
-                made?;
+                between_boundaries(&mut maker, nap, start)?;
                 outlive()?;
             }
+        }
+        Purpose::Count => {
+            for _ in 0..3 {
+                between_boundaries(&mut maker, || {}, Start::AtOnce)?;
+                outlive()?;
+            }
+        }
+        Purpose::Idle => {
+            maker.leaves_running = true;
+            let found = idle::measure(|body| between_boundaries(&mut maker, body, Start::AtOnce))?;
+            serde_json::to_writer(io::stdout(), &found)?;
         }
         Purpose::Time => {
             let mut time = |start| -> Result<u64> {
@@ -73,9 +89,18 @@ pub fn run(kind: Kind, purpose: Purpose, attributes: &Attributes) -> Result<()> 
     Ok(())
 }
 
+fn between_boundaries(maker: &mut Maker, body: fn(), start: Start) -> Result<()> {
+    maker.prepare()?;
+    mark_boundary();
+    let made = maker.make(body, start);
+    mark_boundary();
+    made
+}
+
 fn mark_boundary() {
+    const { assert!(matches!(BOUNDARY, Sysno::getppid)) };
     // SAFETY: the call only returns a number.
-    let _ = unsafe { raw::syscall(BOUNDARY.id() as u32, []) };
+    unsafe { libc::getppid() };
 }
 
 /// A thread's function. It shows in the trace, and gives the creator time to begin its join.

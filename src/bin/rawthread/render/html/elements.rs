@@ -7,8 +7,18 @@ use html_escape::encode_text as text;
 use crate::render::findings::Finding;
 use crate::render::table::Table;
 
+pub fn header(out: &mut dyn Write, title: &str, subtitle: &str) -> Result<()> {
+    let (title, subtitle) = (text(title), text(subtitle));
+    writeln!(out, "<title>{title}</title>")?;
+    writeln!(out, r#"<header><h1>{title}</h1><p class="faint">{subtitle}</p></header>"#)
+}
+
 pub fn faint(out: &mut dyn Write, message: &str) -> Result<()> {
     writeln!(out, r#"<p class="faint">{}</p>"#, text(message))
+}
+
+pub fn note(out: &mut dyn Write, message: &str) -> Result<()> {
+    writeln!(out, r#"<p class="note">{}</p>"#, text(message))
 }
 
 pub fn warning(out: &mut dyn Write, message: &str) -> Result<()> {

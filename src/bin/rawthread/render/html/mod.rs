@@ -2,6 +2,8 @@
 
 mod diagram;
 mod elements;
+mod inside;
+mod side_by_side;
 mod timeline;
 
 use std::collections::HashSet;
@@ -11,7 +13,7 @@ use std::ptr;
 use html_escape::encode_text as text;
 
 use self::diagram::diagram;
-use self::elements::{code, facts, faint, finding, section, table, warning};
+use self::elements::{code, facts, faint, finding, header, note, section, table, warning};
 use super::groups::{self, Group};
 use super::table::Table;
 use super::{Detail, comparison, findings, threads};
@@ -30,11 +32,13 @@ pub fn write(out: &mut dyn Write, report: &Report, detail: Detail) -> Result<()>
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <style>
-{}</style>"#,
-        include_str!("page.css")
+{}{}</style>"#,
+        include_str!("page.css"),
+        include_str!("inside.css")
     )?;
     match report {
         Report::Explanation(explanation) => write_explanation(out, explanation, detail),
+        Report::SideBySide(both) => side_by_side::write(out, both, detail),
         Report::Trace(trace) => write_trace(out, trace, detail),
     }
 }
@@ -42,24 +46,26 @@ pub fn write(out: &mut dyn Write, report: &Report, detail: Detail) -> Result<()>
 fn write_explanation(out: &mut dyn Write, explanation: &Explanation, detail: Detail) -> Result<()> {
     header(out, "What it takes to make one thread", &printable(&explanation.machine.to_string()))?;
     let all = comparison::shown(explanation);
+    explanation.recorded.iter().try_for_each(|it| note(out, &printable(&it.to_string())))?;
+    explanation.notes.iter().try_for_each(|it| note(out, &harmless(it)))?;
     for shown in &all {
         let title = shown.kind.title();
         section(out, (title, shown.kind.about()), true, |out| {
             if shown.shows_handshake() {
                 faint(out, comparison::HANDSHAKE)?;
             }
-            diagram(out, shown.first)
+            diagram(out, shown.first, detail)
         })?;
         if let Some(warm) = shown.warm {
             let heading = (&*format!("{title}, warm"), comparison::WARM);
-            section(out, heading, detail == Detail::Full, |out| diagram(out, warm))?;
+            section(out, heading, detail == Detail::Full, |out| diagram(out, warm, detail))?;
         }
     }
     for failure in &explanation.failures {
         let title = failure.kind.map_or("thread", |kind| kind.title());
         section(out, (title, "a creation that fails"), true, |out| {
             finding(out, &findings::failure(failure, 1, &[], detail))?;
-            failure.thread.iter().try_for_each(|thread| diagram(out, thread))
+            failure.thread.iter().try_for_each(|thread| diagram(out, thread, Detail::Brief))
         })?;
     }
     let has_failed = |kind| explanation.failures.iter().any(|failure| failure.kind == Some(kind));
@@ -67,12 +73,15 @@ fn write_explanation(out: &mut dyn Write, explanation: &Explanation, detail: Det
         let (title, reason) = (refusal.kind.title(), printable(&refusal.reason));
         warning(out, &format!("{title} cannot be shown here: {reason}"))?;
     }
-    if all.is_empty() {
+    if !comparison::has_costs(&all) {
         return Ok(());
     }
-    writeln!(out, "<h2>Compared</h2>")?;
+    writeln!(out, r#"<div class="summaries"><section><h2>Compared</h2>"#)?;
     table(out, "comparison", &comparison::table(&all))?;
-    faint(out, &comparison::method(&all))
+    faint(out, &comparison::method(&all))?;
+    writeln!(out, "</section>")?;
+    inside::summaries(out, &all)?;
+    writeln!(out, "</div>")
 }
 
 fn write_trace(out: &mut dyn Write, trace: &Trace, detail: Detail) -> Result<()> {
@@ -106,7 +115,7 @@ fn write_trace(out: &mut dyn Write, trace: &Trace, detail: Detail) -> Result<()>
     let stillborn = trace.failures.iter().filter_map(|failure| failure.thread.as_deref());
     for thread in stillborn.take(if is_full { usize::MAX } else { 1 }) {
         let heading = (&*threads::title(thread, 1).0, "a creation that failed after the clone");
-        section(out, heading, is_full, |out| diagram(out, thread))?;
+        section(out, heading, is_full, |out| diagram(out, thread, Detail::Brief))?;
     }
     if !lists_each {
         return faint(out, "-v lists every thread, with its backtrace and its steps.");
@@ -114,12 +123,6 @@ fn write_trace(out: &mut dyn Write, trace: &Trace, detail: Detail) -> Result<()>
     let shown: HashSet<_> = representatives.iter().map(|&(it, _)| ptr::from_ref(it)).collect();
     let mut others = trace.threads.iter().filter(|&it| !shown.contains(&ptr::from_ref(it)));
     others.try_for_each(|thread| traced(out, thread, 1, false))
-}
-
-fn header(out: &mut dyn Write, title: &str, subtitle: &str) -> Result<()> {
-    let (title, subtitle) = (text(title), text(subtitle));
-    writeln!(out, "<title>{title}</title>")?;
-    writeln!(out, r#"<header><h1>{title}</h1><p class="faint">{subtitle}</p></header>"#)
 }
 
 fn summary(out: &mut dyn Write, groups: &[Group]) -> Result<()> {
@@ -147,6 +150,6 @@ fn traced(out: &mut dyn Write, thread: &Thread, alike: usize, open: bool) -> Res
     let (title, about) = threads::title(thread, alike);
     section(out, (&title, &about), open, |out| {
         facts(out, &threads::facts(thread))?;
-        diagram(out, thread)
+        diagram(out, thread, Detail::Brief)
     })
 }

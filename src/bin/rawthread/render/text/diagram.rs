@@ -7,13 +7,16 @@ use std::mem;
 use anstyle::{AnsiColor, Style};
 use textwrap::core::display_width;
 
+use super::inside;
 use super::page::Page;
 use crate::model::{Lane, StepKind};
+use crate::render::inside::kernel_lane;
+use crate::render::java::{self, Caller};
 use crate::render::memory::{self, Look};
 use crate::render::{Detail, threads};
 use crate::report::{Call, Step, Text, Thread};
 use crate::terminal::{BAD, BOLD, CHILD, CREATOR, FAINT, WIDTH};
-use crate::terminal::{hanging, harmless, paint, printable, wrap, wrap_call};
+use crate::terminal::{hanging, harmless, paint, printable, shorten, wrap, wrap_call};
 use crate::units::nanos;
 
 /// The columns that the two lanes take, those of a step's name, and those of its time.
@@ -44,7 +47,7 @@ impl Diagrams {
         let note = has_times.then_some("time, with the tracer's delay");
         writeln!(page.out, "  {}", beside(paint(CREATOR, creator), note, WIDTH - 2))?;
         let mut child_lives = thread.creator.is_none();
-        for step in &thread.steps {
+        for (number, step) in thread.steps.iter().enumerate() {
             let marker = lanes(Some(step), child_lives);
             let is_birth =
                 step.kind() == Some(StepKind::Clone) && step.calls.iter().any(Call::succeeded);
@@ -53,6 +56,32 @@ impl Diagrams {
             let time = step.duration_ns.filter(|_| has_times).map(nanos);
             for (index, line) in self.step(step, time.as_deref(), page.detail).iter().enumerate() {
                 writeln!(page.out, "{}{line}", if index == 0 { &marker } else { &rails })?;
+            }
+            for inside in step.inside.iter() {
+                let lines = inside::lines(inside, kernel_lane(thread), WIDTH - LANES, page.detail);
+                lines.iter().try_for_each(|line| writeln!(page.out, "{rails}{line}"))?;
+            }
+            let way = java::way(thread, number, page.detail);
+            for Caller { depth, text, is_java } in way.calls {
+                let text = shorten(&text, WIDTH - LANES - depth - 6);
+                let style = if is_java { BOLD } else { Style::new() };
+                writeln!(
+                    page.out,
+                    "{rails}    {:depth$}{} {}",
+                    "",
+                    paint(FAINT, '└'),
+                    paint(style, text)
+                )?;
+            }
+            for (label, text) in way.facts {
+                for (index, line) in wrap(&text, WIDTH - LANES - NAME).iter().enumerate() {
+                    let label = if index == 0 { format!("  {label}") } else { String::new() };
+                    writeln!(
+                        page.out,
+                        "{rails}{}{line}",
+                        paint(FAINT, format_args!("{label:NAME$}"))
+                    )?;
+                }
             }
             if is_birth {
                 let child = paint(CHILD, format_args!("child {}", thread.tid));

@@ -1,7 +1,9 @@
 //! The report for a terminal.
 
 mod diagram;
+mod inside;
 mod page;
+mod side_by_side;
 
 use std::io::{Result, Write};
 
@@ -11,6 +13,7 @@ use self::diagram::Diagrams;
 use self::page::Page;
 use super::findings::{self, Finding};
 use super::groups::{self, Group};
+use super::inside::LEGEND;
 use super::table::Table;
 use super::{Detail, comparison, threads};
 use crate::report::{Explanation, Report, Trace};
@@ -25,6 +28,7 @@ pub fn write(out: &mut dyn Write, report: &Report, detail: Detail) -> Result<()>
     let page = &mut Page { out, detail };
     match report {
         Report::Explanation(it) => explanation(page, it),
+        Report::SideBySide(it) => side_by_side::write(page, it),
         Report::Trace(it) => trace(page, it),
     }
 }
@@ -34,7 +38,18 @@ fn explanation(page: &mut Page, explanation: &Explanation) -> Result<()> {
     let mut diagrams = Diagrams::new(is_full);
     page.paragraph(BOLD, "What it takes to make one thread, from a trace")?;
     page.paragraph(FAINT, &printable(&explanation.machine.to_string()))?;
+    explanation
+        .recorded
+        .iter()
+        .try_for_each(|it| page.paragraph(BOLD, &printable(&it.to_string())))?;
     let all = comparison::shown(explanation);
+    let is_inside = all.iter().any(|shown| shown.first.inside.is_some());
+    for note in
+        is_inside.then_some(LEGEND).into_iter().chain(explanation.notes.iter().map(|it| &**it))
+    {
+        page.blank()?;
+        page.paragraph(Style::new(), &harmless(note))?;
+    }
     for shown in &all {
         page.heading(shown.kind.title(), shown.kind.about())?;
         if shown.shows_handshake() {
@@ -60,13 +75,17 @@ fn explanation(page: &mut Page, explanation: &Explanation) -> Result<()> {
         page.heading(refusal.kind.title(), "cannot be shown here")?;
         page.paragraph(BAD, &printable(&refusal.reason))?;
     }
-    if !all.is_empty() {
+    if comparison::has_costs(&all) {
         page.heading("Compared", "what one thread costs")?;
         page.table(&comparison::table(&all))?;
         page.blank()?;
         page.paragraph(FAINT, &comparison::method(&all))?;
     }
-    page.hint("Next: -v for every call, `rawthread experiment` to see what breaks without a step.")
+    inside::summaries(page, &all)?;
+    page.hint(match is_inside {
+        true => "Next: -v for every function and the warm thread, --html for a page.",
+        false => "Next: --inside for what libc and the kernel do, -v for every call, or `rawthread experiment`.",
+    })
 }
 
 /// What went wrong comes first, then who made the threads, and the steps only if they are asked for.

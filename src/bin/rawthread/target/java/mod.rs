@@ -30,7 +30,8 @@ use self::stack::Stacks;
 use self::stream::Encoding;
 use self::structs::{Exports, Structs};
 use self::threads::Threads;
-use crate::event::{Frame, Memory, Tid};
+use super::bounded::TOO_LARGE;
+use crate::event::{Frame, Memory, Registers, Tid};
 
 /// One process's JVM.
 pub struct Jvm {
@@ -68,6 +69,20 @@ impl Jvm {
         let mut frames = self.stacks.frames(memory, &self.classes, thread);
         frames.retain(|frame| !frame.function.as_deref().is_some_and(is_glue));
         frames
+    }
+
+    /// The registers from which to unwind the native frames below the Java ones.
+    pub fn entry(&mut self, memory: &impl Memory, tid: Tid) -> Option<Registers> {
+        self.stacks.entry(memory, &self.classes, self.threads.find(memory, tid)?)
+    }
+
+    /// How far the `JavaThread` at `thread` is through the handshake. JDK 8 does not say.
+    pub fn state(&self, memory: &impl Memory, thread: u64) -> Option<&'static str> {
+        let os_thread =
+            self.threads.os_thread.of(memory, Some(thread).filter(|&it| it < TOO_LARGE)?)?;
+        let state = self.structs.field("OSThread::_state").ok()?.of(memory, os_thread)?;
+        let is_it = |name: &&str| self.structs.constant(name).is_ok_and(|it| it as u64 == state);
+        ["ALLOCATED", "INITIALIZED", "RUNNABLE"].into_iter().find(is_it)
     }
 
     /// The whole name, of which the kernel has only 15 bytes.

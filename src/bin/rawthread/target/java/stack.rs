@@ -17,7 +17,7 @@ use super::classes::{Classes, Place};
 use super::compiled::CodeCache;
 use super::stream::Encoding;
 use super::structs::{Field, Structs};
-use crate::event::{Frame, Memory};
+use crate::event::{Frame, Memory, Registers};
 use crate::target::bounded::{MOST_FRAMES, pointer};
 
 /// The slots of an interpreted frame, in words from its frame pointer. HotSpot's tables lack them.
@@ -82,14 +82,23 @@ impl Stacks {
         places.into_iter().map_while(|place| classes.frame(memory, place)).collect()
     }
 
-    /// Ends at the first frame that has no caller, or makes no sense.
+    /// Where the JVM called the thread's outermost Java frame from.
+    pub fn entry(&self, memory: &impl Memory, classes: &Classes, thread: u64) -> Option<Registers> {
+        let stub = self.walk(memory, classes, thread, &mut Vec::new())?.frame_pointer;
+        let Position { pc, stack_pointer, frame_pointer } =
+            Position::saved(memory, stub, stub + 16)?;
+        let instruction = pc.checked_sub(1)?;
+        Some(Registers { instruction, stack_pointer, frame_pointer, ..Registers::default() })
+    }
+
+    /// Returns the outermost entry frame, unless one before it makes no sense or is too far.
     fn walk(
         &self,
         memory: &impl Memory,
         classes: &Classes,
         thread: u64,
         places: &mut Vec<Place>,
-    ) -> Option<()> {
+    ) -> Option<Position> {
         let queue = self.interpreter.get(memory)?;
         let start = self.interpreter_start.of(memory, queue)?;
         let interpreter = start..start + self.interpreter_size.of(memory, queue)?;
@@ -100,7 +109,9 @@ impl Stacks {
             let slot =
                 |index: i64| pointer(memory, at.frame_pointer.checked_add_signed(index * 8)?);
             let caller = if at.pc == entry_return {
-                self.anchored(memory, slot(CALL_WRAPPER)? + self.wrapper_anchor)?
+                let earlier = self.anchored(memory, slot(CALL_WRAPPER)? + self.wrapper_anchor);
+                let Some(earlier) = earlier else { return Some(at) };
+                earlier
             } else if interpreter.contains(&at.pc) {
                 places.push(classes.place(memory, slot(METHOD)?, slot(self.bytecode_slot)?)?);
                 Position::saved(memory, at.frame_pointer, slot(CALLERS_STACK_POINTER)?)?

@@ -9,7 +9,7 @@ use crate::target::roster::{MOST_THREADS, Roster, linked};
 
 pub struct Threads {
     list: List,
-    os_thread: Field,
+    pub os_thread: Field,
     tid: Field,
     pub roster: Roster,
 }
