@@ -17,6 +17,8 @@ const LARGEST_FRAME: u64 = 1 << 10;
 const LONGEST_FUNCTION: u64 = 2 << 10;
 /// A walk that gets this far holds up.
 const CONVINCING: usize = 16;
+/// How many words and guesses are tried for one frame. A real stack takes a few thousand.
+const MOST_TRIES: usize = 1 << 16;
 
 /// The nearest caller of `frame` that can be found. Its function begins at `function`, and the frames
 /// without tables at the stack pointer `from`.
@@ -26,14 +28,14 @@ pub(super) fn caller(
     function: Option<u64>,
     from: u64,
 ) -> Option<Registers> {
-    let search = Search { frame, function, from };
+    let mut search = Search { frame, function, from, tries: 0 };
     if let Some(caller) =
         frame.link.and_then(|link| search.accept(process, link, frame.stack_pointer))
     {
         return Some(caller);
     }
     for slot in (frame.stack_pointer..frame.stack_pointer.checked_add(MOST_SEARCHED)?).step_by(8) {
-        let word = process.word(slot)?;
+        let word = process.word(slot).filter(|_| search.tries < MOST_TRIES)?;
         if let Some(caller) = search.accept(process, word, slot + 8) {
             return Some(caller);
         }
@@ -45,11 +47,12 @@ struct Search<'a> {
     frame: &'a Registers,
     function: Option<u64>,
     from: u64,
+    tries: usize,
 }
 
 impl Search<'_> {
     /// The caller, if `word`, which was found just below the address `above`, returns to it.
-    fn accept(&self, process: &mut impl Process, word: u64, above: u64) -> Option<Registers> {
+    fn accept(&mut self, process: &mut impl Process, word: u64, above: u64) -> Option<Registers> {
         let caller = Registers::at_return(word, above, self.frame.frame_pointer)?;
         let call = call_before(process, caller.instruction + 1)?;
         let calls_this = above - self.frame.stack_pointer <= LARGEST_FRAME
@@ -60,6 +63,8 @@ impl Search<'_> {
                 if calls_this || !calls_described(process, call) =>
             {
                 let mut guesses = self.guess_pointers(process, caller).into_iter();
+                let words = above.saturating_sub(self.from).min(MOST_SEARCHED) as usize / 8;
+                self.tries += words + CONVINCING * guesses.len();
                 guesses.find(|guess| holds_up(process, *guess)).or(calls_this.then_some(caller))
             }
             _ => calls_this.then_some(caller),

@@ -88,8 +88,11 @@ impl Table {
         let Self { bases, header, eh_frame: Entries { bytes, index }, .. } = self;
         let mut section = EhFrame::new(bytes, LittleEndian);
         section.set_vendor(VENDOR);
-        let header = EhFrameHdr::new(header, LittleEndian).parse(bases, 8).ok();
-        let entry = match header.as_ref().and_then(|header| header.table()) {
+        let (most, header) =
+            (header.len(), EhFrameHdr::new(header, LittleEndian).parse(bases, 8).ok());
+        let table = header.as_ref().and_then(|header| header.table());
+        // gimli multiplies the number of entries without a check.
+        let entry = match table.filter(|table| table.iter(bases).size_hint().0 <= most) {
             // The pointer is as trustworthy as the file, so the subtraction is ours to check.
             Some(table) => {
                 let entry = table.lookup(address, bases).ok()?.direct().ok()?;

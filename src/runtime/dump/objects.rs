@@ -14,6 +14,7 @@ use crate::inspect::unwind::{self, Memory, Process, Registers, Site, Table};
 use crate::process::loader::each_loaded_object;
 use crate::raw::arch::peek;
 use crate::raw::futex::is_readable;
+use crate::raw::page_size;
 
 pub(super) const MOST_FRAMES: usize = 256;
 
@@ -89,7 +90,10 @@ impl Object {
         let readable = || loaded(base, segments, PF_R);
         let copy = |Range { start, end }: Range<u64>| {
             let end = end.min(readable().find(|segment| segment.contains(&start))?.end);
-            // SAFETY: the bytes lie in a readable segment.
+            // The program may have closed a page, or its file may have been cut short.
+            let mut pages = (start..end).step_by(page_size()).chain([end.checked_sub(1)?]);
+            pages.all(|address| is_readable(address as usize & !(WORD - 1))).then_some(())?;
+            // SAFETY: the bytes lie in a loaded segment, and the kernel could read each page.
             let bytes =
                 unsafe { slice::from_raw_parts(start as *const u8, (end - start) as usize) };
             Some(bytes.to_vec())

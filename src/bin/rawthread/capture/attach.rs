@@ -12,6 +12,10 @@ use crate::event::Tid;
 use crate::target::Inspector;
 use crate::target::proc::{Fields, ids_in, thread_name};
 
+pub const DENIED: &str = "ptrace was denied. It takes root or CAP_SYS_PTRACE for another user's \
+    process, and for any if kernel.yama.ptrace_scope is above 0; a container's seccomp profile may \
+    forbid it too";
+
 /// A process to attach to.
 pub struct Target {
     pub pid: Tid,
@@ -66,11 +70,7 @@ impl Target {
         let reason = match status.tid("TracerPid").unwrap_or(0) {
             _ if matches!(status.word("State"), Some("Z" | "X")) => return Ok(()),
             tracer if tracer == gettid().as_raw() => return Ok(()),
-            0 => anyhow!(
-                "ptrace was denied. It takes root or CAP_SYS_PTRACE for another user's process, \
-                 and for any if kernel.yama.ptrace_scope is above 0; a container's seccomp profile \
-                 may forbid it too"
-            ),
+            0 => anyhow!(DENIED),
             tracer => anyhow!("process {tracer} traces it already"),
         };
         Err(reason.context(format!("cannot attach to process {}", self.pid)))

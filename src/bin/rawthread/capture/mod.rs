@@ -1,5 +1,5 @@
-//! Where a report's facts come from: a command that we launch, a process that we attach to, or a
-//! file. The first two run under ptrace.
+//! Where a report's facts come from: a command that we launch, a process that we attach to, a
+//! snapshot of one, or a file. The first two run under ptrace.
 //!
 //! ```text
 //! queue ---> stop ---> follow ---> event ---> observe ---> Fact
@@ -11,6 +11,7 @@ mod attach;
 mod event;
 mod file;
 mod follow;
+mod hold;
 pub mod inside;
 mod launch;
 mod leave;
@@ -18,12 +19,15 @@ mod observe;
 mod pace;
 mod queue;
 pub mod recordings;
+mod snapshot;
 mod stop;
 mod watch;
 
 pub use attach::Target;
 pub use follow::{Plan, Tracer, Wake};
+pub use hold::Held;
 pub use launch::{CannotRun, Launched};
 pub use pace::Pace;
 pub use queue::Sent;
+pub use snapshot::Snapshot;
 pub use watch::Calls;

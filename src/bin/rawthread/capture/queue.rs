@@ -122,6 +122,18 @@ impl Queue {
         self.waiting.pop_front().map_or_else(|| try_wait(ANY), |stop| Ok(Some(stop)))
     }
 
+    /// The same, of one thread.
+    pub fn try_for(&mut self, tid: Pid) -> Option<Stop> {
+        let index = self.waiting.iter().position(|&(other, _)| other == tid);
+        let found = index.map_or_else(|| try_wait(tid).ok()?, |index| self.waiting.remove(index));
+        Some(found?.1)
+    }
+
+    /// Keeps a stop for later.
+    pub fn put_back(&mut self, tid: Pid, stop: Stop) {
+        self.waiting.push_back((tid, stop));
+    }
+
     /// Whether the kernel has reported stops that have not been handed out yet.
     pub fn has_waiting(&self) -> bool {
         !self.waiting.is_empty()

@@ -123,6 +123,16 @@ pub fn is_safe_to_wake(call: Sysno) -> bool {
     RESUMED.contains(&call.name())
 }
 
+/// Whether a thread that sleeps in `call` can be woken with no more harm than a timeout that begins
+/// anew. That takes our starting a failed call again, which only x86_64 allows; and a call that
+/// moves data may return with part of it.
+pub fn can_be_woken(call: Sysno) -> bool {
+    let moves_data = ["write", "send", "recv", "splice"].iter().any(|it| call.name().contains(it));
+    is_safe_to_wake(call)
+        || call == Sysno::restart_syscall
+        || cfg!(target_arch = "x86_64") && !moves_data
+}
+
 /// The signal that `tid` is about to receive.
 pub fn delivery(tid: Pid) -> nix::Result<Delivery> {
     use libc::{SI_KERNEL, SI_QUEUE, SI_USER, SIGBUS, SIGFPE, SIGILL, SIGSEGV};

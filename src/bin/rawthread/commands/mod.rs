@@ -32,6 +32,7 @@ Examples:
   rawthread compare aarch64                this machine beside a recording of another
   rawthread trace -- java Main             the threads of any program
   rawthread trace -p 1234 --follow         those of a running one, as they come and go
+  rawthread snapshot 1234                  what they are doing now, and any deadlock
   rawthread show report.json --html        a saved report, as a page
   rawthread run -- java Main               any program, on our threads
   rawthread experiment no-guard            take one thing away, and watch
@@ -71,6 +72,12 @@ Examples:
     /// at Ctrl-C. A command keeps its standard streams, receives our signals and gives its exit
     /// status. A process that we attach to runs on when we leave.
     Trace(trace::Options),
+
+    /// Say at once what a process's threads are doing, and name any deadlock
+    ///
+    /// It gives pools by name, threads with the same stack as one, the busiest threads, and what each
+    /// waits for. Most threads are read as they sleep. The others are held for a moment, and run on.
+    Snapshot(trace::snapshot::Options),
 
     /// Show a report that was saved with --json, or a recording of another machine, in any format
     Show(show::Options),
@@ -139,6 +146,7 @@ impl Command {
             Self::Explain { kind, options } => explain::run(kind, &options),
             Self::Experiment(options) => experiment::run(&options),
             Self::Doctor(options) => doctor::run(&options),
+            Self::Snapshot(options) => trace::snapshot::run(&options),
             Self::Show(options) => show::run(&options),
             Self::Compare(options) => compare::run(&options),
             Self::Completions { shell } => manual::completions(shell, &Arguments::command()),

@@ -251,7 +251,7 @@ impl CloneRequest {
 }
 
 impl Futex {
-    fn new([word, operation, value, timeout, ..]: [u64; 6]) -> Self {
+    pub fn new([word, operation, value, timeout, ..]: [u64; 6]) -> Self {
         Self {
             word,
             command: FutexCommand(operation as u32 & linux::FUTEX_CMD_MASK as u32),

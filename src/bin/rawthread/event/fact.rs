@@ -12,6 +12,7 @@ use super::call::{Call, Span, Tid};
 use super::circumstances::Circumstances;
 use super::frame::{Frame, Frames};
 use super::memory_map::MemoryMap;
+use super::position::Position;
 use super::task::Task;
 
 /// A thread's place among those of a trace, from 0. Unlike a tid, it is never given out again.
@@ -39,6 +40,10 @@ pub enum What {
     Named(String),
     /// The most of its stack that it has used so far.
     Used(StackUse),
+    /// The CPU time that it has had so far.
+    Ran(Duration),
+    /// Where it was as its process or the trace ended.
+    Stood(Box<Position>),
     /// This much of the bottom of its stack has been closed by the program.
     Guarded {
         zones: Span,

@@ -8,6 +8,7 @@ mod flags;
 mod frame;
 mod inside;
 mod memory_map;
+mod position;
 mod signals;
 mod task;
 
@@ -24,5 +25,6 @@ pub use inside::{
     Track, Watched,
 };
 pub use memory_map::{MemoryMap, Part, WORD, overlap};
+pub use position::{Awaited, Position, State, Wait};
 pub use signals::{Signals, signal_name};
 pub use task::{Backtrace, Code, Registers, Task};

@@ -7,8 +7,10 @@
 //!          around each clone
 //! ```
 
+mod burst;
 mod cause;
 mod classify;
+mod cpu;
 mod failure;
 mod fate;
 mod handshake;
@@ -22,6 +24,7 @@ mod tests;
 mod thread;
 mod timeline;
 mod timing;
+mod waits;
 mod windows;
 
 pub use failure::Failure;

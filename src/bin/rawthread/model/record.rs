@@ -4,9 +4,10 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::Fate;
+use super::cpu::Cpu;
 use crate::event::{
     Birth, Call, CloneFlags, CloneRequest, FirstInstruction, Libc, Maker, MaskChange, MemoryMap,
-    Op, Origin, Span, StackUse, Task, Tid,
+    Op, Origin, Position, Serial, Span, StackUse, Task, Tid,
 };
 
 /// Which calls a thread's steps account for.
@@ -37,6 +38,11 @@ pub struct Record {
     pub stack_used: Option<StackUse>,
     pub has_overflowed: bool,
     pub is_hotspot: bool,
+    /// The first of the threads that its creator made in one go with it.
+    pub burst: Option<Serial>,
+    pub cpu: Cpu,
+    pub position: Option<Box<Position>>,
+    pub waits_for: Option<Tid>,
 
     /// When it was cloned, or found.
     pub began: Duration,
@@ -88,6 +94,7 @@ impl Record {
             closed_above: birth.closed_above,
             has_supplied_stack: birth.has_supplied_stack,
             reuses_stack: birth.reuses_stack,
+            cpu: creator.map(|_| Cpu::unused(at)).unwrap_or_default(),
             began: at,
             at_work: birth.clone.is_none().then_some(at),
             lacks_beginning: birth.clone.is_some() && !birth.is_watched,

@@ -6,9 +6,10 @@ use std::{mem, vec};
 
 use syscalls::Sysno;
 
+use super::burst::{Burst, is_other_work};
 use super::record::{Keep, Record};
 use super::windows::Windows;
-use super::{Crash, Failure, Fate, Maker, News, Notice, Part, Thread, timeline};
+use super::{Crash, Failure, Fate, Maker, News, Notice, Part, Thread, timeline, waits};
 use crate::event::{Birth, Call, Fact, Gap, Op, Refusal, Serial, Span, StackUse, What};
 
 #[derive(Debug)]
@@ -22,6 +23,8 @@ pub struct Recorder {
     crashes: Vec<Crash>,
     notices: Vec<Notice>,
     gaps: BTreeSet<Gap>,
+    /// How many threads have ended.
+    endings: usize,
 }
 
 /// What a whole trace showed.
@@ -43,6 +46,8 @@ pub struct Recording {
 struct Live {
     windows: Windows,
     last_failure: Option<usize>,
+    /// The one that its last child is part of, unless it has done other work since.
+    burst: Option<Burst>,
 }
 
 impl Recorder {
@@ -55,6 +60,7 @@ impl Recorder {
             crashes: Vec::new(),
             notices: Vec::new(),
             gaps: BTreeSet::new(),
+            endings: 0,
         }
     }
 
@@ -75,6 +81,8 @@ impl Recorder {
             What::Named(name) => record.name = Some(name),
             What::Used(used) if !record.has_overflowed => record.stack_used = Some(used),
             What::Used(_) => {}
+            What::Ran(time) => record.cpu.read(at, time),
+            What::Stood(position) => record.position = Some(position),
             What::Guarded { zones, by_hotspot } => guard(record, zones, by_hotspot),
             What::Ended { by_itself } => self.ended(at, thread, by_itself),
             What::Joined => record.fate = Some(Fate::Joined),
@@ -112,6 +120,7 @@ impl Recorder {
         for record in records.iter_mut().filter(|it| it.origin.maker == Some(Maker::Rawthread)) {
             record.is_stillborn &= record.unblocked_at().is_none();
         }
+        waits::follow(&mut records);
         let released = records.iter().filter(|it| it.is_released && !it.is_joined()).count();
         let build = move |record| timeline::build(record, keep, length);
         let failures = failures.into_iter().flatten().filter_map(|(failure, child)| {
@@ -134,7 +143,10 @@ impl Recorder {
         let mut record = Record::new(at, birth, creator.map(|it| self.records[it].tid));
         record.is_announced = record.is_main() || creator.is_none();
         if !record.is_main() {
-            if let Some(Live { windows, .. }) = creator.and_then(|it| self.live.get_mut(&it)) {
+            if let Some(Live { windows, burst, .. }) = creator.and_then(|it| self.live.get_mut(&it))
+            {
+                let next = Burst::with(thread, at, self.endings, *burst);
+                (record.burst, *burst) = (Some(next.first), Some(next));
                 record.before = windows.recent.drain(..).collect();
                 windows.last_child = Some(thread);
             } else if record.tid != 0 {
@@ -168,6 +180,7 @@ impl Recorder {
         let is_stale = |it: &Record| call.futex().is_some() && it.ended.is_some() && it.is_joined();
         let about = about.filter(|&it| !is_stale(&self.records[it]));
         if let Some(live) = self.live.get_mut(&thread) {
+            live.burst.take_if(|_| is_other_work(&call.op));
             live.windows.file(call, about, self.keep, &mut self.records);
         }
         let child = self.child_in_hand(thread);
@@ -196,7 +209,7 @@ impl Recorder {
 
     /// Takes back the thread's last failure, if `call` is a second try.
     fn forgive(&mut self, thread: Serial, call: &Call) {
-        if let Some(Live { windows, last_failure: Some(last) }) = self.live.get(&thread) {
+        if let Some(Live { windows, last_failure: Some(last), .. }) = self.live.get(&thread) {
             self.failures[*last].take_if(|(it, _)| it.is_retried_by(call, windows.recent.iter()));
         }
     }
@@ -234,9 +247,11 @@ impl Recorder {
 
     fn ended(&mut self, at: Duration, thread: Serial, by_itself: bool) {
         self.live.remove(&thread);
+        self.endings += 1;
         self.announce(thread);
         let record = &mut self.records[thread];
         record.has_exited = by_itself;
+        let at = at.max(record.began);
         record.ended = Some(at);
         record.first.shrink_to_fit();
         if !record.is_stillborn && !record.is_main() && record.tid != 0 {
@@ -249,7 +264,7 @@ impl Recorder {
 
 impl Live {
     fn of(own: Serial) -> Self {
-        Self { windows: Windows { own, ..Windows::default() }, last_failure: None }
+        Self { windows: Windows { own, ..Windows::default() }, ..Self::default() }
     }
 }
 

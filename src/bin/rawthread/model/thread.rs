@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::cpu::Cpu;
 use super::{Fate, FirstInstruction, MemoryMap, Origin, StepKind};
-use crate::event::{Call, CloneRequest, StackUse, Tid};
+use crate::event::{Call, CloneRequest, Position, Serial, StackUse, Tid};
 
 /// A thread that was created while we watched, or that we found when we attached.
 #[derive(Debug)]
@@ -33,6 +34,12 @@ pub struct Thread {
     pub guard_size: Option<u64>,
     /// Whether all of its calls were followed, and those that made it.
     pub is_watched: bool,
+    /// Threads that were made in one go have the same.
+    pub burst: Option<Serial>,
+    pub cpu: Cpu,
+    /// Where it was at the end, if it was alive.
+    pub position: Option<Box<Position>>,
+    pub waits_for: Option<Tid>,
     /// In the order they began.
     pub steps: Vec<Step>,
 }

@@ -78,6 +78,10 @@ pub fn build(mut record: Record, keep: Keep, length: Duration) -> Thread {
         ended: record.ended,
         fate,
         stack_used: record.stack_used,
+        burst: record.burst,
+        cpu: record.cpu,
+        position: record.position,
+        waits_for: record.waits_for,
         steps,
     }
 }

@@ -1,16 +1,20 @@
-//! What a trace comes to: its crash, its failures, its leaks and its times.
+//! What a trace comes to: its crash, its deadlocks, its failures, its leaks and its times.
 
 use std::collections::HashMap;
 
 use super::Detail;
 use super::frames::{self, file_name};
-use super::groups::{Group, stack_use, stack_used};
+use super::groups::{self, stack_use, stack_used};
 use super::threads::{DELAY, label};
+use super::waits;
 use crate::event::signal_name;
 use crate::model::{Fate, Maker, Part};
-use crate::report::{Crash, Failure, Frame, Thread, Trace};
+use crate::report::{Crash, Failure, Frame, Group, Held, Thread, Trace};
 use crate::terminal::{harmless, printable};
 use crate::units::{count, nanos, rough_size};
+
+/// How many findings of one sort a brief report has.
+const MOST: usize = 3;
 
 /// Something that went wrong.
 pub struct Finding {
@@ -25,9 +29,23 @@ pub fn headline(trace: &Trace) -> String {
     let (name, new) = (printable(&trace.command[0]), (trace.threads.len() - old) as u64);
     let ending = trace.ending();
     let Some(pid) = trace.attached else {
-        let ending = ending.as_deref().unwrap_or("still runs");
+        let ending =
+            ending.unwrap_or_else(|| format!("still runs after {}", nanos(trace.length())));
         return format!("{name} created {} and {ending}.", count(new, "thread"));
     };
+    if trace.is_snapshot {
+        let held = match trace.held {
+            Some(Held { threads: threads @ 1.., duration_ns }) => {
+                format!("{threads} had to be held, for {}", nanos(duration_ns))
+            }
+            _ => "None had to be held".to_owned(),
+        };
+        let alive = trace.main_threads.iter().chain(&trace.threads).filter(|it| it.is_alive());
+        return format!(
+            "{name} (process {pid}) has {}. {held}.",
+            count(alive.count() as u64, "thread")
+        );
+    }
     format!(
         "{name} (process {pid}) had {} besides its main one, created {new} more in {}, and {}.",
         count(old as u64, "thread"),
@@ -38,6 +56,9 @@ pub fn headline(trace: &Trace) -> String {
 
 /// `3 joined, 1 detached, 1 leaked, 1 still running.`
 pub fn fates(trace: &Trace) -> Option<String> {
+    if trace.is_snapshot {
+        return None;
+    }
     let with = |fate| trace.threads.iter().filter(|thread| thread.fate == fate).count();
     let mut parts = Vec::new();
     if with(None) < trace.threads.len() {
@@ -71,15 +92,56 @@ pub fn times(threads: &[Thread]) -> Option<String> {
     (!medians.is_empty()).then(|| format!("Median of each step: {}. {DELAY}", medians.join(", ")))
 }
 
-/// The worst first: the crash, the failures, the leaks.
+/// The worst first.
 pub fn findings(trace: &Trace, groups: &[Group], detail: Detail) -> Vec<Finding> {
-    let crash = trace.crash.iter().map(|it| crash(it, trace, detail));
-    crash.chain(failures(trace, detail)).chain(leaks(groups)).collect()
+    let mut all: Vec<_> = trace.crash.iter().map(|it| crash(it, trace, detail)).collect();
+    all.extend(first_few(waits::deadlock_findings(trace), "more deadlock", detail));
+    all.extend(failures(trace, detail));
+    let piles = groups.iter().zip(groups::places(groups)).zip(1..).filter(|it| it.0.0.piles_up());
+    let piles = piles.map(|((group, place), number)| pile(group, number, place));
+    all.extend(first_few(piles.collect(), "more growing group", detail));
+    all.extend(leaks(groups));
+    let rules = trace.broken_rules.iter().map(|rule| ("", vec![harmless(rule)]));
+    let title = format!("{} broken.", count(rules.len() as u64, "rule"));
+    all.extend((rules.len() > 0).then(|| Finding { title, facts: rules.collect() }));
+    all
+}
+
+fn first_few(mut findings: Vec<Finding>, noun: &str, detail: Detail) -> Vec<Finding> {
+    if detail == Detail::Brief && findings.len() > MOST {
+        let more = count(findings.drain(MOST..).len() as u64, noun);
+        findings.push(Finding { title: format!("And {more}: -v shows all."), facts: Vec::new() });
+    }
+    findings
+}
+
+fn pile(group: &Group, number: usize, place: String) -> Finding {
+    let held: Vec<_> =
+        group.threads.iter().copied().filter(|it| it.is_alive() || it.unjoined).collect();
+    let state = match group.alive {
+        0 => "have ended and are not joined",
+        alive if alive < held.len() => "are alive or not joined",
+        _ => "are still alive",
+    };
+    let title = format!(
+        "Threads pile up in group #{number}, {}: {} of {} {state}.",
+        printable(&group.name),
+        held.len(),
+        group.threads.len()
+    );
+    let mut facts = vec![("created", vec![place])];
+    let oldest = held.iter().find(|thread| !thread.frames.is_empty());
+    facts.extend(
+        oldest.map(|it| {
+            ("the oldest is", vec![format!("{}, {}", waits::doing(it), waits::place(it))])
+        }),
+    );
+    facts.extend(stacks(&held).map(|bytes| ("kept", vec![format!("{bytes} of stacks")])));
+    Finding { title, facts }
 }
 
 /// Those that are alike are one.
 fn failures(trace: &Trace, detail: Detail) -> Vec<Finding> {
-    const MOST: usize = 3;
     let (mut kinds, mut indices) = (Vec::<(&Failure, u64)>::new(), HashMap::new());
     for failure in &trace.failures {
         // The cause has figures that drift, but its remedy stays the same.
@@ -100,15 +162,14 @@ fn failures(trace: &Trace, detail: Detail) -> Vec<Finding> {
     findings
 }
 
-/// `groups` has those with leaks first.
+/// After those that pile up, `groups` has those with leaks first.
 fn leaks(groups: &[Group]) -> Option<Finding> {
-    let leaky = &groups[..groups.iter().take_while(|group| group.leaked() > 0).count()];
-    let threads = leaky.iter().flat_map(|group| &group.threads).copied();
+    let leaky: Vec<_> = groups.iter().zip(1..).filter(|(group, _)| group.leaked > 0).collect();
+    let threads = leaky.iter().flat_map(|(group, _)| &group.threads).copied();
     let leaked: Vec<_> = threads.filter(|thread| thread.fate == Some(Fate::Leaked)).collect();
-    let place = match leaky.len() {
-        0 => return None,
-        1 => "group #1".to_owned(),
-        last => format!("groups #1 to #{last}"),
+    let place = match (leaky.first()?.1, leaky.last()?.1) {
+        (first, last) if first == last => format!("group #{first}"),
+        (first, last) => format!("groups #{first} to #{last}"),
     };
     let title = format!(
         "{} leaked, in {place}: ended, and neither joined nor detached.",

@@ -1,30 +1,12 @@
-//! Frames as text, and which of them are the program's own.
+//! Frames as text.
+
+use std::ptr;
 
 use super::table::UNKNOWN;
-use crate::event::Language;
+pub use crate::report::code::file_name;
+use crate::report::code::{self, plain};
 use crate::report::{Frame, Thread};
 use crate::terminal::printable;
-
-/// How libraries, functions and source files that only pass a creation on begin or are named.
-const LIBRARIES: &[&str] =
-    &["libc.", "libc-", "libpthread", "ld-", "libstdc++", "libc++", "librawthread"];
-const FUNCTIONS: &[&str] = &[
-    "std::",
-    "core::",
-    "alloc::",
-    "rawthread::",
-    "rawthread_",
-    "uv_thread_create",
-    "runtime.clone",
-    "runtime.newosproc",
-    "runtime.newm",
-    "__gthread",
-    "__libc_start",
-    "__rust_",
-];
-const ENTRIES: &[&str] = &["_start", "start_thread", "clone", "clone3", "__clone", "__clone3"];
-const JAVA_PACKAGES: &[&str] = &["java.", "javax.", "jdk.", "sun.", "com.sun."];
-const FOLDERS: &[&str] = &["/rustc/", "/include/c++/"];
 
 /// `main (leak.c:13)`; without debug information `main (leak)`; without symbols `leak+0x11c9`.
 pub fn short(frame: &Frame) -> String {
@@ -54,30 +36,13 @@ pub fn start_routine(thread: &Thread) -> String {
     thread.start_frame.as_deref().map(short).or_else(name).unwrap_or_else(|| UNKNOWN.to_owned())
 }
 
-/// The frames that are not a libc's or a runtime's way of making a thread.
-pub fn own(frames: &[Frame]) -> impl Iterator<Item = &Frame> {
-    // In a static program, libc's frames are known only by what they were called from.
-    let is_create = |frame: &Frame| {
-        let name = frame.function.as_deref().unwrap_or_default().trim_start_matches('_');
-        name.starts_with("pthread_create") || name == "thrd_create"
-    };
-    let libcs = frames.iter().take(8).rposition(is_create).map_or(0, |index| index + 1);
-    let has_java = frames.iter().any(|frame| frame.language == Some(Language::Java));
-    let is_in_jvm = |frame: &Frame| frame.module.as_deref().map(file_name) == Some("libjvm.so");
-    frames[libcs..]
-        .iter()
-        .filter(move |frame| !(is_plumbing(frame) || has_java && is_in_jvm(frame)))
-}
-
 /// The few frames that say where in the program a thread was made.
 pub fn place(frames: &[Frame]) -> Vec<&Frame> {
-    // Generated code moves whenever it is compiled again, so its addresses tell no places apart.
-    let is_generated = |frame: &Frame| frame.module.is_none() && frame.function.is_none();
-    let frames = &frames[..frames.iter().position(is_generated).unwrap_or(frames.len())];
     // In a static program without symbols, libc's frames cannot be told from the others.
-    let is_named = own(frames).next().is_some_and(|frame| frame.function.is_some());
+    let is_named = code::own(frames).next().is_some_and(|frame| frame.function.is_some());
     let is_static = frames.iter().all(|frame| frame.module == frames[0].module);
-    let place: Vec<_> = own(frames).take(if is_named || !is_static { 3 } else { 7 }).collect();
+    let mut place = code::place(frames);
+    place.truncate(if is_named || !is_static { 3 } else { 7 });
     if !place.is_empty() {
         return place;
     }
@@ -86,7 +51,23 @@ pub fn place(frames: &[Frame]) -> Vec<&Frame> {
     let start = frames.iter().take(32).rposition(|frame| {
         frame.language.is_some() && frame.function.as_deref().is_some_and(is_start)
     });
-    frames[start.map_or(0, |index| index + 1)..].iter().take(3).collect()
+    let is_generated = |frame: &&Frame| frame.module.is_none() && frame.function.is_none();
+    let rest = frames[start.map_or(0, |index| index + 1)..].iter();
+    rest.take_while(|frame| !is_generated(frame)).take(3).collect()
+}
+
+/// The few that say where a thread is: what it has called of its runtime, and the user's code.
+pub fn position(frames: &[Frame]) -> Vec<&Frame> {
+    let own = code::place(frames);
+    let Some(first) = own.first().and_then(|&own| frames.iter().position(|it| ptr::eq(it, own)))
+    else {
+        let guest = frames.iter().position(|frame| frame.language.is_some()).unwrap_or(0);
+        return frames[guest..].iter().take(4).collect();
+    };
+    // Rust's and C++'s libraries are inlined in many layers, of which the outermost says the most.
+    let called = frames[..first].iter().rfind(|frame| frame.function.is_some());
+    let users = own.iter().skip(1).filter(|frame| !code::is_dependency(frame));
+    called.into_iter().chain([own[0]]).chain(users.copied().take(2)).collect()
 }
 
 /// `spawn (pool.c:9) < main (main.c:30)`.
@@ -95,49 +76,7 @@ pub fn chain(frames: &[&Frame]) -> String {
     if names.is_empty() { UNKNOWN.to_owned() } else { names.join(" < ") }
 }
 
-pub fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
-}
-
 fn source(frame: &Frame, path: fn(&str) -> &str) -> Option<String> {
     let file = path(frame.file.as_deref()?);
     Some(frame.line.map_or_else(|| file.to_owned(), |line| format!("{file}:{line}")))
-}
-
-fn is_plumbing(frame: &Frame) -> bool {
-    let begins = |text: &str, starts: &[&str]| starts.iter().any(|start| text.starts_with(start));
-    let function = frame.function.as_deref().unwrap_or_default();
-    match frame.language {
-        Some(Language::Java) => return begins(function, JAVA_PACKAGES),
-        Some(Language::Python) => return frame.file.as_deref().is_some_and(is_pythons_own),
-        None => {}
-    }
-    frame.module.as_deref().is_some_and(|module| begins(file_name(module), LIBRARIES))
-        || begins(function.trim_start_matches('<'), FUNCTIONS)
-        || ENTRIES.contains(&function)
-        || frame.file.as_deref().is_some_and(|file| FOLDERS.iter().any(|it| file.contains(it)))
-}
-
-/// Whether `file` is in Python's standard library. Installed packages lie in a folder below that.
-fn is_pythons_own(file: &str) -> bool {
-    let is_in_library = file.contains("/lib/python3") || file.contains("/lib64/python3");
-    file.starts_with("<frozen ") || is_in_library && !file.contains("-packages/")
-}
-
-/// A function's name without its parameters, which in C++ can fill lines.
-fn plain(function: &str) -> String {
-    let function = function
-        .split(" [clone ")
-        .next()
-        .unwrap_or(function)
-        .replace("(anonymous namespace)::", "");
-    let (name, mut depth) = (function.trim_end_matches(" const"), 0);
-    let opening = name.rfind(|character| {
-        depth += i32::from(character == ')') - i32::from(character == '(');
-        depth == 0
-    });
-    match opening.filter(|&at| at > 0 && name.ends_with(')')) {
-        Some(at) => name[..at].to_owned(),
-        None => function,
-    }
 }

@@ -1,49 +1,17 @@
-//! Threads that one program made at one place, to run one function.
+//! What is said of a group of threads.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeSet, HashMap};
-use std::sync::Arc;
+use std::collections::BTreeSet;
 
 use super::frames::{self, file_name};
 use super::table::UNKNOWN;
 use crate::event::Bound;
 use crate::model::Fate;
-use crate::report::{Frame, Thread};
+use crate::report::code::{Line, is_dependency};
+use crate::report::{Group, StackAdvice, Thread, Trend, peak_alive};
 use crate::terminal::printable;
 use crate::units::rough_size;
 
-pub const HEADING: [&str; 4] = ["threads", "peak alive", "leaked", "deepest stack"];
-
-pub struct Group<'a> {
-    /// Never empty.
-    pub threads: Vec<&'a Thread>,
-    /// Where they were made, as text.
-    pub place: String,
-}
-
-/// Those with leaks first, then the largest; then in the order of their first threads.
-pub fn groups(threads: &[Thread]) -> Vec<Group<'_>> {
-    let (mut groups, mut indices) = (Vec::<Group>::new(), HashMap::new());
-    let mut places = HashMap::new();
-    for thread in threads {
-        // Frames that differ only in their addresses, as in an unrolled loop, are one place.
-        let place = places.entry(Arc::as_ptr(&thread.created_at)).or_insert_with(|| {
-            let place = frames::place(&thread.created_at);
-            let key = |frame: &&Frame| frames::long(frame);
-            (place.iter().map(key).collect::<Arc<[_]>>(), format!("at {}", frames::chain(&place)))
-        });
-        let is_old = thread.creator.is_none();
-        let key = (&thread.program, &thread.start_frame, is_old, place.0.clone());
-        let index = *indices.entry(key).or_insert_with(|| {
-            let place = if is_old { "before the trace".to_owned() } else { place.1.clone() };
-            groups.push(Group { threads: Vec::new(), place });
-            groups.len() - 1
-        });
-        groups[index].threads.push(thread);
-    }
-    groups.sort_by_cached_key(|group| Reverse((group.leaked(), group.threads.len())));
-    groups
-}
+pub const HEADING: [&str; 5] = ["threads", "peak alive", "leaked", "still alive", "deepest stack"];
 
 /// The name of the program, if all of `groups` are one program's.
 pub fn only_program(groups: &[Group]) -> Option<String> {
@@ -52,79 +20,108 @@ pub fn only_program(groups: &[Group]) -> Option<String> {
     is_only.then(|| printable(file_name(program)))
 }
 
-impl<'a> Group<'a> {
-    /// The threads of several groups, as one.
-    pub fn of_all(groups: &[Group<'a>]) -> Self {
-        let threads = groups.iter().flat_map(|group| &group.threads).copied().collect();
-        Self { threads, place: String::new() }
-    }
+/// The cells under [`HEADING`], for these groups together.
+pub fn figures(groups: &[Group]) -> [String; 5] {
+    let threads: Vec<_> = groups.iter().flat_map(|group| &group.threads).copied().collect();
+    let among = |test: fn(&Thread) -> bool| threads.iter().filter(|it| test(it)).count();
+    let leaked = among(|it| it.fate == Some(Fate::Leaked));
+    let leaked = match (among(|it| it.unjoined), among(|it| it.fate.is_some())) {
+        (0, 0) => UNKNOWN.to_owned(),
+        (0, _) => leaked.to_string(),
+        (unjoined, _) => format!("up to {}", leaked + unjoined),
+    };
+    let trend = match groups {
+        [Group { trend: Some(Trend::Growing), .. }] => ", growing",
+        [Group { trend: Some(Trend::Level), alive: 2.., .. }] => ", level",
+        _ => "",
+    };
+    let alive = format!("{}{trend}", among(Thread::is_alive));
+    [threads.len().to_string(), peak_alive(&threads).to_string(), leaked, alive, deepest(&threads)]
+}
 
-    /// The cells under [`HEADING`].
-    pub fn figures(&self) -> [String; 4] {
-        let is_known = self.threads.iter().any(|thread| thread.fate.is_some());
-        let unjoined = self.threads.iter().filter(|thread| thread.unjoined).count();
-        let leaked = if unjoined > 0 {
-            format!("up to {}", self.leaked() + unjoined)
-        } else if is_known {
-            self.leaked().to_string()
-        } else {
-            UNKNOWN.to_owned()
-        };
-        [self.threads.len().to_string(), self.peak().to_string(), leaked, self.deepest()]
-    }
+/// If any thread may have gone deeper than was seen, so may the group.
+fn deepest(threads: &[&Thread]) -> String {
+    let depth = |it: &&&Thread| (it.stack_used, it.stack_used_bound.is_none());
+    let Some(deepest) = threads.iter().max_by_key(depth) else { return String::new() };
+    let is_open = threads.iter().any(|it| it.stack_used_bound == Some(Bound::AtLeast));
+    let is_exact = deepest.stack_used.is_some() && deepest.stack_used_bound.is_none();
+    let bound = if is_open && is_exact { Some(Bound::AtLeast) } else { None };
+    format!("{}{}", Bound::prefix(bound), stack_use(deepest))
+}
 
-    /// If any thread may have gone deeper than was seen, so may the group.
-    fn deepest(&self) -> String {
-        let depth = |it: &&&Thread| (it.stack_used, it.stack_used_bound.is_none());
-        let Some(deepest) = self.threads.iter().max_by_key(depth) else { return String::new() };
-        let is_open = self.threads.iter().any(|it| it.stack_used_bound == Some(Bound::AtLeast));
-        let is_exact = deepest.stack_used.is_some() && deepest.stack_used_bound.is_none();
-        let bound = if is_open && is_exact { Some(Bound::AtLeast) } else { None };
-        format!("{}{}", Bound::prefix(bound), stack_use(deepest))
-    }
+/// `server: worker (pool.c:12), named "io-*"`.
+pub fn title(group: &Group, with_program: bool) -> String {
+    let first = group.threads[0];
+    let program = first.program.as_deref().filter(|_| with_program).map(file_name);
+    let program = program.map(|program| format!("{}: ", printable(program))).unwrap_or_default();
+    let names = names(&group.threads).map(|names| format!(", named {names}")).unwrap_or_default();
+    format!("{program}{}{names}", frames::start_routine(first))
+}
 
-    /// `server: worker (pool.c:12), named "io-0", "io-1" and 6 more`.
-    pub fn title(&self, with_program: bool) -> String {
-        let first = self.threads[0];
-        let program = first.program.as_deref().map(file_name);
-        // A thread that is given no name has its program's, as much of it as fits.
-        let is_given = |name: &&str| {
-            !program.is_some_and(|it| it == *name || name.len() == 15 && it.starts_with(*name))
-        };
-        let names = self.threads.iter().filter_map(|thread| thread.name.as_deref());
-        let names: BTreeSet<_> = names.filter(is_given).collect();
-        let mut shown: Vec<_> =
-            names.iter().take(2).map(|it| format!("\"{}\"", printable(it))).collect();
-        shown.extend((names.len() > 2).then(|| format!("{} more", names.len() - 2)));
-        format!(
-            "{}{}{}{}",
-            program
-                .filter(|_| with_program)
-                .map(|program| format!("{}: ", printable(program)))
-                .unwrap_or_default(),
-            frames::start_routine(first),
-            if shown.is_empty() { "" } else { ", named " },
-            shown.join(", ")
-        )
+/// `"io-*"`, or `"audit", "billing", 6 more`.
+pub fn names(threads: &[&Thread]) -> Option<String> {
+    let names: BTreeSet<_> = threads.iter().filter_map(|thread| thread.given_name()).collect();
+    let quoted = |name: &str| format!("\"{}\"", printable(name));
+    if let Some(pattern) = crate::report::names::pattern(names.iter().copied()) {
+        return Some(quoted(&pattern));
     }
+    let mut shown: Vec<_> = names.iter().take(2).map(|name| quoted(name)).collect();
+    shown.extend((names.len() > 2).then(|| format!("{} more", names.len() - 2)));
+    (!shown.is_empty()).then(|| shown.join(", "))
+}
 
-    pub fn leaked(&self) -> usize {
-        self.threads.iter().filter(|thread| thread.fate == Some(Fate::Leaked)).count()
+/// Where each group was made: its first few frames, and any further out that set it apart.
+pub fn places(groups: &[Group]) -> Vec<String> {
+    let mut sorted: Vec<(Vec<Line>, usize)> = Vec::new();
+    for (index, group) in groups.iter().enumerate() {
+        sorted.push((group.created_at.iter().map(|it| Line::of(it)).collect(), index));
     }
+    sorted.sort_unstable();
+    // How many frames two neighbours share is where their ways part.
+    let shared = |a: &[Line], b: &[Line]| a.iter().zip(b).take_while(|(a, b)| a == b).count();
+    let partings: Vec<_> = sorted.windows(2).map(|it| shared(&it[0].0, &it[1].0)).collect();
+    let mut forks = vec![BTreeSet::new(); groups.len()];
+    let mut carry = |order: &mut dyn Iterator<Item = (usize, usize)>| {
+        let mut open = BTreeSet::new();
+        for (next, parting) in order {
+            open.retain(|&fork| fork < parting);
+            open.insert(parting);
+            forks[sorted[next].1].extend(open.iter().copied());
+        }
+    };
+    carry(&mut partings.iter().enumerate().map(|(index, &parting)| (index + 1, parting)));
+    carry(&mut partings.iter().copied().enumerate().rev());
+    groups.iter().zip(forks).map(|(group, forks)| place(group, forks)).collect()
+}
 
-    /// The most that were alive at once.
-    fn peak(&self) -> isize {
-        let changes =
-            |thread: &&Thread| [(thread.began(), 1), (thread.ended().unwrap_or(u64::MAX), -1)];
-        let mut changes: Vec<_> =
-            self.threads.iter().filter(|it| !it.was_gone()).flat_map(changes).collect();
-        changes.sort_unstable_by_key(|&(at, change)| (at, -change));
-        let alive = changes.into_iter().scan(0, |alive, (_, change)| {
-            *alive += change;
-            Some(*alive)
-        });
-        alive.max().unwrap_or(0)
+fn place(group: &Group, mut shown: BTreeSet<usize>) -> String {
+    let (first, own) = (group.threads[0], &group.created_at);
+    if first.creator.is_none() {
+        return "before the trace".to_owned();
     }
+    let usual = frames::place(&first.created_at);
+    if own.is_empty() {
+        return format!("at {}", frames::chain(&usual));
+    }
+    let written = (0..own.len()).filter(|&index| !is_dependency(own[index]));
+    shown.extend(written.take(usual.len()).chain([0]));
+    let mut words = Vec::new();
+    for &index in shown.range(..own.len()) {
+        words.extend((index > 0 && !shown.contains(&(index - 1))).then(|| "…".to_owned()));
+        words.push(frames::short(own[index]));
+    }
+    format!("at {}", words.join(" < "))
+}
+
+/// `a stack of 64 KiB would do, and save 238 MiB of address space`.
+pub fn advice(&StackAdvice { size, saves, is_uncertain, is_probing }: &StackAdvice) -> String {
+    let [size, saves] = [size, saves].map(rough_size);
+    let caveat = match (is_probing, is_uncertain) {
+        (true, _) => "; the depth is only HotSpot's probing",
+        (_, true) => ", if no thread went deeper unseen",
+        _ => "",
+    };
+    format!("a stack of {size} would do, and save {saves} of address space{caveat}")
 }
 
 /// `3.0 MiB`, or `at least 3.0 MiB`.

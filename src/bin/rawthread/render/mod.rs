@@ -1,8 +1,8 @@
 //! Writes a report as text, JSON, a page or a timeline.
 //!
-//! `comparison`, `findings`, `frames`, `groups`, `memory` and `threads` decide what is said; `text`,
-//! `html`, `json` and `perfetto` only lay it out. A report may come from a file, so every string in
-//! it is escaped on the way, and no number in it is trusted.
+//! `text`, `html`, `json` and `perfetto` only lay a report out; the other modules decide what is said.
+//! A report may come from a file, so every string in it is escaped on the way, and no number in it is
+//! trusted.
 
 mod comparison;
 mod findings;
@@ -14,12 +14,14 @@ mod inside;
 mod java;
 pub mod json;
 pub mod live;
+mod living;
 mod memory;
 mod perfetto;
 mod side_by_side;
 mod table;
 mod text;
 mod threads;
+mod waits;
 
 use std::io::{Result, Write};
 

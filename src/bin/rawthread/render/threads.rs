@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::ptr;
 
 use super::frames;
-use super::groups::{Group, stack_use, stack_used};
+use super::groups::{stack_use, stack_used};
 use super::table::{Table, UNKNOWN, optional_size};
 use crate::model::{Fate, Maker, StepKind};
-use crate::report::{Step, Text, Thread};
+use crate::report::{Group, Step, Text, Thread};
 use crate::terminal::{harmless, printable};
 use crate::units::{count, nanos};
 

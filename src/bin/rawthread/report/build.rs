@@ -22,7 +22,7 @@ pub struct Builder {
 impl Builder {
     pub fn thread(&mut self, thread: &model::Thread) -> Thread {
         let (origin, first) = (&thread.origin, thread.first_instruction.as_ref());
-        let start_frame = origin.start_routine.clone();
+        let (start_frame, position) = (origin.start_routine.clone(), thread.position.as_deref());
         let flags = thread.request.as_ref().map(|request| request.flags.names());
         let parts = thread.map.parts().iter().map(|(part, span)| Part {
             name: self.text(part.name()),
@@ -62,6 +62,14 @@ impl Builder {
             stack_pointer: first.map(|first| first.stack_pointer),
             thread_pointer: first.map(|first| first.thread_pointer),
             creator_thread_pointer: first.map(|first| first.creator_thread_pointer),
+            burst: thread.burst,
+            cpu_ns: thread.cpu.time().map(nanoseconds),
+            cpu_percent: thread.cpu.percent(),
+            state: position.map(|it| it.state),
+            call: position.and_then(|it| it.call).map(|call| self.text(call)),
+            frames: position.map(|it| it.frames.clone()).unwrap_or_default(),
+            wait: position.and_then(|it| it.wait.clone()).map(Box::new),
+            waits_for: thread.waits_for,
             steps: thread.steps.iter().map(|step| self.step(step, thread)).collect(),
         }
     }

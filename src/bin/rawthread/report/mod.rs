@@ -5,19 +5,31 @@
 
 mod build;
 mod call;
+pub mod code;
+mod deadlocks;
+mod gate;
+mod groups;
 mod inside;
 mod java;
+pub mod names;
 mod notes;
 mod saved;
 mod side_by_side;
+mod stack_advice;
 mod thread;
+mod trend;
 mod whole;
 
 pub use crate::event::{Frame, Frames};
 pub use build::{Builder, nanoseconds};
+pub use deadlocks::deadlocks;
+pub use gate::Rules;
+pub use groups::{Group, groups, peak_alive};
 pub use inside::{Cost, Idle, InsideThread, Recorded, Sharing};
 pub use java::InJava;
 pub use saved::{Saved, TOO_NEW};
 pub use side_by_side::{Aspect, Side, SideBySide};
+pub use stack_advice::StackAdvice;
 pub use thread::{Call, Crash, Failure, Kind, Part, Spawn, Step, Text, Thread};
-pub use whole::{Explanation, Refusal, Report, Trace, ending};
+pub use trend::Trend;
+pub use whole::{Explanation, Held, Refusal, Report, Trace, ending};

@@ -7,8 +7,11 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
+use super::deadlocks::deadlocks;
+use super::groups::{Group, groups};
 use super::{
-    Crash, Explanation, Failure, Recorded, Refusal, Report, Side, SideBySide, Text, Thread, Trace,
+    Crash, Explanation, Failure, Held, Recorded, Refusal, Report, Side, SideBySide, Text, Thread,
+    Trace,
 };
 use crate::event::Tid;
 use crate::machine::Machine;
@@ -17,6 +20,7 @@ use crate::terminal::harmless;
 /// It goes up when a release would misread what the next one writes, not for each new field.
 const VERSION: u64 = 2;
 const TRACE: &str = "rawthread-trace";
+const SNAPSHOT: &str = "rawthread-snapshot";
 const SIDE_BY_SIDE: &str = "rawthread-compare";
 const EXPLANATION: &str = "rawthread-explain";
 
@@ -30,15 +34,24 @@ impl Report {
         struct Labelled<'a> {
             format: &'static str,
             version: u64,
+            /// These two follow from the threads, so they are not read back.
+            #[serde(skip_serializing_if = "Option::is_none")]
+            deadlocks: Option<Vec<Vec<Tid>>>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            groups: Option<Vec<Group<'a>>>,
             #[serde(flatten)]
             report: &'a Report,
         }
         let format = match self {
             Self::Explanation(_) => EXPLANATION,
             Self::SideBySide(_) => SIDE_BY_SIDE,
+            Self::Trace(trace) if trace.is_snapshot => SNAPSHOT,
             Self::Trace(_) => TRACE,
         };
-        Labelled { format, version: VERSION, report: self }
+        let trace = if let Self::Trace(trace) = self { Some(trace) } else { None };
+        let tids = |cycle: Vec<&Thread>| cycle.iter().map(|thread| thread.tid).collect();
+        let deadlocks = trace.map(|trace| deadlocks(trace).into_iter().map(tids).collect());
+        Labelled { format, version: VERSION, deadlocks, groups: trace.map(groups), report: self }
     }
 }
 
@@ -82,6 +95,12 @@ pub struct Saved {
     signal: Option<i32>,
     duration_ns: Option<u64>,
     #[serde(default)]
+    cut_short: bool,
+    held: Option<Held>,
+    cpus: Option<usize>,
+    #[serde(default)]
+    broken_rules: Vec<Text>,
+    #[serde(default)]
     warnings: Vec<Text>,
     crash: Option<Crash>,
 }
@@ -90,7 +109,7 @@ impl Saved {
     pub fn into_report(self) -> Result<Report> {
         let unlabelled = if self.command.is_empty() { EXPLANATION } else { TRACE };
         match self.format.as_deref().unwrap_or(unlabelled) {
-            TRACE => self.into_trace().map(Report::Trace),
+            TRACE | SNAPSHOT => self.into_trace().map(Report::Trace),
             EXPLANATION => self.into_explanation().map(Report::Explanation),
             SIDE_BY_SIDE => self.into_side_by_side().map(|it| Report::SideBySide(it.into())),
             other => bail!("its `format` is \"{:.40}\"", harmless(other)),
@@ -105,6 +124,11 @@ impl Saved {
             exit_code: self.exit_code,
             signal: self.signal,
             duration_ns: self.duration_ns,
+            is_snapshot: self.format.as_deref() == Some(SNAPSHOT),
+            cut_short: self.cut_short,
+            held: self.held,
+            cpus: self.cpus,
+            broken_rules: self.broken_rules,
             warnings: self.warnings,
             crash: self.crash,
             main_threads: self.main_threads,

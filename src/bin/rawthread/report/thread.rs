@@ -5,9 +5,10 @@ use std::sync::Arc;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
+use super::code::file_name;
 use super::inside::InsideThread;
 use super::java::InJava;
-use crate::event::{Bound, Frame, Frames, Tid};
+use crate::event::{Bound, Frame, Frames, State, Tid, Wait};
 use crate::model::inside::Inside;
 use crate::model::{Fate, Lane, Maker, StepKind};
 
@@ -107,6 +108,18 @@ pub struct Thread {
     pub stack_pointer: Option<u64>,
     pub thread_pointer: Option<u64>,
     pub creator_thread_pointer: Option<u64>,
+    /// Threads that one creator made in one go have the same number.
+    pub burst: Option<usize>,
+    pub cpu_ns: Option<u64>,
+    /// Of one CPU, from its creation or from when it was found.
+    pub cpu_percent: Option<u8>,
+    /// This and the next four are of a thread that was alive at the end.
+    pub state: Option<State>,
+    pub call: Option<Text>,
+    #[serde(default)]
+    pub frames: Frames,
+    pub wait: Option<Box<Wait>>,
+    pub waits_for: Option<Tid>,
     pub memory: Box<[Part]>,
     pub steps: Box<[Step]>,
 }
@@ -195,6 +208,18 @@ impl Thread {
     /// Whether it had ended before the trace, so that neither its id nor its times are known.
     pub fn was_gone(&self) -> bool {
         self.tid == 0
+    }
+
+    /// Whether it had not ended when its process or the trace did.
+    pub fn is_alive(&self) -> bool {
+        self.fate == Some(Fate::Running)
+    }
+
+    /// Its name, unless that is only its program's, of which it has as much as fits.
+    pub fn given_name(&self) -> Option<&str> {
+        let (name, program) = (self.name.as_deref()?, self.program.as_deref().map(file_name));
+        let is_programs = |it: &str| it == name || name.len() == 15 && it.starts_with(name);
+        Some(name).filter(|_| !program.is_some_and(is_programs))
     }
 
     /// The call that made it.

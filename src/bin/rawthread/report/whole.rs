@@ -48,6 +48,17 @@ pub struct Trace {
     pub exit_code: Option<i32>,
     pub signal: Option<i32>,
     pub duration_ns: Option<u64>,
+    /// Whether it is one look at the process, and no trace over time.
+    #[serde(skip)]
+    pub is_snapshot: bool,
+    /// Whether Ctrl-C or `--duration` ended it.
+    pub cut_short: bool,
+    /// How many threads were stopped for the look at the end, and for how long.
+    pub held: Option<Held>,
+    /// How many CPUs the tracer could use.
+    pub cpus: Option<usize>,
+    /// Sentences on what `--fail-on-leak` and `--max-alive` found.
+    pub broken_rules: Vec<Text>,
     pub warnings: Vec<Text>,
     pub crash: Option<Crash>,
     /// One for each process. `threads` leaves them out.
@@ -56,7 +67,18 @@ pub struct Trace {
     pub threads: Vec<Thread>,
 }
 
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Held {
+    pub threads: u64,
+    pub duration_ns: u64,
+}
+
 impl Trace {
+    /// Those that were seen at the end, main threads first.
+    pub fn living(&self) -> impl Iterator<Item = &Thread> {
+        self.main_threads.iter().chain(&self.threads).filter(|thread| thread.state.is_some())
+    }
+
     /// How the command ended, as the rest of a sentence.
     pub fn ending(&self) -> Option<String> {
         (self.exit_code.is_some() || self.signal.is_some())

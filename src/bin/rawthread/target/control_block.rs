@@ -28,6 +28,7 @@ mod glibc {
     pub const START_ROUTINE: u64 = 0x368;
     /// How far `joinid`, from 2.43 `joinstate`, lies before the start routine.
     pub const JOIN_STATE_BEFORE: u64 = 24;
+    pub const JOIN_STATE: u64 = START_ROUTINE + 8 - JOIN_STATE_BEFORE;
     pub const DETACHED: i32 = 3;
     /// `stackblock`, its size, and its guard's as made and as reported are somewhere from here.
     pub const STACK_BLOCK_FROM: u64 = 0x380;
@@ -75,9 +76,27 @@ pub enum Afterlife {
 /// The tid of the thread whose `pthread_t` is `address`, as its own process knows it.
 pub fn tid_of(address: u64, memory: &impl Memory) -> Option<Tid> {
     let tid_field = address + glibc::START;
-    let is_glibcs =
-        memory.word(tid_field + glibc::KEY_TABLE) == Some(tid_field + glibc::FIRST_KEYS);
-    memory.int(if is_glibcs { tid_field } else { address + musl::START })
+    memory.int(if is_glibcs(tid_field, memory) { tid_field } else { address + musl::START })
+}
+
+/// The same of the thread that is being joined, if `word` is where a joiner sleeps `while_value`.
+pub fn joined_at(word: u64, while_value: u32, memory: &impl Memory) -> Option<Tid> {
+    // The kernel may have cleared the word since.
+    if is_glibcs(word, memory) {
+        return while_value.try_into().ok();
+    }
+    let (glibcs, musls) = (word.checked_sub(glibc::JOIN_STATE)?, word - musl::DETACH_STATE);
+    let is_musls = || memory.word(musls - musl::START) == Some(musls - musl::START);
+    match while_value {
+        1..=3 if is_glibcs(glibcs, memory) => memory.int(glibcs),
+        1..=3 if is_musls() => memory.int(musls),
+        _ => None,
+    }
+}
+
+fn is_glibcs(tid_field: u64, memory: &impl Memory) -> bool {
+    let field = |offset| tid_field.wrapping_add(offset);
+    memory.word(field(glibc::KEY_TABLE)) == Some(field(glibc::FIRST_KEYS))
 }
 
 impl ControlBlock {

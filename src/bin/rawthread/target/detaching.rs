@@ -3,12 +3,11 @@
 //! A join and a detach that comes after the thread's end both give its stack back, and the next
 //! thread wipes out the difference. But most C programs only ever do the first.
 
-use std::fs::File;
+use std::path::Path;
 
-use memmap2::Mmap;
-use object::read::elf::ElfFile64;
 use object::{Object, ObjectSymbol};
 
+use super::code::{Elf, ElfFile};
 use super::maps::{Mapping, mappings};
 use crate::event::Tid;
 
@@ -22,19 +21,14 @@ pub fn may_detach(tid: Tid) -> bool {
     let is_module = |mapping: &&Mapping| mapping.is_executable && mapping.path.starts_with('/');
     let mappings = mappings(tid);
     let mut modules = mappings.iter().filter(is_module).map(|mapping| {
-        File::open(format!("/proc/{tid}/root{}", mapping.path))
-            .ok()
-            .and_then(|file| calls_detach(&file))
+        let file = ElfFile::open(Path::new(&format!("/proc/{tid}/root{}", mapping.path))).ok()?;
+        file.read(|elf| Ok(calls_detach(elf))).ok()?
     });
     mappings.is_empty() || modules.any(|calls| calls != Some(false))
 }
 
 /// `None` if the file does not say.
-fn calls_detach(file: &File) -> Option<bool> {
-    // SAFETY: the file is mapped only for this call. One that is cut short meanwhile would end this
-    // process by SIGBUS, as it would the process that runs it.
-    let bytes = unsafe { Mmap::map(file) }.ok()?;
-    let elf: ElfFile64 = ElfFile64::parse(&*bytes).ok()?;
+fn calls_detach(elf: &Elf) -> Option<bool> {
     if elf.dynamic_symbols().any(|symbol| symbol.name().is_ok_and(|name| !name.is_empty())) {
         let mut imports = elf.dynamic_symbols().filter(|symbol| symbol.is_undefined());
         return Some(imports.any(|symbol| symbol.name().is_ok_and(detaches)));

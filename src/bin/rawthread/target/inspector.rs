@@ -41,10 +41,17 @@ impl Inspector {
 
     /// The same, with the Java or Python frames that `task` has in place of the runtime's own.
     pub(super) fn mixed_frames(&mut self, task: Task, backtrace: &Backtrace) -> Frames {
-        let Some((native, others)) = self.guest(task).and_then(|mut it| it.frames(backtrace))
-        else {
-            return self.frames(backtrace);
-        };
+        let others = self.guest(task).and_then(|mut it| it.frames(backtrace));
+        self.mix(backtrace, others)
+    }
+
+    /// As many of the native frames as `others` says, and then those others.
+    pub(super) fn mix(
+        &mut self,
+        backtrace: &Backtrace,
+        others: Option<(usize, Vec<Frame>)>,
+    ) -> Frames {
+        let Some((native, others)) = others else { return self.frames(backtrace) };
         let frames: Frames =
             self.frames(&backtrace[..native].into()).iter().cloned().chain(others).collect();
         self.mixed_frames.get(&frames).cloned().unwrap_or_else(|| {

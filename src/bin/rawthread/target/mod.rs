@@ -11,14 +11,17 @@ mod detaching;
 mod inspector;
 mod java;
 pub mod limits;
+mod locks;
 pub mod maps;
 pub mod proc;
 mod python;
 mod roster;
 mod runtimes;
+mod sighting;
 pub mod stopped;
 pub mod thread_locals;
 mod tracee;
 
 pub use inspector::Inspector;
+pub use sighting::Sighting;
 pub use tracee::{SignalState, Tracee};

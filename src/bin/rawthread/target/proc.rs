@@ -3,10 +3,11 @@
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
+use std::time::Duration;
 
 use syscalls::Sysno;
 
-use crate::event::{Signals, Tid};
+use crate::event::{Registers, Signals, State, Tid};
 
 /// Lines of the form `Name: value`, as in `status` and `meminfo`.
 pub struct Fields(String);
@@ -44,6 +45,22 @@ impl Fields {
         Some(self.number(name)? << 10)
     }
 
+    /// The id that the thread knows itself by, which in a container is not the one that we do.
+    pub fn own_tid(&self) -> Option<Tid> {
+        self.words("NSpid").last().map_or_else(|| self.tid("Pid"), |word| word.parse().ok())
+    }
+
+    /// `None` if the thread has ended.
+    pub fn state(&self) -> Option<State> {
+        Some(match self.word("State")? {
+            "R" => State::Running,
+            "D" => State::Uninterruptible,
+            "T" | "t" => State::Stopped,
+            "Z" | "X" => return None,
+            _ => State::Sleeping,
+        })
+    }
+
     pub fn signals(&self, name: &str) -> Option<Signals> {
         u64::from_str_radix(self.word(name)?, 16).ok().map(Signals)
     }
@@ -71,10 +88,49 @@ pub fn ids_in(folder: impl AsRef<Path>) -> io::Result<Vec<Tid>> {
     Ok(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
 }
 
-/// The call that a thread sleeps in, with its arguments. Asking does not disturb the thread.
+/// A thread that is off the CPU, as the kernel shows it without disturbing it.
+#[derive(Clone, Copy)]
+pub struct Sleep {
+    /// `None` if it is in none, as in a page fault.
+    pub call: Option<(Sysno, [u64; 6])>,
+    /// Only the instruction and the stack pointer are known.
+    pub registers: Registers,
+}
+
+impl Sleep {
+    /// `None` if the thread runs.
+    pub fn of(tid: Tid) -> Option<Self> {
+        let line = fs::read_to_string(format!("/proc/{tid}/syscall")).ok()?;
+        let (number, rest) = line.trim_end().split_once(' ')?;
+        let words = rest.split(' ').map(|it| u64::from_str_radix(it.get(2..)?, 16).ok());
+        let words = words.collect::<Option<Vec<_>>>()?;
+        let (args, &[stack_pointer, instruction]) = words.split_last_chunk()?;
+        Some(Self {
+            call: number.parse().ok().and_then(Sysno::new).zip(args.try_into().ok()),
+            registers: Registers { instruction, stack_pointer, ..Registers::default() },
+        })
+    }
+}
+
+/// The call that a thread sleeps in, with its arguments.
 pub fn sleeping_call(tid: Tid) -> Option<(Sysno, [u64; 6])> {
-    let line = fs::read_to_string(format!("/proc/{tid}/syscall")).ok()?;
-    let (number, rest) = line.split_once(' ')?;
-    let words = rest.split(' ').take(6).map(|it| u64::from_str_radix(it.get(2..)?, 16).ok());
-    Some((Sysno::new(number.parse().ok()?)?, words.collect::<Option<Vec<_>>>()?.try_into().ok()?))
+    Sleep::of(tid)?.call
+}
+
+/// What the scheduler has given a thread. If two readings are equal, it did not run in between.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Runs {
+    pub time: Duration,
+    turns: u64,
+}
+
+impl Runs {
+    /// `None` if the kernel does not count them.
+    pub fn of(tid: Tid) -> Option<Self> {
+        let mut line = [0; 80];
+        let length = File::open(format!("/proc/{tid}/schedstat")).ok()?.read(&mut line).ok()?;
+        let mut numbers = str::from_utf8(&line[..length]).ok()?.split_whitespace().map(str::parse);
+        let (time, turns) = (numbers.next()?.ok()?, numbers.nth(1)?.ok()?);
+        (turns > 0).then_some(Self { time: Duration::from_nanos(time), turns })
+    }
 }

@@ -13,7 +13,7 @@ use super::java::Jvm;
 use super::proc::tids_by_namespace;
 use super::python::Python;
 use super::stopped::Stopped;
-use crate::event::{Code, Frame, Registers, Task, Tid};
+use crate::event::{Awaited, Code, Frame, Language, Registers, Task, Tid, Wait};
 
 #[derive(Default)]
 pub struct Runtimes {
@@ -113,6 +113,27 @@ impl Guest<'_> {
         });
         let both = java.into_iter().chain(python).filter(|(_, frames)| !frames.is_empty());
         both.min_by_key(|&(native, _)| native)
+    }
+
+    /// The Java frames of a thread that was stopped in the middle of Java code.
+    pub fn running_frames(&mut self, registers: &Registers) -> Option<Vec<Frame>> {
+        let frames = self.process.jvm.get()?.0.running_frames(&self.memory, registers);
+        Some(frames).filter(|frames| !frames.is_empty())
+    }
+
+    /// What the thread, which sleeps with these Java or Python `frames`, waits for; and its owner.
+    pub fn wait(&mut self, frames: &[Frame], has_timeout: bool) -> Option<(Wait, Option<Tid>)> {
+        let Self { process, memory, tid } = self;
+        let (mut wait, owner) = match frames.first()?.language? {
+            Language::Java => {
+                let is_join = |it: &Frame| it.function.as_deref() == Some("java.lang.Thread.join");
+                process.jvm.get()?.0.wait(memory, *tid, frames.iter().take(4).any(is_join))?
+            }
+            Language::Python => process.python.get()?.0.join(memory, *tid)?,
+        };
+        // One of a monitor's waiters looks again now and then, but none ever gives up.
+        wait.has_timeout = has_timeout && wait.on != Awaited::Monitor;
+        Some((wait, owner))
     }
 
     /// The registers of the native code that called the thread's outermost Java frame.

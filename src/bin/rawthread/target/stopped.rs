@@ -26,6 +26,12 @@ impl Stopped {
     }
 }
 
+/// Whether a call's `result` is `EINTR`, or one of the kernel's codes for starting it again.
+fn is_interruption(result: u64) -> bool {
+    let errno = result.wrapping_neg();
+    errno == libc::EINTR as u64 || (512..=516).contains(&errno)
+}
+
 #[cfg(target_arch = "x86_64")]
 impl Stopped {
     pub fn registers(&self) -> Option<Registers> {
@@ -47,6 +53,12 @@ impl Stopped {
         const CODE_SEGMENT: u64 = 0x33;
         let all = nix::sys::ptrace::getregs(self.0).ok().filter(|all| all.cs == CODE_SEGMENT)?;
         Some((all.orig_rax, [all.rdi, all.rsi, all.rdx, all.r10, all.r8, all.r9]))
+    }
+
+    /// The call that the thread was woken from, to be stopped or killed.
+    pub fn interrupted_call(&self) -> Option<(u64, [u64; 6])> {
+        let result = nix::sys::ptrace::getregs(self.0).ok()?.rax;
+        self.current_call().filter(|_| is_interruption(result))
     }
 
     /// To stop a thread, the kernel wakes it from its system call. Most calls then start again by
@@ -93,6 +105,21 @@ impl Stopped {
         self.registers()?;
         let [number] = self.register_set(NT_ARM_SYSTEM_CALL)?;
         Some((number, self.register_set(NT_PRSTATUS)?))
+    }
+
+    /// The call that the thread was woken from, to be stopped or killed.
+    pub fn interrupted_call(&self) -> Option<(u64, [u64; 6])> {
+        const SVC: i32 = 0xd400_0001_u32 as i32;
+        let [args @ .., _, _, number] = self.register_set::<9>(NT_PRSTATUS)?;
+        let instruction = self.registers()?.instruction;
+        // To start a call again, the kernel puts the thread back on it, with its arguments.
+        if self.int(instruction) == Some(SVC) {
+            return Some((number, args));
+        }
+        let was_in_call = self.int(instruction.wrapping_sub(4)) == Some(SVC);
+        // The result has taken the place of the first argument, which `/proc` may still have.
+        let original = || super::proc::sleeping_call(self.0.as_raw()).map_or(args, |call| call.1);
+        (was_in_call && is_interruption(args[0])).then(|| (number, original()))
     }
 
     /// Nothing can be done: `EINTR` has already taken the place of the call's first argument.

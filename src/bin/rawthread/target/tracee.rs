@@ -17,7 +17,7 @@ use rawthread::raw::{marks, page_size};
 use super::control_block::ControlBlock;
 use super::detaching::{detaches, may_detach};
 use super::inspector::Inspector;
-use super::proc::{Fields, thread_name, tids_by_namespace};
+use super::proc::{Fields, thread_name};
 use super::stopped::Stopped;
 use crate::event::{
     Backtrace, Call, Circumstances, Code, Frame, Frames, Memory, Registers, Signals, Span, Task,
@@ -38,12 +38,17 @@ pub struct SignalState {
 }
 
 impl Tracee<'_> {
-    fn stopped(&self) -> Stopped {
+    pub(super) fn stopped(&self) -> Stopped {
         Stopped(Pid::from_raw(self.task.tid))
     }
 
     pub fn registers(&self) -> Option<Registers> {
         self.stopped().registers()
+    }
+
+    /// The number and the arguments of the call that it was woken from.
+    pub fn interrupted_call(&self) -> Option<(u64, [u64; 6])> {
+        self.stopped().interrupted_call()
     }
 
     /// The name that `ps` would show.
@@ -63,7 +68,7 @@ impl Tracee<'_> {
 
     /// The id that the thread knows itself by, which in a container is not the one that we do.
     pub fn own_tid(&self) -> Tid {
-        tids_by_namespace(self.task.tid).and_then(|mut tids| tids.pop()).unwrap_or(self.task.tid)
+        Fields::status(self.task.tid).and_then(|status| status.own_tid()).unwrap_or(self.task.tid)
     }
 
     /// The path of the executable.

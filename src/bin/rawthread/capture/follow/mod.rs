@@ -1,5 +1,6 @@
 //! The tracer's loop: takes each stop, has the thread read, and lets it go on.
 
+mod last_look;
 mod rounds;
 mod stops;
 
@@ -15,6 +16,7 @@ use nix::sys::signal::SigSet;
 use nix::unistd::Pid;
 
 use super::event::Event;
+use super::hold::{Held, look_at_all};
 use super::leave::{PATIENCE, leave};
 use super::observe::Observer;
 use super::pace::{Pace, Pacer};
@@ -178,8 +180,8 @@ impl<'a> Tracer<'a> {
         !self.unmet.is_empty() && (self.start.elapsed() < PATIENCE || self.queue.has_stops())
     }
 
-    /// Adds the facts of a last look at what still runs, and returns how long the trace has lasted.
-    pub fn finish(&mut self) -> Duration {
+    /// Adds the facts of a last look at what still runs. Returns how long the trace has lasted.
+    pub fn finish(&mut self) -> (Duration, Held) {
         // One that never stopped has a name, at least.
         let (pid, unmet) = (self.root.as_raw(), mem::take(&mut self.unmet));
         for tid in &unmet {
@@ -188,7 +190,15 @@ impl<'a> Tracer<'a> {
         if !unmet.is_empty() {
             self.observer.explore(pid);
         }
-        self.observer.finish()
+        let length = self.observer.length();
+        let held = look_at_all(self);
+        self.observer.finish();
+        (length, held)
+    }
+
+    /// The processes that are traced.
+    pub fn processes(&self) -> HashSet<Pid> {
+        self.threads.values().map(|thread| Pid::from_raw(thread.pid)).collect()
     }
 
     /// Lets go of what still runs. After this, the caller can wait for no child of its own.
@@ -196,8 +206,9 @@ impl<'a> Tracer<'a> {
         for (&tid, (stop, _)) in &self.held {
             stop.detach(tid);
         }
-        let may_stop =
-            |&(&tid, thread): &(&Pid, &Traced)| self.watch.is_watched(tid) && !thread.in_call;
+        let may_stop = |&(&tid, thread): &(&Pid, &Traced)| {
+            thread.is_interrupted || self.watch.is_watched(tid) && !thread.in_call
+        };
         let between_calls = self.threads.iter().filter(may_stop).map(|(&tid, _)| tid).collect();
         Ok(leave(between_calls, self.queue)?)
     }

@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use linux_raw_sys::general::{FSMOUNT_CLOEXEC, FSOPEN_CLOEXEC, fsconfig_command};
 use nix::errno::Errno;
+use nix::sys::utsname::uname;
 
 pub struct Tracefs {
     events: PathBuf,
@@ -26,10 +27,13 @@ impl Tracefs {
     /// Where the machine has not mounted it, we get a mount that is attached to no folder. No other
     /// process sees that one, and it goes with its descriptor.
     pub fn open() -> Result<Self> {
-        let events = PathBuf::from("/sys/kernel/tracing/events");
-        if events.exists() {
+        let usual = ["/sys/kernel/tracing/events", "/sys/kernel/debug/tracing/events"];
+        if let Some(events) = usual.map(PathBuf::from).into_iter().find(|it| it.exists()) {
             return Ok(Self { events, _mount: None });
         }
+        // Before Linux 6.0, a new mount resets the owner and mode of every other.
+        let release = uname()?.release().to_string_lossy().into_owned();
+        ensure!(!release.starts_with("5."), "tracefs is not mounted at /sys/kernel/tracing");
         let own = |result: c_long| -> nix::Result<OwnedFd> {
             let descriptor = Errno::result(result)? as RawFd;
             // SAFETY: each call that this is given returns a new descriptor.

@@ -113,6 +113,7 @@ impl Observer<'_> {
             None => {
                 let origin = Origin { program, ..Origin::default() };
                 self.add(Birth { task, origin, map, ..Birth::default() }, Live::default());
+                self.live[&pid].tell_cpu_time(&mut self.log);
             }
         }
     }

@@ -9,6 +9,7 @@ use super::refusal::Mapped;
 use crate::event::{Birth, Call, Maker, MemoryMap, Part, Serial, Task, What};
 use crate::target::Tracee;
 use crate::target::control_block::ControlBlock;
+use crate::target::proc::Runs;
 
 #[derive(Debug, Default)]
 pub struct Live {
@@ -77,8 +78,15 @@ impl Live {
         }
     }
 
-    /// Tells its name and its depth, at what may be the last chance.
+    pub fn tell_cpu_time(&self, log: &mut Log) {
+        if let Some(runs) = Runs::of(self.task.tid) {
+            log.tell(self.serial, What::Ran(runs.time));
+        }
+    }
+
+    /// Tells its CPU time, its name and its depth, at what may be the last chance.
     pub fn take_stock(&mut self, thread: &mut Tracee, log: &mut Log) {
+        self.tell_cpu_time(log);
         self.tell_full_name(thread, log);
         if let Some(name) = (!self.has_full_name).then(|| thread.name()).flatten() {
             log.tell(self.serial, What::Named(name));

@@ -25,7 +25,11 @@ impl Log {
     }
 
     pub fn tell(&mut self, thread: Serial, what: What) {
-        self.facts.push(Fact { at: self.now, thread, what });
+        self.tell_at(self.now, thread, what);
+    }
+
+    pub fn tell_at(&mut self, at: Duration, thread: Serial, what: What) {
+        self.facts.push(Fact { at, thread, what });
     }
 
     /// Tells of a thread for the first time.

@@ -17,6 +17,7 @@ mod log;
 mod old;
 mod origin;
 mod places;
+mod position;
 mod process;
 mod refusal;
 mod small_stack;
@@ -28,13 +29,17 @@ use std::collections::HashMap;
 use std::time::Duration;
 use std::{mem, vec};
 
+use syscalls::Sysno;
+
 use self::live::Live;
 use self::log::Log;
 use self::places::Places;
+pub use self::position::Wanted;
 use self::process::Process;
 use self::whereabouts::Locator;
 use super::event::Event;
-use crate::event::{Crash, Fact, Gap, Op, Part, Task, Tid, What};
+use crate::event::{Call, Crash, Fact, Gap, Op, Part, Task, Tid, What};
+use crate::target::control_block::ControlBlock;
 use crate::target::maps::{Mapping, mappings};
 use crate::target::{Inspector, Tracee};
 
@@ -43,6 +48,8 @@ pub struct Observer<'a> {
     live: HashMap<Tid, Live>,
     processes: HashMap<Tid, Process>,
     places: Places,
+    /// Those of a process that we have come to, by the id that each one's thread knows itself by.
+    old_blocks: HashMap<Tid, ControlBlock>,
     log: Log,
     locator: Option<Locator>,
 }
@@ -62,6 +69,7 @@ impl<'a> Observer<'a> {
             live: HashMap::new(),
             processes: HashMap::new(),
             places: Places::default(),
+            old_blocks: HashMap::new(),
             log: Log::new(),
             locator: None,
         }
@@ -162,14 +170,19 @@ impl<'a> Observer<'a> {
         is_join.then(|| self.log.tell(live.serial, What::Joined))
     }
 
-    /// Takes a last look at what outlives the trace, and returns how long that has lasted.
-    pub fn finish(&mut self) -> Duration {
-        let length = self.log.tick();
+    /// How long the trace has lasted.
+    pub fn length(&mut self) -> Duration {
+        self.log.tick()
+    }
+
+    /// Takes stock of what outlives the trace.
+    pub fn finish(&mut self) {
         for pid in Vec::from_iter(self.processes.keys().copied()) {
             self.reader(pid).and_then(|tid| self.survey(tid, false));
         }
         for tid in Vec::from_iter(self.live.keys().copied()) {
             if let Some(mut scene) = self.scene(tid) {
+                scene.log.tick();
                 scene.finish_attempts();
                 let Scene { mut thread, live, log, .. } = scene;
                 live.is_measured = false;
@@ -179,7 +192,6 @@ impl<'a> Observer<'a> {
                 }
             }
         }
-        length
     }
 
     fn scene(&mut self, tid: Tid) -> Option<Scene<'_>> {
@@ -227,9 +239,19 @@ impl<'a> Observer<'a> {
         let Scene { mut thread, live, process, log } = self.scene(tid)?;
         live.take_stock(&mut thread, log);
         let (pid, is_early_main) = (live.task.pid, live.is_main() && live.has_exited);
-        let is_first_killed = !live.has_exited && !mem::replace(&mut process.is_dying, true);
-        if is_first_killed || process.alive.len() == 1 {
+        let is_first_killed = !live.has_exited && process.died.is_none();
+        if is_first_killed {
+            process.died = Some(log.now);
+        }
+        // The thread that ends the process is simply in `exit`, as is the only one of most programs.
+        let is_ending_it =
+            matches!(live.pending, Some((Call { op: Op::Other(Sysno::exit_group, _), .. }, _)));
+        let (is_killed, is_last) = (!live.has_exited && !is_ending_it, process.alive.len() == 1);
+        if is_first_killed || is_last {
             self.survey(tid, true);
+        }
+        if is_killed {
+            self.scene(tid)?.look_at_killed();
         }
         self.processes.get_mut(&pid)?.alive.remove(&tid);
         // The kernel would not tell of its end before the others'.
@@ -241,8 +263,11 @@ impl<'a> Observer<'a> {
 
     fn end(&mut self, tid: Tid) {
         let Some(live) = self.live.remove(&tid) else { return };
+        let mut at = self.log.now;
         if let Some(process) = self.processes.get_mut(&live.task.pid) {
             process.alive.remove(&tid);
+            // Our look at each killed thread is no part of its life.
+            at = process.died.filter(|_| !live.has_exited).unwrap_or(at);
         }
         if let Some(place) = live.place {
             self.places.end(place, live.depth.used(false).map(|used| used.bytes));
@@ -250,7 +275,7 @@ impl<'a> Observer<'a> {
         if let Some((call, about)) = live.pending {
             self.log.tell(live.serial, What::Called { call, about });
         }
-        self.log.tell(live.serial, What::Ended { by_itself: live.has_exited });
+        self.log.tell_at(at, live.serial, What::Ended { by_itself: live.has_exited });
     }
 }
 

@@ -7,40 +7,57 @@ use super::birth::birth_of;
 use super::first_instruction::tls_blocks;
 use super::live::Live;
 use super::{Observer, Scene, layout, origin};
-use crate::event::{Birth, MemoryMap, Origin, Task, Tid, What};
+use crate::event::{Birth, Memory, MemoryMap, Origin, Task, Tid, What};
 use crate::target::Tracee;
 use crate::target::control_block::ControlBlock;
 use crate::target::maps::{Mapping, mappings};
+use crate::target::proc::Sleep;
 
 impl Observer<'_> {
-    /// Names the start routines of `task`'s process while it still runs. That may take seconds, for
-    /// which all its threads would otherwise stand still.
+    /// Reads the control blocks of `task`'s process while it still runs, and names their start
+    /// routines. That may take seconds, for which all its threads would otherwise stand still.
     pub fn prepare(&mut self, task: Task) {
         let reader = &mut Tracee { task, inspect: self.inspector };
-        let all = control_blocks(Vec::new(), &mappings(task.tid), reader);
+        let mappings = mappings(task.tid);
+        // This copies the program's file, which its main thread's frames will need.
+        if let Some(program) = mappings.iter().find(|mapping| mapping.is_executable) {
+            reader.code_at(program.span.start);
+        }
+        let all = control_blocks(Vec::new(), &mappings, reader);
         for start in all.iter().filter_map(|it| it.start_routine).collect::<HashSet<_>>() {
             reader.function_at(start);
         }
+        self.old_blocks =
+            all.into_iter().filter_map(|it| Some((reader.int(it.tid_field)?, it))).collect();
     }
 
-    /// The thread is older than the trace.
+    /// The thread is older than the trace. It need not be stopped.
     pub(super) fn found(&mut self, task: Task) -> Option<()> {
         let thread = &mut Tracee { task, inspect: self.inspector };
-        let registers = thread.registers().unwrap_or_default();
-        let (pointer, stack) = (registers.thread_pointer, registers.stack_pointer);
-        let control_block = (task.tid != task.pid)
-            .then(|| ControlBlock::of_running(thread.own_tid(), pointer, stack, thread))
-            .flatten();
+        let (registers, own_tid) = (thread.registers(), thread.own_tid());
+        let control_block = (task.tid != task.pid).then(|| match registers {
+            Some(it) => {
+                ControlBlock::of_running(own_tid, it.thread_pointer, it.stack_pointer, thread)
+            }
+            None => self.old_blocks.remove(&own_tid),
+        });
+        let control_block = control_block.flatten();
         let (origin, map) = match &control_block {
             Some(control_block) => {
-                let blocks = tls_blocks(control_block.libc, pointer, thread).unwrap_or_default();
-                let map = layout::of_old(control_block, &blocks);
+                // Only there do they lie below the control block, which the thread pointer points at.
+                let blocks = cfg!(target_arch = "x86_64")
+                    .then(|| tls_blocks(control_block.libc, control_block.address(), thread));
+                let map = layout::of_old(control_block, &blocks.flatten().unwrap_or_default());
                 (origin::of_old(control_block, &map, thread), map)
             }
             None if task.tid == task.pid => {
                 (Origin::default(), layout::of_main(&mappings(task.tid), thread))
             }
-            None => (origin::of_other(registers.instruction, thread), MemoryMap::default()),
+            None => {
+                let registers = registers.or_else(|| Some(Sleep::of(task.tid)?.registers));
+                let instruction = registers.unwrap_or_default().instruction;
+                (origin::of_other(instruction, thread), MemoryMap::default())
+            }
         };
         let program = self.processes.entry(task.pid).or_default().program(thread);
         let birth = birth_of(control_block.as_ref(), Origin { program, ..origin }, map);
@@ -48,6 +65,7 @@ impl Observer<'_> {
         let live = Live { control_block, has_full_name: birth.name.is_some(), ..Live::default() };
         let name = birth.name.clone().or_else(|| thread.name());
         self.add(Birth { name, ..birth }, live);
+        self.live.get(&task.tid)?.tell_cpu_time(&mut self.log);
         Some(())
     }
 

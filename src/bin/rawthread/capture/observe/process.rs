@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::attempts::Crowding;
 use super::space::AddressSpace;
@@ -17,8 +18,8 @@ pub struct Process {
     pub alive: BTreeSet<Tid>,
     pub unjoined: Unjoined,
     pub crowding: Crowding,
-    /// Whether one of them has been killed, as all are when the process ends.
-    pub is_dying: bool,
+    /// When the first of them was killed, as all are when the process ends.
+    pub died: Option<Duration>,
     pub has_crashed: bool,
     /// The last thread to have each stack top, and each word that a joiner sleeps on.
     stacks: BTreeMap<u64, Serial>,

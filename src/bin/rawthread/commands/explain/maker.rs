@@ -69,13 +69,18 @@ impl<'a> Maker<'a> {
         !self.attributes.detached && !self.leaves_running
     }
 
-    /// Makes a thread, and joins or detaches it. `body` keeps to the rules for bare threads.
-    pub fn make(&mut self, body: fn(), start: Start) -> Result<()> {
+    /// Makes a thread, and joins or detaches it.
+    ///
+    /// # Safety
+    ///
+    /// `body` keeps to the rules for bare threads: it uses no thread-local, and so no libc.
+    pub unsafe fn make(&mut self, body: fn(), start: Start) -> Result<()> {
         match self.kind {
             Kind::Pthread => self.pthread(body),
             Kind::Std => self.std(body),
             Kind::Rawthread => self.rawthread(body, start),
-            Kind::Bare => self.bare(body),
+            // SAFETY: as the caller promises.
+            Kind::Bare => unsafe { self.bare(body) },
             Kind::Java => anyhow::bail!("only a JVM can make one"),
         }
     }
@@ -149,13 +154,16 @@ impl<'a> Maker<'a> {
         Ok(())
     }
 
-    fn bare(&mut self, body: fn()) -> Result<()> {
+    /// # Safety
+    ///
+    /// As for [`Self::make`].
+    unsafe fn bare(&mut self, body: fn()) -> Result<()> {
         let sizes = StackSizes::new(self.attributes.stack_size.unwrap_or(DEFAULT_STACK));
         let sizes = self.attributes.guard_size.into_iter().fold(sizes, StackSizes::red_zone);
         let stack =
             self.bare_stack.take().map_or_else(|| Stack::map(sizes, Guard::Mprotect), Ok)?;
         self.red_zone = Some(red_zone(stack.layout()));
-        // SAFETY: each of the subject's bodies makes raw system calls, and uses no thread-local.
+        // SAFETY: `call` only runs `body`, for which the caller answers.
         let thread = unsafe { bare::create(stack, CloneFlags::USABLE, call, body as *mut c_void) }?;
         let thread = thread.start();
         if self.joins() {

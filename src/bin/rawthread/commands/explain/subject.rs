@@ -51,26 +51,31 @@ pub fn run(kind: Kind, purpose: Purpose, attributes: &Attributes) -> Result<()> 
     match purpose {
         Purpose::Trace => {
             for start in [Start::Later, Start::AtOnce] {
-                between_boundaries(&mut maker, nap, start)?;
+                // SAFETY: the body makes one raw system call.
+                unsafe { between_boundaries(&mut maker, nap, start) }?;
                 outlive()?;
             }
         }
         Purpose::Count => {
             for _ in 0..3 {
-                between_boundaries(&mut maker, || {}, Start::AtOnce)?;
+                // SAFETY: the body is empty.
+                unsafe { between_boundaries(&mut maker, || {}, Start::AtOnce) }?;
                 outlive()?;
             }
         }
         Purpose::Idle => {
             maker.leaves_running = true;
-            let found = idle::measure(|body| between_boundaries(&mut maker, body, Start::AtOnce))?;
+            // SAFETY: the idle thread's body makes only raw system calls.
+            let make = |body| unsafe { between_boundaries(&mut maker, body, Start::AtOnce) };
+            let found = idle::measure(make)?;
             serde_json::to_writer(io::stdout(), &found)?;
         }
         Purpose::Time => {
             let mut time = |start| -> Result<u64> {
                 maker.prepare()?;
                 let began = Instant::now();
-                maker.make(|| {}, start)?;
+                // SAFETY: the body is empty.
+                unsafe { maker.make(|| {}, start) }?;
                 outlive()?;
                 Ok(nanoseconds(began.elapsed()))
             };
@@ -89,10 +94,14 @@ pub fn run(kind: Kind, purpose: Purpose, attributes: &Attributes) -> Result<()> 
     Ok(())
 }
 
-fn between_boundaries(maker: &mut Maker, body: fn(), start: Start) -> Result<()> {
+/// # Safety
+///
+/// As for [`Maker::make`].
+unsafe fn between_boundaries(maker: &mut Maker, body: fn(), start: Start) -> Result<()> {
     maker.prepare()?;
     mark_boundary();
-    let made = maker.make(body, start);
+    // SAFETY: as the caller promises.
+    let made = unsafe { maker.make(body, start) };
     mark_boundary();
     made
 }

@@ -9,8 +9,8 @@ use nix::sys::signal::Signal::{self, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, 
 
 use super::job::discard_and_unblock;
 use super::session::Session;
+use super::verdict::Verdict;
 use crate::capture::{Calls, Pace, Plan, Target, Wake};
-use crate::commands::output::Output;
 use crate::target::Inspector;
 
 /// The signals that end the trace, and after it end us.
@@ -21,7 +21,7 @@ pub fn run(
     duration: Option<Duration>,
     calls: Calls,
     follows: bool,
-    output: Output,
+    verdict: Verdict,
 ) -> Result<ExitCode> {
     // Ctrl-Z ends the trace too, and never stops us: the process would stop with its tracer.
     let signals = SigSet::from_iter(ENDING) | SIGTSTP;
@@ -37,7 +37,10 @@ pub fn run(
         let until = match end {
             Some(end) if end > Instant::now() => Some(end),
             Some(_) if tracer.has_threads_to_meet() => Some(Instant::now() + MOMENT),
-            Some(_) => break None,
+            Some(_) => {
+                session.is_cut_short = true;
+                break None;
+            }
             None => None,
         };
         match session.advance(&mut tracer, until)? {
@@ -49,6 +52,5 @@ pub fn run(
     session.finish(&mut tracer);
     tracer.leave()?;
     discard_and_unblock(&ENDING)?;
-    output.write(&session.report(status))?;
-    Ok(ExitCode::SUCCESS)
+    verdict.give(session.report(status))
 }

@@ -7,14 +7,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use nix::sys::resource::{Resource, setrlimit};
-use nix::sys::signal::Signal::{self, SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+use nix::sys::signal::Signal::{
+    self, SIGALRM, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2,
+};
 use nix::sys::signal::{SigSet, kill};
 use nix::unistd::Pid;
 
 use super::job::{Job, discard_and_unblock, repeat_for_absentee};
 use super::session::Session;
+use super::verdict::Verdict;
 use crate::capture::{Calls, Launched, Pace, Plan, Sent, Wake};
-use crate::commands::output::Output;
 use crate::target::Inspector;
 
 /// The signals that are meant for the command when they are sent to us.
@@ -23,7 +25,16 @@ const FORWARDED: [Signal; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUS
 /// How long a command has to end after Ctrl-C, before the report is written without its ending.
 const GRACE: Duration = Duration::from_millis(500);
 
-pub fn run(words: &[OsString], calls: Calls, follows: bool, output: Output) -> Result<ExitCode> {
+/// How long it has after `--duration`, before it is killed.
+const LAST_CHANCE: Duration = Duration::from_secs(2);
+
+pub fn run(
+    words: &[OsString],
+    duration: Option<Duration>,
+    calls: Calls,
+    follows: bool,
+    verdict: Verdict,
+) -> Result<ExitCode> {
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]);
     // SAFETY: the command makes no thread.
@@ -35,11 +46,12 @@ pub fn run(words: &[OsString], calls: Calls, follows: bool, output: Output) -> R
     let mut inspector = Inspector::default();
     let mut tracer = launched.trace(Plan { calls, pace: Pace::Free, signals }, &mut inspector)?;
     let words = words.iter().map(|word| word.to_string_lossy().into_owned()).collect();
-    let mut unreported = Some((Session::new(words, pid.as_raw(), follows), output));
-    let (mut report_at, mut written) = (None, Ok(()));
+    let mut unreported = Some((Session::new(words, pid.as_raw(), follows), verdict));
+    let mut ending = duration.and_then(|it| Instant::now().checked_add(it)).map(|at| (at, SIGTERM));
+    let (mut report_at, mut given, mut is_ended_by_us) = (None, Ok(ExitCode::SUCCESS), false);
 
     let status = loop {
-        let until = report_at.into_iter().chain(job.stops_at).min();
+        let until = report_at.into_iter().chain(job.stops_at).chain(ending.map(|(at, _)| at)).min();
         let wake = match &mut unreported {
             Some((session, _)) => session.advance(&mut tracer, until)?,
             None => tracer.advance(until).inspect(|_| drop(tracer.facts()))?,
@@ -52,16 +64,26 @@ pub fn run(words: &[OsString], calls: Calls, follows: bool, output: Output) -> R
                 forward(&sent, pid);
                 if sent.signal == SIGINT {
                     report_at.get_or_insert(Instant::now() + GRACE);
+                    unreported.iter_mut().for_each(|(session, _)| session.is_cut_short = true);
                 }
             }
             None => {}
         }
         job.stop_too()?;
-        if report_at.take_if(|at| *at <= Instant::now()).is_some()
-            && let Some((mut session, output)) = unreported.take()
+        let due = ending.take_if(|(at, _)| *at <= Instant::now());
+        if (report_at.take_if(|at| *at <= Instant::now()).is_some() || due.is_some())
+            && let Some((mut session, verdict)) = unreported.take()
         {
+            session.is_cut_short = true;
             session.finish(&mut tracer);
-            written = output.write(&session.report(None));
+            given = verdict.give(session.report(None));
+        }
+        if let Some((_, signal)) = due {
+            for process in tracer.processes() {
+                let _ = kill(process, signal);
+            }
+            ending = (signal == SIGTERM).then(|| (Instant::now() + LAST_CHANCE, SIGKILL));
+            is_ended_by_us = true;
         }
     };
     if let Some((session, _)) = &mut unreported {
@@ -69,15 +91,15 @@ pub fn run(words: &[OsString], calls: Calls, follows: bool, output: Output) -> R
     }
     // Its descendants may live on.
     tracer.leave()?;
-    if let Some((session, output)) = unreported {
+    if let Some((session, verdict)) = unreported {
         // With no command left to take them, they act on us again. But the Ctrl-C that ended the
         // command came to us as well, and may not have been read yet.
         discard_and_unblock(&FORWARDED)?;
         job.end()?;
-        written = output.write(&session.report(Some(status)));
+        given = verdict.give(session.report(Some(status)));
     }
-    written?;
-    Ok(end_like(status))
+    let ours = given?;
+    Ok(if status.success() || is_ended_by_us { ours } else { end_like(status) })
 }
 
 fn forward(&Sent { signal, sender }: &Sent, command: Pid) {

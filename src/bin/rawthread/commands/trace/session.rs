@@ -2,25 +2,29 @@
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::thread::available_parallelism;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
 use super::lines::Lines;
 use super::warnings::warnings;
-use crate::capture::{Tracer, Wake};
+use crate::capture::{Held, Snapshot, Tracer, Wake};
 use crate::event::Tid;
 use crate::model::{Keep, Recorder};
 use crate::render::live;
-use crate::report::{Builder, Report, Trace, nanoseconds};
+use crate::report::{self, Builder, Trace, nanoseconds};
 
 pub struct Session {
     command: Vec<String>,
     pid: Tid,
     pub is_attached: bool,
+    /// Whether Ctrl-C or `--duration` has ended it.
+    pub is_cut_short: bool,
     /// For `--follow`.
     lines: Option<Lines>,
     length: Duration,
+    held: Held,
     unread_files: Vec<String>,
     recorder: Recorder,
     builder: Builder,
@@ -33,6 +37,8 @@ impl Session {
             command,
             pid,
             is_attached: false,
+            is_cut_short: false,
+            held: Held::default(),
             lines: follows.then(Lines::default),
             length: Duration::ZERO,
             unread_files: Vec::new(),
@@ -51,9 +57,16 @@ impl Session {
 
     /// Records the last look at whatever still runs.
     pub fn finish(&mut self, tracer: &mut Tracer) {
-        self.length = tracer.finish();
+        (self.length, self.held) = tracer.finish();
         self.unread_files = tracer.inspector().warnings();
         self.learn(tracer);
+    }
+
+    /// Records a look that needed no tracer.
+    pub fn take(&mut self, snapshot: Snapshot, unread_files: Vec<String>) {
+        (self.length, self.held, self.unread_files) =
+            (snapshot.length, snapshot.held, unread_files);
+        snapshot.facts.into_iter().for_each(|fact| self.recorder.learn(fact));
     }
 
     fn learn(&mut self, tracer: &mut Tracer) {
@@ -68,7 +81,7 @@ impl Session {
     }
 
     /// `status` is `None` if the program runs on.
-    pub fn report(self, status: Option<ExitStatus>) -> Report {
+    pub fn report(self, status: Option<ExitStatus>) -> Trace {
         let Self { command, pid, length, unread_files, recorder, mut builder, .. } = self;
         self.lines.unwrap_or_default().print_all();
         let mut found = recorder.finish(length);
@@ -76,12 +89,20 @@ impl Session {
         // A shell or a build may run many programs. The command's own crash is the one that counts.
         let crash = found.crashes.iter().find(|it| it.task.pid == pid).or(found.crashes.first());
         let failures = found.failures.iter();
-        Report::Trace(Trace {
+        Trace {
             command,
             attached: self.is_attached.then_some(pid),
             exit_code: status.and_then(|status| status.code()),
             signal: status.and_then(|status| status.signal()),
             duration_ns: Some(nanoseconds(length)),
+            is_snapshot: false,
+            cut_short: self.is_cut_short,
+            held: Some(report::Held {
+                threads: self.held.threads as u64,
+                duration_ns: nanoseconds(self.held.time),
+            }),
+            cpus: available_parallelism().ok().map(usize::from),
+            broken_rules: Vec::new(),
             warnings: warnings(&found, &threads)
                 .into_iter()
                 .chain(unread_files)
@@ -91,6 +112,6 @@ impl Session {
             failures: failures.map(|(it, child)| builder.failure(it, child.as_ref())).collect(),
             main_threads: found.main_threads.iter().map(|it| builder.thread(it)).collect(),
             threads,
-        })
+        }
     }
 }

@@ -8,16 +8,15 @@ mod timeline;
 
 use std::collections::HashSet;
 use std::io::{Result, Write};
-use std::ptr;
+use std::{ptr, slice};
 
 use html_escape::encode_text as text;
 
 use self::diagram::diagram;
 use self::elements::{code, facts, faint, finding, header, note, section, table, warning};
-use super::groups::{self, Group};
 use super::table::Table;
-use super::{Detail, comparison, findings, threads};
-use crate::report::{Explanation, Report, Thread, Trace};
+use super::{Detail, comparison, findings, groups, living, threads};
+use crate::report::{self, Explanation, Group, Report, Thread, Trace};
 use crate::terminal::{harmless, printable};
 
 /// A trace with more threads than this shows only one of each kind, unless all are asked for.
@@ -89,14 +88,22 @@ fn write_trace(out: &mut dyn Write, trace: &Trace, detail: Detail) -> Result<()>
     if let Some(fates) = findings::fates(trace) {
         writeln!(out, "<p><b>{}</b></p>", text(&fates))?;
     }
-    let groups = groups::groups(&trace.threads);
+    let groups = report::groups(trace);
     findings::findings(trace, &groups, detail).iter().try_for_each(|found| finding(out, found))?;
     trace.warnings.iter().try_for_each(|message| warning(out, &harmless(message)))?;
 
     let is_full = detail == Detail::Full;
     let lists_each = is_full || trace.threads.len() <= MOST_THREADS;
-    if !trace.threads.is_empty() {
+    if !trace.threads.is_empty() && !trace.is_snapshot {
         summary(out, &groups)?;
+    }
+    if living::are_wanted(trace, detail) {
+        living(out, trace)?;
+    }
+    if trace.is_snapshot {
+        return Ok(());
+    }
+    if !trace.threads.is_empty() {
         timeline::write(out, trace, &groups)?;
         if is_full && let Some(times) = findings::times(&trace.threads) {
             faint(out, &times)?;
@@ -126,15 +133,43 @@ fn write_trace(out: &mut dyn Write, trace: &Trace, detail: Detail) -> Result<()>
 }
 
 fn summary(out: &mut dyn Write, groups: &[Group]) -> Result<()> {
-    let heading =
-        [""].into_iter().chain(groups::HEADING).chain(["program: start routine", "created"]);
+    let heading = [""].into_iter().chain(groups::HEADING).chain([
+        "program: start routine",
+        "created",
+        "advice",
+    ]);
     let mut rows = vec![heading.map(str::to_owned).collect()];
-    rows.extend(groups.iter().zip(1..).map(|(group, number)| {
-        let words = [group.title(true), group.place.clone()];
-        [format!("#{number}")].into_iter().chain(group.figures()).chain(words).collect()
-    }));
+    rows.extend(groups.iter().zip(groups::places(groups)).zip(1..).map(
+        |((group, place), number)| {
+            let advice = group.stack_advice.as_ref().map(groups::advice).unwrap_or_default();
+            let words = [groups::title(group, true), place, advice];
+            let figures = groups::figures(slice::from_ref(group));
+            [format!("#{number}")].into_iter().chain(figures).chain(words).collect()
+        },
+    ));
     writeln!(out, "<h2>By program and place of creation</h2>")?;
-    table(out, "groups", &Table { rows, words: &[5, 6] })
+    table(out, "groups", &Table { rows, words: &[6, 7, 8] })
+}
+
+/// A page has room for all of them, so each stack is whole, and folded away.
+fn living(out: &mut dyn Write, trace: &Trace) -> Result<()> {
+    writeln!(out, "<h2>Pools</h2>")?;
+    table(out, "threads", &living::pools(trace, Detail::Full))?;
+    for section in living::sections(trace, Detail::Full) {
+        writeln!(out, r#"<h2>{}</h2><div class="entries">"#, section.title)?;
+        faint(out, section.about)?;
+        for (sentence, lines) in &section.entries {
+            let open = if lines.len() <= 3 { " open" } else { "" };
+            let (sentence, lines) = (text(sentence), lines.join("\n"));
+            writeln!(
+                out,
+                "<details{open}><summary>{sentence}</summary><pre>{}</pre></details>",
+                text(&lines)
+            )?;
+        }
+        writeln!(out, "</div>")?;
+    }
+    Ok(())
 }
 
 fn each_thread(out: &mut dyn Write, trace: &Trace, groups: &[Group]) -> Result<()> {

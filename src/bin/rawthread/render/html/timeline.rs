@@ -11,10 +11,10 @@ use html_escape::encode_text as text;
 
 use crate::model::Fate;
 use crate::render::frames;
-use crate::render::groups::{Group, stack_use};
+use crate::render::groups::{self, stack_use};
 use crate::render::table::UNKNOWN;
 use crate::render::threads::label;
-use crate::report::{Thread, Trace};
+use crate::report::{Group, Thread, Trace};
 use crate::terminal::printable;
 use crate::units::{count, nanos};
 
@@ -45,7 +45,7 @@ pub fn write(out: &mut dyn Write, trace: &Trace, groups: &[Group]) -> Result<()>
             let size = count(group.threads.len() as u64, "thread");
             row(
                 out,
-                &format!("#{number}, {size}: {}", group.title(true)),
+                &format!("#{number}, {size}: {}", groups::title(group, true)),
                 group.threads.clone(),
                 length,
             )?;

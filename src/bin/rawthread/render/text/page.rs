@@ -6,8 +6,9 @@ use anstyle::Style;
 use textwrap::core::display_width;
 
 use crate::render::Detail;
+use crate::render::findings::Finding;
 use crate::render::table::Table;
-use crate::terminal::{BOLD, FAINT, WIDTH, hanging, paint, wrap};
+use crate::terminal::{BAD, BOLD, FAINT, WIDTH, hanging, paint, wrap};
 
 pub struct Page<'a> {
     pub out: &'a mut dyn Write,
@@ -26,14 +27,25 @@ impl Page<'_> {
         Ok(())
     }
 
+    pub fn finding(&mut self, Finding { title, facts }: &Finding) -> Result<()> {
+        self.paragraph(BAD.bold(), title)?;
+        self.facts(facts)
+    }
+
+    /// A paragraph that begins so many columns in.
+    pub fn indented(&mut self, indent: usize, style: Style, text: &str) -> Result<()> {
+        let lines = wrap(text, WIDTH - indent);
+        lines.iter().try_for_each(|line| writeln!(self.out, "{:indent$}{}", "", paint(style, line)))
+    }
+
     /// Lines of text, in a column beside their labels.
     pub fn facts(&mut self, facts: &[(&str, Vec<String>)]) -> Result<()> {
-        const LABEL: usize = 17;
+        let width = if facts.iter().all(|(label, _)| label.is_empty()) { 2 } else { 17 };
         for (label, lines) in facts {
             for (index, line) in lines.iter().enumerate() {
                 let label = format!("  {}", if index == 0 { label } else { "" });
-                let label = paint(FAINT, format_args!("{label:LABEL$}"));
-                writeln!(self.out, "{}", hanging(&label, LABEL, line))?;
+                let label = paint(FAINT, format_args!("{label:width$}"));
+                writeln!(self.out, "{}", hanging(&label, width, line))?;
             }
         }
         Ok(())

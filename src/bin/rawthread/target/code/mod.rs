@@ -20,4 +20,5 @@ mod names;
 mod symbols;
 mod walk;
 
+pub use file::{Elf, ElfFile};
 pub use modules::Modules;

@@ -29,6 +29,13 @@ impl Modules {
         addresses.into_iter().map(|address| self.code_in_visit(task, address)).collect()
     }
 
+    /// Whether `backtrace` ends where its thread began, or is as long as one can be.
+    pub fn is_whole(&mut self, backtrace: &[Code]) -> bool {
+        let Some(&Code { module: Some(module), address }) = backtrace.last() else { return false };
+        backtrace.len() == MOST_FRAMES
+            || matches!(self.loaded[module].site(address, 0), Site::Outermost)
+    }
+
     /// The functions that the return addresses near the top of the stack followed calls of. Unlike a
     /// backtrace, this shows a function that has jumped to another.
     pub fn recent_callees(

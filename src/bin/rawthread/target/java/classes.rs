@@ -110,7 +110,7 @@ impl Classes {
         let method = self.const_method.of(memory, place.method)?;
         let pool = self.method_pool.of(memory, method)?;
         let class = self.pool_holder.of(memory, pool)?;
-        let class_name = self.symbol(memory, self.class_name.of(memory, class)?)?;
+        let class_name = self.name(memory, class)?;
         let name = self.pool_text(memory, pool, self.method_name.of(memory, method)?)?;
         let file = match self.source_file {
             SourceFile::InClass(index) => index.of(memory, class),
@@ -121,8 +121,6 @@ impl Classes {
         let bytecode = place.bytecode.filter(|&index| index < code_size);
         let lines = method + self.const_method_size + code_size;
         let has_lines = self.method_flags.of(memory, method)? & self.has_lines != 0;
-        // HotSpot ends the name of a hidden class with its address, which no two runs share.
-        let class_name = class_name.split("+0x").next()?.replace('/', ".");
         Some(Frame {
             function: Some(format!("{class_name}.{name}").into()),
             file: file.and_then(|index| self.pool_text(memory, pool, index)).map(Into::into),
@@ -131,6 +129,13 @@ impl Classes {
             address: bytecode.unwrap_or(0),
             language: Some(Language::Java),
         })
+    }
+
+    /// `java.lang.String`.
+    pub fn name(&self, memory: &impl Memory, class: u64) -> Option<String> {
+        let name = self.symbol(memory, self.class_name.of(memory, class)?)?;
+        // HotSpot ends the name of a hidden class with its address, which no two runs share.
+        Some(name.split("+0x").next()?.replace('/', "."))
     }
 
     /// The line table gives where each line starts, as steps from the entry before, in any order.

@@ -183,6 +183,12 @@ impl CodeCache {
             .map(|it| it * 8)
     }
 
+    /// The method that `blob` was compiled from. `None` for a blob of the JVM's own.
+    pub fn method(&self, memory: &impl Memory, blob: u64) -> Option<u64> {
+        let name = c_string(memory, self.blob_name.of(memory, blob)?)?;
+        name.ends_with("nmethod").then(|| self.method.of(memory, blob))?
+    }
+
     /// The Java calls that are under way in the frame at `stack_pointer`, which will go on at `pc`.
     /// The innermost is first. A blob of the JVM's own has none.
     pub fn places(

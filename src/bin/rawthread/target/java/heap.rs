@@ -1,4 +1,4 @@
-//! Reads a thread's name out of the Java heap.
+//! Reads a thread's name, and what it has parked on, out of the Java heap.
 //!
 //! ```text
 //! JavaThread -> java.lang.Thread -name-> java.lang.String -value-> byte[]
@@ -22,14 +22,15 @@ const LONGEST_NAME: u64 = 1024;
 pub struct Heap {
     references: References,
     header: Header,
-    thread_object: Field,
-    /// From JDK 16, `thread_object` is a handle: it points at the reference.
+    thread_object: u64,
+    /// From JDK 16, the JVM refers to an object by a handle, which points at the reference.
     is_handle: bool,
     layout_helper: Field,
     string_class: u64,
     /// The offsets of the Java fields of these names.
     eetop: u64,
     name: u64,
+    park_blocker: u64,
     value: u64,
     /// From JDK 9, a string is in Latin-1 if this field is 0.
     coder: Option<u64>,
@@ -110,12 +111,13 @@ impl Heap {
                 (_, true) => Header::Compressed(class_compression),
                 _ => Header::Plain,
             },
-            thread_object: structs.field("JavaThread::_threadObj")?,
+            thread_object: structs.offset("JavaThread::_threadObj")?,
             is_handle: structs.type_of("JavaThread::_threadObj")? == "OopHandle",
             layout_helper: structs.field("Klass::_layout_helper")?,
             string_class,
             eetop: offset(thread_class, "eetop")?,
             name: offset(thread_class, "name")?,
+            park_blocker: offset(thread_class, "parkBlocker")?,
             value: offset(string_class, "value")?,
             coder: offset(string_class, "coder").ok(),
         })
@@ -128,18 +130,35 @@ impl Heap {
         (0..TRIES).find_map(|_| read().filter(|name| read().as_ref() == Some(name)))
     }
 
-    fn name_once(&self, memory: &impl Memory, thread: u64) -> Option<String> {
-        let root = match self.is_handle {
-            true => self.thread_object.of(memory, thread)?,
-            false => thread + self.thread_object.offset,
-        };
-        let object = match &self.references {
-            References::Zgc(zgc) => zgc.object(memory, memory.word(root)?)?,
+    /// The object that the `JavaThread` at `thread` gave to `LockSupport.park`.
+    pub fn park_blocker(&self, memory: &impl Memory, thread: u64) -> Option<u64> {
+        self.follow(memory, self.object_of(memory, thread)? + self.park_blocker)
+    }
+
+    /// The `JavaThread` of `object`, if that is a `Thread` that is alive.
+    pub fn java_thread(&self, memory: &impl Memory, object: u64) -> Option<u64> {
+        let thread = pointer(memory, object + self.eetop)?;
+        (self.object_of(memory, thread)? == object).then_some(thread)
+    }
+
+    /// The object that the JVM's own field at `address` refers to.
+    pub fn root(&self, memory: &impl Memory, address: u64) -> Option<u64> {
+        let reference = if self.is_handle { pointer(memory, address)? } else { address };
+        match &self.references {
+            References::Zgc(zgc) => zgc.object(memory, memory.word(reference)?),
             // Only references within the heap are compressed.
-            _ => pointer(memory, root)?,
-        };
-        pointer(memory, object + self.eetop).filter(|&back| back == thread)?;
-        let string = self.follow(memory, object + self.name)?;
+            _ => pointer(memory, reference),
+        }
+    }
+
+    /// The `Thread` of the `JavaThread` at `thread`.
+    fn object_of(&self, memory: &impl Memory, thread: u64) -> Option<u64> {
+        let object = self.root(memory, thread + self.thread_object)?;
+        (pointer(memory, object + self.eetop)? == thread).then_some(object)
+    }
+
+    fn name_once(&self, memory: &impl Memory, thread: u64) -> Option<String> {
+        let string = self.follow(memory, self.object_of(memory, thread)? + self.name)?;
         self.class(memory, string).filter(|&class| class == self.string_class)?;
         let is_latin1 = match self.coder {
             Some(coder) => number(memory, string + coder, 1)? == 0,
@@ -154,15 +173,17 @@ impl Heap {
     }
 
     /// The object that the field at `address` refers to.
-    fn follow(&self, memory: &impl Memory, address: u64) -> Option<u64> {
+    pub fn follow(&self, memory: &impl Memory, address: u64) -> Option<u64> {
         match &self.references {
             References::Plain => pointer(memory, address),
-            References::Compressed(how) => Some(how.expand(number(memory, address, 4)?)),
+            References::Compressed(how) => {
+                Some(how.expand(number(memory, address, 4).filter(|&it| it != 0)?))
+            }
             References::Zgc(zgc) => zgc.object(memory, memory.word(address)?),
         }
     }
 
-    fn class(&self, memory: &impl Memory, object: u64) -> Option<u64> {
+    pub fn class(&self, memory: &impl Memory, object: u64) -> Option<u64> {
         match self.header {
             Header::Plain => pointer(memory, object + 8),
             Header::Compressed(how) => Some(how.expand(number(memory, object + 8, 4)?)),

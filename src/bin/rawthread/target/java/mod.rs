@@ -6,6 +6,7 @@
 //! ```text
 //! tid --threads--> JavaThread --stack, compiled--> method, bytecode --classes--> Frame
 //!                             --heap, zgc--------> name
+//!                             --locks------------> the thread that it waits for
 //! ```
 //!
 //! `structs` has the offsets that these need, from the JVM itself. The memory may hold anything, so
@@ -14,6 +15,7 @@
 mod classes;
 mod compiled;
 mod heap;
+mod locks;
 mod stack;
 mod stream;
 mod structs;
@@ -26,12 +28,13 @@ use anyhow::Result;
 
 use self::classes::Classes;
 use self::heap::Heap;
+use self::locks::{Locks, Reader};
 use self::stack::Stacks;
 use self::stream::Encoding;
 use self::structs::{Exports, Structs};
 use self::threads::Threads;
 use super::bounded::TOO_LARGE;
-use crate::event::{Frame, Memory, Registers, Tid};
+use crate::event::{Frame, Memory, Registers, Tid, Wait};
 
 /// One process's JVM.
 pub struct Jvm {
@@ -39,6 +42,8 @@ pub struct Jvm {
     threads: Threads,
     classes: Classes,
     stacks: Stacks,
+    /// Frames and names can do without these.
+    locks: Option<Locks>,
     /// Learnt when the first name is asked for.
     heap: Option<Heap>,
 }
@@ -52,6 +57,7 @@ impl Jvm {
             threads: Threads::new(&structs)?,
             classes: Classes::new(&structs, Encoding::of_release(release))?,
             stacks: Stacks::new(&structs, release)?,
+            locks: Locks::new(&structs).ok(),
             heap: None,
             structs,
         })
@@ -66,9 +72,30 @@ impl Jvm {
             self.threads.find(memory, tid)
         });
         let Some(thread) = thread else { return Vec::new() };
-        let mut frames = self.stacks.frames(memory, &self.classes, thread);
-        frames.retain(|frame| !frame.function.as_deref().is_some_and(is_glue));
-        frames
+        without_glue(self.stacks.frames(memory, &self.classes, thread))
+    }
+
+    /// The same for a thread that was stopped inside Java code. The innermost has no line.
+    pub fn running_frames(&self, memory: &impl Memory, registers: &Registers) -> Vec<Frame> {
+        without_glue(self.stacks.running_frames(memory, &self.classes, registers))
+    }
+
+    /// What a sleeping thread waits for, and the tid of the thread that holds it.
+    pub fn wait(
+        &mut self,
+        memory: &impl Memory,
+        tid: Tid,
+        is_joining: bool,
+    ) -> Option<(Wait, Option<Tid>)> {
+        let thread = self.threads.find(memory, tid)?;
+        self.learn_heap(memory);
+        let Self { threads, classes, .. } = &*self;
+        let (locks, heap) = (self.locks.as_ref()?, self.heap.as_ref()?);
+        let (wait, owner) =
+            Reader { memory, locks, heap, classes, threads }.wait(thread, is_joining)?;
+        // A thread owns a monitor a moment before it stops wanting it.
+        let owner = owner.filter(|&owner| owner != thread || is_joining);
+        Some((wait, owner.and_then(|owner| threads.tid_of(memory, owner))))
     }
 
     /// The registers from which to unwind the native frames below the Java ones.
@@ -88,11 +115,20 @@ impl Jvm {
     /// The whole name, of which the kernel has only 15 bytes.
     pub fn thread_name(&mut self, memory: &impl Memory, tid: Tid) -> Option<String> {
         let thread = self.threads.find(memory, tid)?;
+        self.learn_heap(memory);
+        self.heap.as_ref()?.thread_name(memory, thread)
+    }
+
+    fn learn_heap(&mut self, memory: &impl Memory) {
         if self.heap.is_none() {
             self.heap = Heap::new(memory, &self.structs, &self.classes).ok();
         }
-        self.heap.as_ref()?.thread_name(memory, thread)
     }
+}
+
+fn without_glue(mut frames: Vec<Frame>) -> Vec<Frame> {
+    frames.retain(|frame| !frame.function.as_deref().is_some_and(is_glue));
+    frames
 }
 
 /// Whether the JVM put `function` between a caller and its callee, for a lambda, a method handle or

@@ -17,8 +17,8 @@ use super::classes::{Classes, Place};
 use super::compiled::CodeCache;
 use super::stream::Encoding;
 use super::structs::{Field, Structs};
-use crate::event::{Frame, Memory, Registers};
-use crate::target::bounded::{MOST_FRAMES, pointer};
+use crate::event::{Frame, Memory, Registers, Span};
+use crate::target::bounded::{MOST_FRAMES, TOO_LARGE, pointer};
 
 /// The slots of an interpreted frame, in words from its frame pointer. HotSpot's tables lack them.
 const CALLERS_STACK_POINTER: i64 = -1;
@@ -51,7 +51,7 @@ pub struct Stacks {
 
 /// A frame on the stack, which may stand for several Java frames or for none.
 #[derive(Clone, Copy)]
-struct Position {
+struct Activation {
     pc: u64,
     stack_pointer: u64,
     frame_pointer: u64,
@@ -77,16 +77,52 @@ impl Stacks {
     /// The frames of the `JavaThread` at `thread`, innermost first, as far as they can be read.
     pub fn frames(&self, memory: &impl Memory, classes: &Classes, thread: u64) -> Vec<Frame> {
         let mut places = Vec::new();
-        self.walk(memory, classes, thread, &mut places);
-        places.truncate(MOST_FRAMES);
-        places.into_iter().map_while(|place| classes.frame(memory, place)).collect()
+        if let Some(last) = self.anchored(memory, thread + self.thread_anchor) {
+            self.walk(memory, classes, last, &mut places);
+        }
+        named(memory, classes, places)
+    }
+
+    /// Those of a thread that is at any instruction of Java code, and so has no anchor.
+    ///
+    /// Which method that is in is certain, but not its line or what is inlined there. Its frame may
+    /// be half built, so its callers count only if they lead all the way down.
+    pub fn running_frames(
+        &self,
+        memory: &impl Memory,
+        classes: &Classes,
+        at: &Registers,
+    ) -> Vec<Frame> {
+        let innermost = || {
+            let at = [at.instruction, at.stack_pointer, at.frame_pointer];
+            let [pc, stack_pointer, frame_pointer] = at.map(|it| it % TOO_LARGE);
+            let at = Activation { pc, stack_pointer, frame_pointer };
+            Some(match self.interpreter(memory)?.contains(&pc) {
+                true => (at.slot(memory, METHOD)?, at.caller_of_interpreted(memory)),
+                false => {
+                    let blob = self.code_cache.blob(memory, pc)?;
+                    (
+                        self.code_cache.method(memory, blob)?,
+                        self.caller_of_compiled(memory, at, blob),
+                    )
+                }
+            })
+        };
+        let Some((method, caller)) = innermost() else { return Vec::new() };
+        let mut places = vec![Place { method, bytecode: None }];
+        let outermost = caller.and_then(|caller| self.walk(memory, classes, caller, &mut places));
+        if outermost.is_none() && places.len() < MOST_FRAMES {
+            places.truncate(1);
+        }
+        named(memory, classes, places)
     }
 
     /// Where the JVM called the thread's outermost Java frame from.
     pub fn entry(&self, memory: &impl Memory, classes: &Classes, thread: u64) -> Option<Registers> {
-        let stub = self.walk(memory, classes, thread, &mut Vec::new())?.frame_pointer;
-        let Position { pc, stack_pointer, frame_pointer } =
-            Position::saved(memory, stub, stub + 16)?;
+        let last = self.anchored(memory, thread + self.thread_anchor)?;
+        let stub = self.walk(memory, classes, last, &mut Vec::new())?.frame_pointer;
+        let Activation { pc, stack_pointer, frame_pointer } =
+            Activation::saved(memory, stub, stub + 16)?;
         let instruction = pc.checked_sub(1)?;
         Some(Registers { instruction, stack_pointer, frame_pointer, ..Registers::default() })
     }
@@ -96,38 +132,48 @@ impl Stacks {
         &self,
         memory: &impl Memory,
         classes: &Classes,
-        thread: u64,
+        mut at: Activation,
         places: &mut Vec<Place>,
-    ) -> Option<Position> {
-        let queue = self.interpreter.get(memory)?;
-        let start = self.interpreter_start.of(memory, queue)?;
-        let interpreter = start..start + self.interpreter_size.of(memory, queue)?;
-        let entry_return = self.entry_return.get(memory)?;
-
-        let mut at = self.anchored(memory, thread + self.thread_anchor)?;
+    ) -> Option<Activation> {
+        let (interpreter, entry_return) =
+            (self.interpreter(memory)?, self.entry_return.get(memory)?);
         for _ in 0..2 * MOST_FRAMES {
-            let slot =
-                |index: i64| pointer(memory, at.frame_pointer.checked_add_signed(index * 8)?);
+            let slot = |index| at.slot(memory, index);
             let caller = if at.pc == entry_return {
                 let earlier = self.anchored(memory, slot(CALL_WRAPPER)? + self.wrapper_anchor);
                 let Some(earlier) = earlier else { return Some(at) };
                 earlier
             } else if interpreter.contains(&at.pc) {
                 places.push(classes.place(memory, slot(METHOD)?, slot(self.bytecode_slot)?)?);
-                Position::saved(memory, at.frame_pointer, slot(CALLERS_STACK_POINTER)?)?
+                at.caller_of_interpreted(memory)?
             } else {
                 let blob = self.code_cache.blob(memory, at.pc)?;
                 places.extend(self.code_cache.places(memory, blob, at.pc, at.stack_pointer)?);
-                let end = at.stack_pointer + self.code_cache.frame_size(memory, blob)?;
-                Position::saved(memory, end.checked_sub(16)?, end)?
+                self.caller_of_compiled(memory, at, blob)?
             };
             at = Some(caller).filter(|_| places.len() < MOST_FRAMES)?;
         }
         None
     }
 
+    fn interpreter(&self, memory: &impl Memory) -> Option<Span> {
+        let queue = self.interpreter.get(memory)?;
+        let start = self.interpreter_start.of(memory, queue)?;
+        Some(start..start + self.interpreter_size.of(memory, queue)?)
+    }
+
+    fn caller_of_compiled(
+        &self,
+        memory: &impl Memory,
+        at: Activation,
+        blob: u64,
+    ) -> Option<Activation> {
+        let end = at.stack_pointer + self.code_cache.frame_size(memory, blob)?;
+        Activation::saved(memory, end.checked_sub(16)?, end)
+    }
+
     /// `None` if the thread has no Java frame, or is running one.
-    fn anchored(&self, memory: &impl Memory, anchor: u64) -> Option<Position> {
+    fn anchored(&self, memory: &impl Memory, anchor: u64) -> Option<Activation> {
         let stack_pointer = self.anchor_stack_pointer.of(memory, anchor)?;
         let pushed_by_call = stack_pointer.checked_sub(8)?;
         let pc = match self.anchor_pc.of(memory, anchor)? {
@@ -135,11 +181,23 @@ impl Stacks {
             pc => pc,
         };
         let frame_pointer = self.anchor_frame_pointer.of(memory, anchor)?;
-        Some(Position { pc, stack_pointer, frame_pointer })
+        Some(Activation { pc, stack_pointer, frame_pointer })
     }
 }
 
-impl Position {
+fn named(memory: &impl Memory, classes: &Classes, places: Vec<Place>) -> Vec<Frame> {
+    places.into_iter().take(MOST_FRAMES).map_while(|place| classes.frame(memory, place)).collect()
+}
+
+impl Activation {
+    fn slot(self, memory: &impl Memory, index: i64) -> Option<u64> {
+        pointer(memory, self.frame_pointer.checked_add_signed(index * 8)?)
+    }
+
+    fn caller_of_interpreted(self, memory: &impl Memory) -> Option<Self> {
+        Self::saved(memory, self.frame_pointer, self.slot(memory, CALLERS_STACK_POINTER)?)
+    }
+
     /// Every frame begins with its caller's frame pointer and the return address, here at `pair`.
     fn saved(memory: &impl Memory, pair: u64, stack_pointer: u64) -> Option<Self> {
         /// aarch64 may sign a return address in the bits above these. And compiled code may keep

@@ -44,6 +44,15 @@ impl Threads {
         let tid_of = |thread| self.tid.of(memory, self.os_thread.of(memory, thread)?);
         self.roster.find(tid as u64, tid_of, || self.list.newest_first(memory))
     }
+
+    pub fn tid_of(&self, memory: &impl Memory, thread: u64) -> Option<Tid> {
+        self.tid.of(memory, self.os_thread.of(memory, thread)?)?.try_into().ok()
+    }
+
+    /// The list is read only once the first is asked for.
+    pub fn all(&self, memory: &impl Memory) -> impl Iterator<Item = u64> {
+        [self.list].into_iter().flat_map(|list| list.newest_first(memory)).take(MOST_THREADS)
+    }
 }
 
 impl List {

@@ -23,7 +23,7 @@ use self::objects::Objects;
 use super::bounded::{MOST_FRAMES, number, pointer};
 use super::control_block::tid_of;
 use super::roster::{Roster, linked};
-use crate::event::{Frame, Language, Memory, Tid};
+use crate::event::{Awaited, Frame, Language, Memory, Tid, Wait};
 
 /// A little more than Python's own limit on recursion.
 const DEEPEST: usize = 1024;
@@ -73,14 +73,28 @@ impl Python {
         self.name_in(memory, self.stack(memory, state).next()?, "start")
     }
 
+    /// The join that `tid` is in, and the thread that it waits for.
+    pub fn join(&mut self, memory: &impl Memory, tid: Tid) -> Option<(Wait, Option<Tid>)> {
+        let state = self.state(memory, tid);
+        let mut innermost = self.stack(memory, state).take(2);
+        let thread = innermost.find_map(|frame| self.thread_in(memory, frame, "join"))?;
+        let id = self.objects.attribute(memory, thread, "_native_id")?;
+        Some((Wait::new(Awaited::Join, thread), Some(self.objects.small_int(memory, id)?)))
+    }
+
     /// `self._name`, if `frame` is that of `Thread`'s `method`.
     fn name_in(&self, memory: &impl Memory, frame: u64, method: &str) -> Option<String> {
+        let thread = self.thread_in(memory, frame, method)?;
+        self.objects.text(memory, self.objects.attribute(memory, thread, "_name")?)
+    }
+
+    /// `self` itself.
+    fn thread_in(&self, memory: &impl Memory, frame: u64, method: &str) -> Option<u64> {
         let Frame { function, file, .. } = self.frame(memory, frame)?;
         if *function? != *method || !file?.ends_with("/threading.py") {
             return None;
         }
-        let thread = reference(memory, frame + self.objects.layout.frame.locals)?;
-        self.objects.text(memory, self.objects.attribute(memory, thread, "_name")?)
+        reference(memory, frame + self.objects.layout.frame.locals)
     }
 
     fn state(&mut self, memory: &impl Memory, tid: Tid) -> Option<u64> {

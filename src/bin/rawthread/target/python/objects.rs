@@ -1,4 +1,4 @@
-//! Reads the few kinds of Python object that we need: strings, bytes, and an instance's attributes.
+//! Reads the few kinds of Python object that we need: strings, numbers, bytes, and an instance's attributes.
 
 use std::ffi::CStr;
 
@@ -70,6 +70,12 @@ impl Objects {
         self.is_a(memory, object, c"bytes")?;
         let length = self.field(memory, object, 0).filter(|&length| length <= LONGEST_BYTES)?;
         bytes(memory, object + self.layout.header() + 16, length)
+    }
+
+    /// An `int` that is known to be positive, and to fit in one digit of 30 bits.
+    pub fn small_int(&self, memory: &impl Memory, object: u64) -> Option<i32> {
+        self.is_a(memory, object, c"int")?;
+        memory.int(object + self.layout.header() + 8)
     }
 
     /// What `object.__dict__[name]` would be.

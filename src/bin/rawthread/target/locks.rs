@@ -1,0 +1,81 @@
+//! Tells from a sleeping thread's futex call what it waits for, and who holds that.
+//!
+//! To the kernel a futex is a word of memory. The libc's lock around that word may name its owner.
+//! See glibc's `struct_mutex.h` and `struct_rwlock.h`, and musl's `pthread_mutex_timedlock.c`.
+
+use linux_raw_sys::general::{FUTEX_LOCK_PI, FUTEX_LOCK_PI2, FUTEX_TID_MASK, FUTEX_WAITERS};
+use syscalls::Sysno;
+
+use super::control_block::joined_at;
+use crate::event::{Awaited, Futex, Memory, Tid, Wait};
+
+/// The futex call that a thread in `call` is making, if it is one that sleeps.
+pub fn futex_of(call: Sysno, args: [u64; 6], memory: &impl Memory) -> Option<Futex> {
+    let futex = Futex::new(args);
+    match call {
+        Sysno::futex => Some(futex).filter(|it| it.waits() || inherits_priority(it)),
+        // A call with a timeout goes on under this name once it has been interrupted. Its arguments
+        // are still in their registers.
+        Sysno::restart_syscall => Some(futex).filter(|it| {
+            let has_flags = args[1] != 0 && args[1] < 1 << 9;
+            it.waits()
+                && it.has_timeout
+                && has_flags
+                && memory.int(it.word) == Some(it.value as i32)
+        }),
+        _ => None,
+    }
+}
+
+/// With the owner, by the id that it knows itself by. `functions` are the thread's innermost.
+pub fn wait_in(futex: Futex, functions: &[&str], memory: &impl Memory) -> (Wait, Option<Tid>) {
+    let is_in = |name| functions.iter().any(|function| function.contains(name));
+    let tid_in = |word: u32| Some((word & FUTEX_TID_MASK) as Tid).filter(|&tid| tid != 0);
+    let found = |on, address, owner| {
+        (Wait { has_timeout: futex.has_timeout, ..Wait::new(on, address) }, owner)
+    };
+    let Futex { word, value, .. } = futex;
+    if inherits_priority(&futex) {
+        // The kernel itself demands the owner in this word.
+        found(Awaited::Mutex, word, memory.int(word).and_then(|it| tid_in(it as u32)))
+    } else if let Some(thread) = joined_at(word, value, memory) {
+        found(Awaited::Join, word, Some(thread))
+    } else if is_in("pthread_mutex_") && value & FUTEX_WAITERS != 0 {
+        // A robust mutex, or any of musl's. Its plain one has this number in place of an owner.
+        found(Awaited::Mutex, word, tid_in(value).filter(|&tid| tid != libc::EBUSY))
+    } else if is_in("pthread_rwlock_") && value & FUTEX_WAITERS == 0 {
+        let lock = word.wrapping_sub(8) & !7;
+        found(Awaited::Rwlock, lock, memory.int(lock.wrapping_add(24)).filter(|&writer| writer > 0))
+    } else if let Some(owner) = owner_of_mutex(futex, memory).filter(|_| !is_by_hand(functions)) {
+        found(Awaited::Mutex, word, Some(owner))
+    } else {
+        found(Awaited::Word, word, None)
+    }
+}
+
+fn inherits_priority(futex: &Futex) -> bool {
+    matches!(futex.command.0, FUTEX_LOCK_PI | FUTEX_LOCK_PI2)
+}
+
+/// Rust's locks, among others, make the call through this function. What follows their word is the
+/// program's data, which may look like anything.
+fn is_by_hand(functions: &[&str]) -> bool {
+    functions.first() == Some(&"syscall")
+}
+
+/// A stripped program has no name for `pthread_mutex_lock`, so glibc's mutex is known by its fields.
+fn owner_of_mutex(futex: Futex, memory: &impl Memory) -> Option<Tid> {
+    const CONTENDED: u32 = 2;
+    /// Recursive, error-checking, shared between processes, and elided or not.
+    const KINDS: i32 = 3 | 128 | 256 | 512;
+    const MOST_TIDS: i32 = 1 << 22;
+    let bytes: [u8; 40] = memory.bytes(futex.word).filter(|_| futex.value == CONTENDED)?;
+    let (fields, robust_list) = bytes.split_at(24);
+    let [_, count, owner, users, kind] =
+        std::array::from_fn(|index| i32::from_ne_bytes(fields.as_chunks().0[index]));
+    let is_mutex = (count == 0 || kind & 3 == libc::PTHREAD_MUTEX_RECURSIVE)
+        && (1..=MOST_TIDS).contains(&users)
+        && kind & !KINDS == 0
+        && robust_list == [0; 16];
+    Some(owner).filter(|owner| is_mutex && (1..=MOST_TIDS).contains(owner))
+}
