@@ -1,10 +1,11 @@
 //! What `rawthread trace` costs a program, beside no tracer and beside strace at its lightest; how
-//! its time and memory grow; and how long `rawthread explain` takes.
+//! its time and memory grow; and how long `snapshot` and `explain` take.
 //!
 //! A run takes seconds, too long for criterion: the tracers take turns, and a figure is a median.
 
 mod programs;
 mod server;
+mod snapshot;
 mod tracers;
 
 use std::process::Command;
@@ -49,6 +50,9 @@ fn main() -> io::Result<()> {
         compare("server, launched, requests a second", &both, server::launched)?;
         // strace can filter only the calls of a program that it starts.
         compare("server, attached, requests a second", &both, server::attached)?;
+    }
+    if is_selected(&arguments, "trace snapshot") {
+        [1_000, 10_000].into_iter().try_for_each(snapshot::compare)?;
     }
     if is_selected(&arguments, "trace explain") {
         let times = (0..RUNS).map(|_| Ok(time(&mut Command::new(RAWTHREAD))?.as_secs_f64()));

@@ -4,7 +4,8 @@ use std::ffi::c_void;
 use std::io::{self, Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
-use std::{mem, ptr, thread};
+use std::sync::{Arc, Barrier};
+use std::{iter, mem, ptr, thread};
 
 use nix::unistd::getppid;
 
@@ -19,6 +20,8 @@ pub enum Program {
     Threads(usize, usize),
     /// Makes so many of the shortest system call.
     Calls(usize),
+    /// Makes so many threads that sleep, prints a line, and ends with its input.
+    Asleep(usize),
     /// Answers requests on this socket, until its clients hang up.
     Server(PathBuf),
 }
@@ -30,6 +33,7 @@ impl Program {
                 vec!["--threads".into(), all.to_string(), at_once.to_string()]
             }
             Self::Calls(calls) => vec!["--calls".into(), calls.to_string()],
+            Self::Asleep(threads) => vec!["--asleep".into(), threads.to_string()],
             Self::Server(socket) => vec!["--server".into(), socket.display().to_string()],
         }
     }
@@ -38,6 +42,7 @@ impl Program {
         Some(match Vec::from_iter(arguments.iter().map(String::as_str))[..] {
             ["--threads", all, at_once] => Self::Threads(all.parse().ok()?, at_once.parse().ok()?),
             ["--calls", calls] => Self::Calls(calls.parse().ok()?),
+            ["--asleep", threads] => Self::Asleep(threads.parse().ok()?),
             ["--server", socket] => Self::Server(socket.into()),
             _ => return None,
         })
@@ -46,7 +51,7 @@ impl Program {
     /// How many threads it makes.
     pub fn threads(&self) -> usize {
         match self {
-            Self::Threads(all, _) => *all,
+            Self::Threads(all, _) | Self::Asleep(all) => *all,
             Self::Calls(_) => 0,
             Self::Server(_) => CLIENTS,
         }
@@ -56,10 +61,23 @@ impl Program {
         match self {
             Self::Threads(all, at_once) => (0..all / at_once).for_each(|_| make_threads(at_once)),
             Self::Calls(calls) => (0..calls).for_each(|_| _ = getppid()),
+            Self::Asleep(threads) => {
+                allow_tracers();
+                let all_started = Arc::new(Barrier::new(threads + 1));
+                for started in iter::repeat_n(&all_started, threads).cloned() {
+                    thread::Builder::new().stack_size(256 << 10).spawn(move || {
+                        started.wait();
+                        loop {
+                            thread::park();
+                        }
+                    })?;
+                }
+                all_started.wait();
+                println!("ready");
+                io::stdin().read_to_end(&mut Vec::new())?;
+            }
             Self::Server(socket) => {
-                // For kernel.yama.ptrace_scope = 1.
-                // SAFETY: the call takes only numbers.
-                unsafe { libc::prctl(libc::PR_SET_PTRACER, libc::PR_SET_PTRACER_ANY) };
+                allow_tracers();
                 let listener = UnixListener::bind(socket)?;
                 let clients: Vec<_> =
                     listener.incoming().take(CLIENTS).collect::<Result<_, _>>()?;
@@ -72,6 +90,12 @@ impl Program {
         }
         Ok(())
     }
+}
+
+/// For kernel.yama.ptrace_scope = 1.
+fn allow_tracers() {
+    // SAFETY: the call takes only numbers.
+    unsafe { libc::prctl(libc::PR_SET_PTRACER, libc::PR_SET_PTRACER_ANY) };
 }
 
 fn serve(mut client: UnixStream) {

@@ -72,7 +72,7 @@ fn follows_a_pthread() {
     let third = warm["instructions"].as_u64().unwrap();
     assert!(second.abs_diff(third) < third / 10, "{second} and {third}");
 
-    let has_symbols = instructions_of(first, "start_thread") > 0;
+    let has_symbols = instructions_of(first, "allocate_stack") > 0;
     let is_dynamic_glibc = !IS_MUSL && !cfg!(target_feature = "crt-static");
     assert_eq!(report["notes"].to_string().contains("libc6-dbg"), is_dynamic_glibc && !has_symbols);
 

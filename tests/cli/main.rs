@@ -10,8 +10,10 @@ mod doctor;
 mod experiment;
 mod explain;
 mod frames;
+mod hangs;
 mod host_tools;
 mod inside;
+mod leaks;
 mod light;
 mod misleading;
 mod recordings;
@@ -34,7 +36,11 @@ fn main() -> std::process::ExitCode {
         explain::CASES,
         frames::CASES,
         frames::host_tools::CASES,
+        hangs::CASES,
+        hangs::host_tools::CASES,
         host_tools::CASES,
+        leaks::CASES,
+        leaks::host_tools::CASES,
         light::CASES,
         misleading::CASES,
         inside::CASES,

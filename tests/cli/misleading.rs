@@ -86,6 +86,7 @@ fn a_rawthread_is_known_when_found() {
         println!("{}", process::id());
         assert_eq!(std::io::stdin().read(&mut [0]).unwrap(), 0);
     }));
+    assert!(report.threads.iter().all(|it| it.stack_size > Some(1984 << 10)), "{report:#x?}");
     let ours = report.threads.iter().filter(|it| it.made_by.as_deref() == Some("rawthread"));
     let expected = usize::from(!cfg!(feature = "pthread-fallback"));
     assert!((expected..2).contains(&ours.count()) && report.threads.len() == 2, "{report:#x?}");

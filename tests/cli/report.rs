@@ -20,6 +20,21 @@ pub struct Report {
     pub signal: Option<i32>,
     pub failures: Vec<Failure>,
     pub crash: Option<Crash>,
+    #[serde(default)]
+    pub groups: Vec<Group>,
+    #[serde(default)]
+    pub deadlocks: Vec<Vec<u32>>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Group {
+    pub name: String,
+    pub tids: Vec<u32>,
+    pub alive: usize,
+    pub peak_alive: usize,
+    pub trend: Option<String>,
+    pub created_at: Vec<Frame>,
+    pub stack_advice: serde_json::Value,
 }
 
 #[derive(Debug, Deserialize)]
@@ -77,6 +92,11 @@ pub struct Thread {
     pub lifetime_ns: Option<u64>,
     pub stack_pointer: Option<u64>,
     pub thread_pointer: Option<u64>,
+    pub cpu_ns: Option<u64>,
+    pub state: Option<String>,
+    pub frames: Vec<Frame>,
+    pub wait: serde_json::Value,
+    pub waits_for: Option<u32>,
     pub memory: Vec<Part>,
     pub steps: Vec<Step>,
 }
@@ -109,6 +129,20 @@ impl Report {
     #[track_caller]
     pub fn parse(json: &str) -> Self {
         serde_json::from_str(json).unwrap_or_else(|error| panic!("{error} in {json:?}"))
+    }
+
+    pub fn named(&self, name: &str) -> Vec<&Thread> {
+        self.threads.iter().filter(|thread| thread.name.as_deref() == Some(name)).collect()
+    }
+
+    /// The names of the threads of each deadlock, in alphabetical order.
+    pub fn deadlocked(&self) -> Vec<Vec<&str>> {
+        let name = |tid: &u32| self.threads.iter().find(|it| it.tid == *tid)?.name.as_deref();
+        let names = |cycle: &Vec<u32>| cycle.iter().map(|tid| name(tid).unwrap()).collect();
+        let mut cycles: Vec<Vec<_>> = self.deadlocks.iter().map(names).collect();
+        cycles.iter_mut().for_each(|names| names.sort_unstable());
+        cycles.sort_unstable();
+        cycles
     }
 
     pub fn names(&self) -> Vec<&str> {

@@ -27,13 +27,18 @@ pub mod host_tools {
     }
 
     /// A command that runs the fixture `class`, and the folder that holds it.
-    fn java(class: &str) -> (Command, TempDir) {
+    pub fn java(class: &str) -> (Command, TempDir) {
         let (folder, mut javac) = (tempfile::tempdir().unwrap(), tool("javac"));
         javac.args(["-J-XX:TieredStopAtLevel=1", "-d"]).arg(folder.path());
         run(javac.arg(source(&format!("{class}.java")))).success();
         let mut java = tool("java");
         // It and `Thread` are compiled after a dozen calls.
-        java.args(["-Xbatch", "-XX:Tier0InvokeNotifyFreqLog=2", "-XX:Tier3InvocationThreshold=12"]);
+        java.args([
+            "-XX:CompileCommand=quiet",
+            "-Xbatch",
+            "-XX:Tier0InvokeNotifyFreqLog=2",
+            "-XX:Tier3InvocationThreshold=12",
+        ]);
         java.args(
             ["java.lang.Thread", class].map(|it| format!("-XX:CompileCommand=compileonly,{it}::*")),
         );

@@ -40,7 +40,8 @@ fn the_default_stack_size_can_be_set() {
 
 fn guard_regions_save_mappings() {
     let subject = || case("subject", "mappings");
-    assert!(numbers(under("", &subject()))[0] >= 190);
+    let [ours, glibcs] = [under("", &subject()), subject()].map(|it| numbers(it)[0]);
+    assert!(ours.abs_diff(glibcs) < 20, "{ours} mappings, where glibc has {glibcs}");
     if !guard_regions_work() {
         let outcome = run(&mut under("--guard-regions", &subject())).success();
         assert!(outcome.stderr.contains("no guard regions"), "{outcome}");

@@ -12,7 +12,9 @@ fn assert_refused_for_its_size() {
         Ok(SpawnMethod::PthreadCreate { reason, .. }) => reason.to_owned(),
         _ => crate::probe::refused(rawthread::Builder::new()).to_string(),
     };
-    assert!(why.contains("size of the control block"), "{why}");
+    // There the thread pointer is at the block's end, and that check comes first.
+    let is_misplaced = cfg!(target_arch = "aarch64") && why.contains("thread pointer");
+    assert!(why.contains("size of the control block") || is_misplaced, "{why}");
 }
 
 #[cfg(target_env = "gnu")]

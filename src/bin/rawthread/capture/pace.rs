@@ -1,4 +1,4 @@
-//! Makes a handshake show in full.
+//! Makes a handshake, or a join, show in full.
 //!
 //! A side that finds the other already there makes no system call, so which calls a handshake takes
 //! depends on who is quicker. Holding one thread until the other sleeps picks the order that takes all.

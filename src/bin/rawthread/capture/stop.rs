@@ -92,14 +92,19 @@ fn let_run(request: u32, tid: Pid, signal: usize) {
     unsafe { libc::ptrace(request as _, tid.as_raw(), ptr::null_mut::<u8>(), signal) };
 }
 
+/// Fails if a kill has moved `tid` on to its last stop, which a wait will report. There is no way back
+/// from there, so whatever was read of it before this check was of the earlier stop.
+pub fn still_stopped(tid: Pid) -> nix::Result<libc::siginfo_t> {
+    let info = ptrace::getsiginfo(tid)?;
+    let is_last = info.si_signo == libc::SIGTRAP && info.si_code >> 8 == libc::PTRACE_EVENT_EXIT;
+    if is_last { Err(Errno::ESRCH) } else { Ok(info) }
+}
+
 /// The thread that `tid`'s stop is about: a clone's child, or an exec's caller.
 pub fn other_thread(tid: Pid) -> nix::Result<Pid> {
     let message = ptrace::getevent(tid)?;
-    // A kill may have moved it on to its last stop, whose message is an exit status. There is no way
-    // back from there, so a check after the read is enough.
-    if ptrace::getsiginfo(tid)?.si_code as u32 >> 8 == linux::PTRACE_EVENT_EXIT {
-        return Err(Errno::ESRCH);
-    }
+    // The message of a last stop is an exit status.
+    still_stopped(tid)?;
     Ok(Pid::from_raw(message as i32))
 }
 
@@ -136,7 +141,7 @@ pub fn can_be_woken(call: Sysno) -> bool {
 /// The signal that `tid` is about to receive.
 pub fn delivery(tid: Pid) -> nix::Result<Delivery> {
     use libc::{SI_KERNEL, SI_QUEUE, SI_USER, SIGBUS, SIGFPE, SIGILL, SIGSEGV};
-    let info = ptrace::getsiginfo(tid)?;
+    let info = still_stopped(tid)?;
     let (signal, code) = (info.si_signo, info.si_code);
     // SAFETY: every member of the union holds only integers. `code` says which has a meaning.
     let (sender, address) = unsafe { (info.si_pid(), info.si_addr() as u64) };

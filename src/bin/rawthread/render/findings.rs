@@ -97,8 +97,11 @@ pub fn findings(trace: &Trace, groups: &[Group], detail: Detail) -> Vec<Finding>
     let mut all: Vec<_> = trace.crash.iter().map(|it| crash(it, trace, detail)).collect();
     all.extend(first_few(waits::deadlock_findings(trace), "more deadlock", detail));
     all.extend(failures(trace, detail));
-    let piles = groups.iter().zip(groups::places(groups)).zip(1..).filter(|it| it.0.0.piles_up());
-    let piles = piles.map(|((group, place), number)| pile(group, number, place));
+    let piles = groups
+        .iter()
+        .zip(1..)
+        .filter(|it| it.0.piles_up())
+        .map(|(group, number)| pile(group, number));
     all.extend(first_few(piles.collect(), "more growing group", detail));
     all.extend(leaks(groups));
     let rules = trace.broken_rules.iter().map(|rule| ("", vec![harmless(rule)]));
@@ -115,7 +118,7 @@ fn first_few(mut findings: Vec<Finding>, noun: &str, detail: Detail) -> Vec<Find
     findings
 }
 
-fn pile(group: &Group, number: usize, place: String) -> Finding {
+fn pile(group: &Group, number: usize) -> Finding {
     let held: Vec<_> =
         group.threads.iter().copied().filter(|it| it.is_alive() || it.unjoined).collect();
     let state = match group.alive {
@@ -129,7 +132,7 @@ fn pile(group: &Group, number: usize, place: String) -> Finding {
         held.len(),
         group.threads.len()
     );
-    let mut facts = vec![("created", vec![place])];
+    let mut facts = vec![("created", vec![groups::place(group)])];
     let oldest = held.iter().find(|thread| !thread.frames.is_empty());
     facts.extend(
         oldest.map(|it| {

@@ -61,13 +61,24 @@ pub fn position(frames: &[Frame]) -> Vec<&Frame> {
     let own = code::place(frames);
     let Some(first) = own.first().and_then(|&own| frames.iter().position(|it| ptr::eq(it, own)))
     else {
-        let guest = frames.iter().position(|frame| frame.language.is_some()).unwrap_or(0);
-        return frames[guest..].iter().take(4).collect();
+        return match frames.iter().position(|frame| frame.language.is_some()) {
+            Some(guest) => {
+                frames[guest..].iter().filter(|it| !is_in_every_wait(it)).take(2).collect()
+            }
+            None => frames.iter().take(4).collect(),
+        };
     };
     // Rust's and C++'s libraries are inlined in many layers, of which the outermost says the most.
     let called = frames[..first].iter().rfind(|frame| frame.function.is_some());
+    let called = called.filter(|frame| !code::is_in_jvm(frame));
     let users = own.iter().skip(1).filter(|frame| !code::is_dependency(frame));
     called.into_iter().chain([own[0]]).chain(users.copied().take(2)).collect()
+}
+
+/// Whether it is one of the frames that Java has at the top of each wait, or Python below each thread.
+fn is_in_every_wait(frame: &Frame) -> bool {
+    let parts = [".misc.Unsafe.", ".concurrent.locks.", "anagedBlock", "_bootstrap"];
+    frame.function.as_deref().is_some_and(|name| parts.iter().any(|part| name.contains(part)))
 }
 
 /// `spawn (pool.c:9) < main (main.c:30)`.

@@ -1,12 +1,14 @@
 //! What is said of a group of threads.
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use super::frames::{self, file_name};
 use super::table::UNKNOWN;
 use crate::event::Bound;
 use crate::model::Fate;
-use crate::report::code::{Line, is_dependency};
+use crate::report::code::is_dependency;
+use crate::report::names::{pattern, shape};
 use crate::report::{Group, StackAdvice, Thread, Trend, peak_alive};
 use crate::terminal::printable;
 use crate::units::rough_size;
@@ -58,43 +60,24 @@ pub fn title(group: &Group, with_program: bool) -> String {
     format!("{program}{}{names}", frames::start_routine(first))
 }
 
-/// `"io-*"`, or `"audit", "billing", 6 more`.
+/// `"io-*"`, or `"io-*", "audit", 6 more`: the commonest first.
 pub fn names(threads: &[&Thread]) -> Option<String> {
-    let names: BTreeSet<_> = threads.iter().filter_map(|thread| thread.given_name()).collect();
-    let quoted = |name: &str| format!("\"{}\"", printable(name));
-    if let Some(pattern) = crate::report::names::pattern(names.iter().copied()) {
-        return Some(quoted(&pattern));
+    const MOST: usize = 2;
+    let mut shapes = BTreeMap::<_, Vec<_>>::new();
+    for name in threads.iter().filter_map(|thread| thread.given_name()) {
+        shapes.entry(shape(name)).or_default().push(name);
     }
-    let mut shown: Vec<_> = names.iter().take(2).map(|name| quoted(name)).collect();
-    shown.extend((names.len() > 2).then(|| format!("{} more", names.len() - 2)));
+    let mut alike: Vec<_> = shapes.into_values().collect();
+    alike.sort_by_key(|names| Reverse(names.len()));
+    let more = alike.iter().skip(MOST).map(Vec::len).sum::<usize>();
+    let patterns = alike.into_iter().take(MOST).filter_map(|names| pattern(names.into_iter()));
+    let mut shown: Vec<_> = patterns.map(|it| format!("\"{}\"", printable(&it))).collect();
+    shown.extend((more > 0).then(|| format!("{more} more")));
     (!shown.is_empty()).then(|| shown.join(", "))
 }
 
-/// Where each group was made: its first few frames, and any further out that set it apart.
-pub fn places(groups: &[Group]) -> Vec<String> {
-    let mut sorted: Vec<(Vec<Line>, usize)> = Vec::new();
-    for (index, group) in groups.iter().enumerate() {
-        sorted.push((group.created_at.iter().map(|it| Line::of(it)).collect(), index));
-    }
-    sorted.sort_unstable();
-    // How many frames two neighbours share is where their ways part.
-    let shared = |a: &[Line], b: &[Line]| a.iter().zip(b).take_while(|(a, b)| a == b).count();
-    let partings: Vec<_> = sorted.windows(2).map(|it| shared(&it[0].0, &it[1].0)).collect();
-    let mut forks = vec![BTreeSet::new(); groups.len()];
-    let mut carry = |order: &mut dyn Iterator<Item = (usize, usize)>| {
-        let mut open = BTreeSet::new();
-        for (next, parting) in order {
-            open.retain(|&fork| fork < parting);
-            open.insert(parting);
-            forks[sorted[next].1].extend(open.iter().copied());
-        }
-    };
-    carry(&mut partings.iter().enumerate().map(|(index, &parting)| (index + 1, parting)));
-    carry(&mut partings.iter().copied().enumerate().rev());
-    groups.iter().zip(forks).map(|(group, forks)| place(group, forks)).collect()
-}
-
-fn place(group: &Group, mut shown: BTreeSet<usize>) -> String {
+/// Where it was made: its first few frames, and any further out that set it apart.
+pub fn place(group: &Group) -> String {
     let (first, own) = (group.threads[0], &group.created_at);
     if first.creator.is_none() {
         return "before the trace".to_owned();
@@ -104,6 +87,7 @@ fn place(group: &Group, mut shown: BTreeSet<usize>) -> String {
         return format!("at {}", frames::chain(&usual));
     }
     let written = (0..own.len()).filter(|&index| !is_dependency(own[index]));
+    let mut shown = group.forks.clone();
     shown.extend(written.take(usual.len()).chain([0]));
     let mut words = Vec::new();
     for &index in shown.range(..own.len()) {
@@ -113,7 +97,7 @@ fn place(group: &Group, mut shown: BTreeSet<usize>) -> String {
     format!("at {}", words.join(" < "))
 }
 
-/// `a stack of 64 KiB would do, and save 238 MiB of address space`.
+/// `a 64 KiB stack would save 238 MiB of address space`.
 pub fn advice(&StackAdvice { size, saves, is_uncertain, is_probing }: &StackAdvice) -> String {
     let [size, saves] = [size, saves].map(rough_size);
     let caveat = match (is_probing, is_uncertain) {
@@ -121,7 +105,7 @@ pub fn advice(&StackAdvice { size, saves, is_uncertain, is_probing }: &StackAdvi
         (_, true) => ", if no thread went deeper unseen",
         _ => "",
     };
-    format!("a stack of {size} would do, and save {saves} of address space{caveat}")
+    format!("a {size} stack would save {saves} of address space{caveat}")
 }
 
 /// `3.0 MiB`, or `at least 3.0 MiB`.

@@ -39,7 +39,10 @@ pub fn pools(trace: &Trace, detail: Detail) -> Table {
         (thread.tid == thread.pid, shape, routine)
     };
     let mut pools = merged(trace.living(), key);
-    pools.sort_by_key(|pool| (pool[0].tid != pool[0].pid, Reverse((pool.len(), cpu(pool)))));
+    pools.sort_by_cached_key(|pool| {
+        let is_blocked = pool.iter().any(|thread| thread.waits_for.is_some());
+        Reverse((pool[0].tid == pool[0].pid, pool.len(), is_blocked, cpu(pool)))
+    });
     let rest = cut(&mut pools, 8, detail);
     let row = |threads: &[&Thread], name: String| {
         let sum = |bytes: fn(&Thread) -> Option<u64>| total(threads, bytes).map(rough_size);
@@ -94,7 +97,7 @@ pub fn sections(trace: &Trace, detail: Detail) -> Vec<Section> {
 
 fn waits(trace: &Trace, detail: Detail) -> Section {
     let living = Living::new(trace);
-    let mut queues = queues(trace, &living);
+    let mut queues = queues(trace, &living, detail);
     let rest = cut(&mut queues, 4, detail).len();
     let entries = queues.into_iter().map(|queue| {
         let (first, verb) =
@@ -132,7 +135,7 @@ fn busiest(trace: &Trace, detail: Detail) -> Section {
     }
 }
 
-/// The main thread comes first, and threads that show none of the user's code last.
+/// The main thread comes first, and the JVM's own last.
 fn stacks(trace: &Trace, detail: Detail) -> Section {
     let (mut by_frames, mut numbers) = (HashMap::new(), HashMap::new());
     let mut stacks = merged(trace.living(), |thread| {
@@ -142,13 +145,15 @@ fn stacks(trace: &Trace, detail: Detail) -> Section {
         });
         (*number, doing(thread))
     });
+    let is_dull = |alike: &[&Thread]| {
+        alike[0].tid != alike[0].pid && code::is_housekeeping(None, &alike[0].frames)
+    };
     stacks.sort_by_cached_key(|alike| {
-        let first = alike[0];
-        let is_users = code::own(&first.frames).next().is_some()
-            && !code::is_housekeeping(None, &first.frames);
-        Reverse((first.tid == first.pid, is_users || alike.len() > 8, alike.len()))
+        let is_users = alike.len() > 1 || code::own(&alike[0].frames).next().is_some();
+        Reverse((alike[0].tid == alike[0].pid, !is_dull(alike), is_users, alike.len()))
     });
-    let rest = cut(&mut stacks, 6, detail);
+    let most = stacks.iter().take(6).take_while(|alike| !is_dull(alike)).count();
+    let rest = cut(&mut stacks, most, detail);
     let entry = |alike: &Vec<&Thread>| {
         let lines = match detail {
             Detail::Brief => vec![place(alike[0])],

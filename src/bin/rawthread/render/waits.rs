@@ -3,12 +3,13 @@
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
+use super::Detail;
 use super::findings::Finding;
 use super::frames;
 use super::groups::names;
 use super::threads::label;
 use crate::event::{Awaited, State, Tid};
-use crate::report::{Thread, Trace, deadlocks};
+use crate::report::{Thread, Trace, code, deadlocks};
 use crate::terminal::printable;
 use crate::units::count;
 
@@ -33,7 +34,9 @@ impl<'a> Living<'a> {
 
     /// `for the mutex at 0x4040, which thread 7 "audit" holds`.
     pub fn awaited(&self, waiter: &Thread) -> Option<String> {
-        let (wait, owner) = (waiter.wait.as_deref()?, self.owner(waiter).map(who));
+        let wait = waiter.wait.as_deref()?;
+        let owner =
+            waiter.waits_for.map(|tid| self.owner(waiter).map_or_else(|| label(tid, None), who));
         let class = printable(wait.class.as_deref().unwrap_or("object"));
         let what = match wait.on {
             Awaited::Join => None,
@@ -66,7 +69,7 @@ pub fn deadlock_findings(trace: &Trace) -> Vec<Finding> {
         };
         let fact = |thread: &Thread| {
             let awaited = living.awaited(thread).unwrap_or_default();
-            ("", vec![format!("{} waits{awaited}", who(thread)), format!("  {}", place(thread))])
+            ("", vec![format!("{} waits{awaited}", who(thread)), place(thread)])
         };
         Finding { title, facts: cycle.into_iter().map(fact).collect() }
     };
@@ -75,14 +78,15 @@ pub fn deadlock_findings(trace: &Trace) -> Vec<Finding> {
 
 /// What has an owner, or more than one waiter; apart from the deadlocks themselves. Those with
 /// owners come first, then the longest.
-pub fn queues<'a>(trace: &'a Trace, living: &Living<'a>) -> Vec<Queue<'a>> {
+pub fn queues<'a>(trace: &'a Trace, living: &Living<'a>, detail: Detail) -> Vec<Queue<'a>> {
     let told: HashSet<_> = deadlocks(trace).into_iter().flatten().map(|it| it.tid).collect();
     let (mut queues, mut indices) = (Vec::<Queue>::new(), HashMap::new());
     let mut contested = HashSet::new();
     for thread in trace.living() {
         let Some(wait) = thread.wait.as_deref() else { continue };
         let key = (thread.pid, wait.on, wait.address);
-        if told.contains(&thread.tid) {
+        let is_dull = detail == Detail::Brief && code::is_housekeeping(None, &thread.frames);
+        if told.contains(&thread.tid) || is_dull {
             continue;
         }
         let index = *indices.entry(key).or_insert(queues.len());

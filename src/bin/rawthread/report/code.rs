@@ -92,8 +92,13 @@ pub fn is_housekeeping(program: Option<&str>, frames: &[Frame]) -> bool {
     let is_from_java =
         |it: &Frame| it.module.is_none() || it.function.as_deref() == Some("JVM_StartThread");
     program.is_some_and(|program| TOOLS.contains(&file_name(program)))
-        || maker.is_some_and(is_runners)
+        || maker.map_or_else(|| frames.iter().any(is_jdks_start), is_runners)
         || maker.is_some_and(is_in_jvm) && !frames.iter().any(is_from_java)
+}
+
+fn is_jdks_start(frame: &Frame) -> bool {
+    let function = frame.function.as_deref().unwrap_or_default();
+    function.ends_with(".<clinit>") || function.starts_with("java.lang.System.initPhase")
 }
 
 /// Whether it is in a package that the user has installed, and not written.
@@ -116,9 +121,11 @@ fn below_runtime(frames: &[Frame]) -> impl Iterator<Item = &Frame> {
     named.filter(move |frame| !(has_java && is_in_jvm(frame)))
 }
 
-fn is_in_jvm(frame: &Frame) -> bool {
+pub fn is_in_jvm(frame: &Frame) -> bool {
     let module = frame.module.as_deref().map(file_name);
-    module.is_some_and(|it| ["libjvm.so", "libjava.so", "libnio.so", "libnet.so"].contains(&it))
+    module.is_some_and(|it| {
+        ["libjvm.so", "libjli.so", "libjava.so", "libnio.so", "libnet.so"].contains(&it)
+    })
 }
 
 fn is_runners(frame: &Frame) -> bool {

@@ -4,7 +4,7 @@
 //! where a thread was made that is older than the trace, so those go by their names.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
@@ -30,6 +30,9 @@ pub struct Group<'a> {
     pub housekeeping: bool,
     /// The user's frames.
     pub created_at: Vec<&'a Frame>,
+    /// The indices of those at which its way parts from other groups'.
+    #[serde(skip)]
+    pub forks: BTreeSet<usize>,
     pub stack_advice: Option<StackAdvice>,
 }
 
@@ -62,9 +65,10 @@ pub fn groups(trace: &Trace) -> Vec<Group<'_>> {
         members.resize(indices.len(), Vec::new());
         members[index].push(thread);
     }
+    let forks = forks(members.iter().map(|threads| lines(&threads[0].created_at)).collect());
     let end = trace.length();
-    let mut groups: Vec<_> =
-        members.into_iter().map(|it| Group::new(it, end, trace.cpus)).collect();
+    let group = |(threads, forks)| Group::new(threads, forks, end, trace.cpus);
+    let mut groups: Vec<_> = members.into_iter().zip(forks).map(group).collect();
     groups.sort_by_key(|group| {
         let pile = if group.piles_up() { group.held() } else { 0 };
         Reverse((pile, group.leaked, group.threads.len(), group.alive))
@@ -81,21 +85,55 @@ fn lines(frames: &[Frame]) -> Vec<Line<'_>> {
     place.into_iter().map(Line::of).collect()
 }
 
+/// For each of `places`, the depths at which another has a different frame for the first time.
+fn forks(places: Vec<Vec<Line>>) -> Vec<BTreeSet<usize>> {
+    let mut order: Vec<_> = (0..places.len()).collect();
+    order.sort_unstable_by_key(|&index| &places[index]);
+    let mut forks = vec![BTreeSet::new(); places.len()];
+    // In that order, what two places share is the least that any neighbours between them do.
+    for _direction in 0..2 {
+        let mut open = BTreeSet::new();
+        for pair in order.windows(2) {
+            let shared =
+                places[pair[0]].iter().zip(&places[pair[1]]).take_while(|(a, b)| a == b).count();
+            open.retain(|&fork| fork < shared);
+            open.insert(shared);
+            forks[pair[1]].extend(&open);
+        }
+        order.reverse();
+    }
+    forks
+}
+
 impl<'a> Group<'a> {
     /// The trace lasted until `end`.
-    fn new(threads: Vec<&'a Thread>, end: u64, cpus: Option<usize>) -> Self {
+    fn new(
+        threads: Vec<&'a Thread>,
+        forks: BTreeSet<usize>,
+        end: u64,
+        cpus: Option<usize>,
+    ) -> Self {
         let first = threads[0];
         let (created_at, peak_alive) = (code::place(&first.created_at), peak_alive(&threads));
         let housekeeping = code::is_housekeeping(first.program.as_deref(), &first.created_at);
         let trends = by_process(&threads).into_iter().filter_map(|it| trend::of(&it, end, cpus));
         Self {
-            name: name(&threads, &created_at),
+            name: name(
+                &threads,
+                forks
+                    .iter()
+                    .rev()
+                    .find_map(|&it| created_at.get(it))
+                    .or(created_at.first())
+                    .copied(),
+            ),
             alive: threads.iter().filter(|thread| thread.is_alive()).count(),
             peak_alive,
             leaked: threads.iter().filter(|thread| thread.fate == Some(Fate::Leaked)).count(),
             trend: trends.max().filter(|_| !housekeeping),
             housekeeping,
             created_at,
+            forks,
             stack_advice: StackAdvice::new(&threads, peak_alive),
             threads,
         }
@@ -132,11 +170,11 @@ pub fn peak_alive(threads: &[&Thread]) -> usize {
     alive.max().unwrap_or(0) as usize
 }
 
-/// The pattern of their names; or else the function that they run, or the one that made them.
-fn name(threads: &[&Thread], created_at: &[&Frame]) -> String {
+/// The pattern of their names; or else the function that they run, or the one that is their `maker`.
+fn name(threads: &[&Thread], maker: Option<&Frame>) -> String {
     let start = threads[0].start_frame.as_deref();
     let own_start = start.filter(|&it| code::own(std::slice::from_ref(it)).next().is_some());
-    let mut frames = own_start.into_iter().chain(created_at.iter().copied()).chain(start);
+    let mut frames = own_start.into_iter().chain(maker).chain(start);
     names::pattern(threads.iter().filter_map(|thread| thread.given_name()))
         .or_else(|| frames.find_map(|frame| frame.function.as_deref().map(code::plain)))
         .or_else(|| threads[0].name.as_deref().map(str::to_owned))

@@ -28,10 +28,10 @@ fn pieces(name: &str) -> impl Iterator<Item = (&str, bool)> {
     let words = runs(name, |it| it.is_ascii_alphanumeric());
     words.flat_map(|word| {
         let digits = word.strip_prefix("0x").unwrap_or(word);
-        let is_id = digits.len() >= 6 && digits.bytes().all(|it| it.is_ascii_hexdigit())
-            || digits.len() >= 4
-                && digits.contains(|it: char| it.is_ascii_digit())
-                && digits.bytes().all(|it| it.is_ascii_hexdigit());
+        // A short one needs a letter after a digit, or it could be a name such as `db1`.
+        let is_mixed = digits.trim_start_matches(char::is_alphabetic).contains(char::is_alphabetic);
+        let is_id = digits.bytes().all(|it| it.is_ascii_hexdigit())
+            && digits.len() >= if is_mixed { 4 } else { 8 };
         let is_digit = move |it: char| is_id || it.is_ascii_digit();
         runs(word, is_digit).map(move |piece| (piece, piece.starts_with(is_digit)))
     })
@@ -57,8 +57,8 @@ mod tests {
         let exec = ["http-8080-exec-9", "http-8080-exec-10"];
         assert_eq!(common(&exec).unwrap(), "http-8080-exec-*");
         assert_eq!(common(&["Thread-1 (poll)", "Thread-22 (poll)"]).unwrap(), "Thread-* (poll)");
-        assert_eq!(common(&["conn 7f3a9c", "conn 00e1b2", "conn abcdef"]).unwrap(), "conn *");
-        assert_eq!(common(&["w0", "w13"]).unwrap(), "w*");
+        assert_eq!(common(&["conn 7f3a9c", "conn 00e1b2", "conn 123456"]).unwrap(), "conn *");
+        assert_eq!(common(&["db0", "db1300"]).unwrap(), "db*");
         assert_eq!(common(&["é-1"]).unwrap(), "é-1");
         for unlike in [["io-1", "db-1"], ["io-1", "io-1-x"], ["io-1-x", "io-1"], ["face", "feed"]] {
             assert_eq!(common(&unlike), None);

@@ -175,10 +175,13 @@ impl ControlBlock {
         let state = start - JOIN_STATE_BEFORE;
         let has_join_state = (1..=DETACHED).contains(&(word(state) as i32));
         let stack = words[STACK_BLOCK_FROM as usize / 8..].windows(4).find_map(|fields| {
-            let stack_block = fields[0]..fields[0].checked_add(fields[1])?;
-            let guard = fields[2].max(fields[3]);
+            // rawthread reports its zones as the guard, and leaves them out of the block.
+            let (guard, below) =
+                if fields[2] == 0 { (fields[3], fields[3]) } else { (fields[2], 0) };
+            let stack_block = fields[0].checked_sub(below)?..fields[0].checked_add(fields[1])?;
             let is_ours = stack_block.contains(&on_stack) || stack_block.contains(&tid_field);
-            (is_ours && stack_block.start != 0 && guard < fields[1]).then_some((stack_block, guard))
+            (is_ours && stack_block.start != 0 && fields[2] < fields[1])
+                .then_some((stack_block, guard))
         });
         let (stack_block, guard) = stack.unzip();
         let mode = word(STACK_MODE);

@@ -8,7 +8,7 @@ use syscalls::Sysno;
 
 use super::{Traced, Tracer};
 use crate::capture::event::Event;
-use crate::capture::stop::{Stop, Syscall, delivery, other_thread};
+use crate::capture::stop::{Stop, Syscall, delivery, other_thread, still_stopped};
 use crate::capture::watch::{AROUND_A_THREAD, Verdict};
 use crate::event::{Gap, Op};
 use crate::target::proc::Fields;
@@ -56,6 +56,10 @@ impl Tracer<'_> {
 
     fn tell_and_resume(&mut self, tid: Pid, stop: Stop, event: Event) {
         self.tell(tid, event.clone());
+        // To resume a thread that has been killed meanwhile would cost us the last look at it.
+        if !matches!(stop, Stop::Exiting | Stop::Gone(_)) && still_stopped(tid).is_err() {
+            return;
+        }
         if self.watch.is_watched(tid) {
             self.pacer.resume(tid, stop, &event);
         } else {

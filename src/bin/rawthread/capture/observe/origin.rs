@@ -61,7 +61,8 @@ pub fn of_other(instruction: u64, thread: &mut Tracee) -> Origin {
 /// may be spare room for thread-locals, which is zero.
 fn began_in_rawthread(map: &MemoryMap, reader: &mut Tracee) -> bool {
     const REACH: u64 = 8 << 10;
-    const MOST_TRIES: usize = 16;
+    /// On aarch64 it is saved at the far end of that function's frame.
+    const MOST_TRIES: usize = if cfg!(target_arch = "x86_64") { 16 } else { 160 };
     let Some(stack) = map.find(Part::Stack) else { return false };
     let top = stack.end.saturating_sub(REACH).max(stack.start) / 8 * 8..stack.end / 8 * 8;
     // To read a page that was never touched would bring it in, and spoil the depth.

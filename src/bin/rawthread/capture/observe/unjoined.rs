@@ -26,7 +26,12 @@ impl Unjoined {
     /// `caller` is about to reuse or unmap the control blocks in `span`, so their threads have been
     /// joined or detached.
     pub fn reclaim(&mut self, span: &Span, caller: &mut Tracee, log: &mut Log) {
-        for (thread, _, control_block) in take_range(&mut self.threads, span) {
+        for (thread, tid, control_block) in take_range(&mut self.threads, span) {
+            // Of a thread that had ended when we came, it is not known which glibc's block it has.
+            if tid == 0 && !control_block.is_marked_joined(caller) {
+                log.tell(thread, released_unseen(&control_block, caller));
+                continue;
+            }
             let is_joined = match control_block.libc {
                 Libc::Musl => !caller.is_detaching(),
                 // A program knows only from a join that it may reuse its own stack.

@@ -144,7 +144,9 @@ impl Bench<'_> {
         let mut subject = subject(kind, Purpose::Trace, self.attributes)?;
         subject.stderr(errors);
         let has_handshake = matches!(kind, Kind::Rawthread | Kind::Bare);
-        let pace = if has_handshake { Pace::InTurns } else { Pace::Free };
+        // A join, too, makes a call only if it comes before the thread's end.
+        let pace =
+            if has_handshake || !self.attributes.detached { Pace::InTurns } else { Pace::Free };
         let mut recorder = Recorder::new(Keep::Everything);
         // SAFETY: `explain` itself makes no thread.
         let launched = unsafe { Launched::new(subject) }?;

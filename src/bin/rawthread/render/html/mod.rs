@@ -139,14 +139,12 @@ fn summary(out: &mut dyn Write, groups: &[Group]) -> Result<()> {
         "advice",
     ]);
     let mut rows = vec![heading.map(str::to_owned).collect()];
-    rows.extend(groups.iter().zip(groups::places(groups)).zip(1..).map(
-        |((group, place), number)| {
-            let advice = group.stack_advice.as_ref().map(groups::advice).unwrap_or_default();
-            let words = [groups::title(group, true), place, advice];
-            let figures = groups::figures(slice::from_ref(group));
-            [format!("#{number}")].into_iter().chain(figures).chain(words).collect()
-        },
-    ));
+    rows.extend(groups.iter().zip(1..).map(|(group, number)| {
+        let advice = group.stack_advice.as_ref().map(groups::advice).unwrap_or_default();
+        let words = [groups::title(group, true), groups::place(group), advice];
+        let figures = groups::figures(slice::from_ref(group));
+        [format!("#{number}")].into_iter().chain(figures).chain(words).collect()
+    }));
     writeln!(out, "<h2>By program and place of creation</h2>")?;
     table(out, "groups", &Table { rows, words: &[6, 7, 8] })
 }

@@ -32,20 +32,30 @@ impl Page<'_> {
         self.facts(facts)
     }
 
+    /// A sentence, and lines that go below it.
+    pub fn entry(&mut self, sentence: &str, below: &[String]) -> Result<()> {
+        self.indented(2, Style::new(), sentence)?;
+        below.iter().try_for_each(|line| self.indented(6, FAINT, line))
+    }
+
     /// A paragraph that begins so many columns in.
     pub fn indented(&mut self, indent: usize, style: Style, text: &str) -> Result<()> {
         let lines = wrap(text, WIDTH - indent);
         lines.iter().try_for_each(|line| writeln!(self.out, "{:indent$}{}", "", paint(style, line)))
     }
 
-    /// Lines of text, in a column beside their labels.
+    /// Lines of text, in a column beside their labels. Those without a label are an entry.
     pub fn facts(&mut self, facts: &[(&str, Vec<String>)]) -> Result<()> {
-        let width = if facts.iter().all(|(label, _)| label.is_empty()) { 2 } else { 17 };
+        const LABEL: usize = 17;
         for (label, lines) in facts {
+            if let ("", [sentence, below @ ..]) = (*label, &lines[..]) {
+                self.entry(sentence, below)?;
+                continue;
+            }
             for (index, line) in lines.iter().enumerate() {
                 let label = format!("  {}", if index == 0 { label } else { "" });
-                let label = paint(FAINT, format_args!("{label:width$}"));
-                writeln!(self.out, "{}", hanging(&label, width, line))?;
+                let label = paint(FAINT, format_args!("{label:LABEL$}"));
+                writeln!(self.out, "{}", hanging(&label, LABEL, line))?;
             }
         }
         Ok(())

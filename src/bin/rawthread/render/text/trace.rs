@@ -114,7 +114,7 @@ fn summary(page: &mut Page, groups: &[Group]) -> Result<()> {
     let heading = lines.next().unwrap_or_default();
     let room = WIDTH.saturating_sub(heading.len() + 2);
     page.paragraph(BOLD, &heading)?;
-    for ((group, place), figures) in listed.iter().zip(groups::places(groups)).zip(&mut lines) {
+    for (group, figures) in listed.iter().zip(&mut lines) {
         const INDENT: usize = 8;
         let title = groups::title(group, program.is_none());
         if room > 1 && shorten(&title, room) == title {
@@ -124,7 +124,7 @@ fn summary(page: &mut Page, groups: &[Group]) -> Result<()> {
             let title = if is_full { title } else { shorten(&title, WIDTH - INDENT) };
             page.indented(INDENT, Style::new(), &title)?;
         }
-        let place = format!("created {place}");
+        let place = format!("created {}", groups::place(group));
         // The frames that set a group apart come last, so the user's are given whole.
         let most = if group.housekeeping { WIDTH - INDENT } else { 3 * WIDTH };
         page.indented(INDENT, FAINT, &if is_full { place } else { shorten(&place, most) })?;
@@ -144,8 +144,7 @@ fn living(page: &mut Page, trace: &Trace) -> Result<()> {
     for section in living::sections(trace, page.detail) {
         page.heading(section.title, section.about)?;
         for (sentence, lines) in &section.entries {
-            page.indented(2, Style::new(), sentence)?;
-            lines.iter().try_for_each(|line| page.indented(6, FAINT, line))?;
+            page.entry(sentence, lines)?;
         }
         section
             .more
