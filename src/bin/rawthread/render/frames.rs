@@ -77,7 +77,8 @@ pub fn position(frames: &[Frame]) -> Vec<&Frame> {
 
 /// Whether it is one of the frames that Java has at the top of each wait, or Python below each thread.
 fn is_in_every_wait(frame: &Frame) -> bool {
-    let parts = [".misc.Unsafe.", ".concurrent.locks.", "anagedBlock", "_bootstrap"];
+    let parts =
+        [".misc.Unsafe.", ".concurrent.locks.", "anagedBlock", "lang.Object.wait", "_bootstrap"];
     frame.function.as_deref().is_some_and(|name| parts.iter().any(|part| name.contains(part)))
 }
 

@@ -44,7 +44,7 @@ enum Key<'a> {
     Nameless(Option<&'a Frame>),
 }
 
-/// Those that pile up come first, then those with leaks, then the largest.
+/// Those that pile up come first, then those with leaks, then the user's largest.
 pub fn groups(trace: &Trace) -> Vec<Group<'_>> {
     let (mut members, mut indices) = (Vec::<Vec<&Thread>>::new(), HashMap::new());
     let (mut by_frames, mut places) = (HashMap::new(), HashMap::new());
@@ -71,7 +71,7 @@ pub fn groups(trace: &Trace) -> Vec<Group<'_>> {
     let mut groups: Vec<_> = members.into_iter().zip(forks).map(group).collect();
     groups.sort_by_key(|group| {
         let pile = if group.piles_up() { group.held() } else { 0 };
-        Reverse((pile, group.leaked, group.threads.len(), group.alive))
+        Reverse((pile, group.leaked, !group.housekeeping, group.threads.len(), group.alive))
     });
     groups
 }

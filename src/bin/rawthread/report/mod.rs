@@ -1,7 +1,7 @@
 //! What `explain` and `trace` found, as plain data: the input of every renderer.
 //!
 //! It is also a stored format. The JSON is these types, `show` reads them back, and
-//! `docs/command-line.md` documents every field. None may go away, and a new one needs a default.
+//! `docs/json.md` documents every field. None may go away, and a new one needs a default.
 
 mod build;
 mod call;

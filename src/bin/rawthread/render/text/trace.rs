@@ -91,8 +91,9 @@ fn each_thread(page: &mut Page, trace: &Trace, groups: &[Group]) -> Result<()> {
 /// A line of figures for each group. Its title goes beside them if it fits, and its place below.
 fn summary(page: &mut Page, groups: &[Group]) -> Result<()> {
     let is_full = page.detail == Detail::Full;
-    let listed =
-        if is_full || groups.len() <= MOST_GROUPS { groups.len() } else { MOST_GROUPS - 1 };
+    let is_users = |group: &&Group| !group.housekeeping || group.leaked > 0;
+    let users = groups.iter().take(MOST_GROUPS - 1).take_while(is_users).count();
+    let listed = if is_full || groups.len() <= users + 1 { groups.len() } else { users };
     let (listed, rest) = groups.split_at(listed);
     let row = |label: String, cells: [String; 5]| [label].into_iter().chain(cells).collect();
     let mut rows = vec![row(String::new(), groups::HEADING.map(str::to_owned))];
@@ -125,9 +126,8 @@ fn summary(page: &mut Page, groups: &[Group]) -> Result<()> {
             page.indented(INDENT, Style::new(), &title)?;
         }
         let place = format!("created {}", groups::place(group));
-        // The frames that set a group apart come last, so the user's are given whole.
-        let most = if group.housekeeping { WIDTH - INDENT } else { 3 * WIDTH };
-        page.indented(INDENT, FAINT, &if is_full { place } else { shorten(&place, most) })?;
+        // The frames that set a group apart come last, so a place may take some lines.
+        page.indented(INDENT, FAINT, &if is_full { place } else { shorten(&place, 3 * WIDTH) })?;
         if let Some(advice) = group.stack_advice.filter(|it| is_full || it.saves >= WORTH_SAVING) {
             page.indented(INDENT, FAINT, &groups::advice(&advice))?;
         }
