@@ -10,7 +10,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{hint, process, ptr};
 
-use linux_raw_sys::general::__NR_getpid;
+use rawthread::raw::linux::__NR_getpid;
 use rawthread::raw::{self, CloneArgs, CloneFlags, Errno};
 
 /// Both threads see this, because of `VM`.

@@ -10,10 +10,11 @@ use std::ptr;
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use linux_raw_sys::general::{__NR_getpriority, __NR_prctl, __NR_setpriority, PRIO_PROCESS};
-use linux_raw_sys::prctl::PR_SET_NAME;
+use rawthread::raw::linux::{__NR_getpriority, __NR_prctl, __NR_setpriority, PRIO_PROCESS};
 use rawthread::raw::{self, CloneArgs, CloneFlags, Guard, Stack, StackSizes};
 use rawthread::raw::{Handshake, TidWord, Verdict};
+
+const PR_SET_NAME: u32 = 15;
 
 static HANDSHAKE: Handshake = Handshake::new();
 static TID_WORD: TidWord = TidWord::new();

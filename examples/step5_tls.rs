@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI32, AtomicPtr};
 use std::{io, ptr};
 
-use linux_raw_sys::general::{__NR_chdir, __NR_close};
+use rawthread::raw::linux::{__NR_chdir, __NR_close};
 use rawthread::raw::{self, CloneArgs, CloneFlags, Guard, Stack, StackSizes};
 use rawthread::raw::{Handshake, TidWord, Verdict};
 

@@ -8,7 +8,7 @@ use std::ffi::c_void;
 use std::path::Path;
 use std::time::Duration;
 
-use linux_raw_sys::general::{__NR_msync, MS_ASYNC};
+use rawthread::raw::linux::{__NR_msync, MS_ASYNC};
 use rawthread::raw::{self, CloneArgs, CloneFlags, Guard, Stack, StackSizes};
 use rawthread::raw::{Handshake, TidWord};
 

@@ -37,6 +37,7 @@
 //! has `pthread_create` start the thread there instead, and `spawn_method` tells which way is in use.
 
 #![cfg_attr(not(feature = "std"), no_std)]
+#![deny(unsafe_code)]
 
 #[cfg(not(all(
     target_os = "linux",

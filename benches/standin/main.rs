@@ -28,6 +28,8 @@ fn main() -> Result<()> {
     if is_selected("c") {
         output(Command::new("cc").args(["-O2", "-pthread", &source("churn.c"), "-o", &program]))?;
         compare("C", &[&program], 31, &[(1, 1000), (256, 6), (2560, 1)])?;
+        let cpu = nix::sched::sched_getcpu()?.to_string();
+        compare("C, 1 CPU", &["taskset", "-c", &cpu, &program], 31, &[(1, 1000)])?;
     }
     if is_selected("python") && is_installed("python3") {
         compare("Python", &["python3", &source("churn.py")], 9, &[(1, 1000), (256, 4)])?;
@@ -67,7 +69,7 @@ fn compare(name: &str, words: &[&str], runs: usize, loads: &[(usize, usize)]) ->
             times[runs / 2]
         });
         println!(
-            "{name:6} {at_once:4} at once: {ours:5.1} µs a thread, {:.2} of glibc's time, {:.2} with both caches large",
+            "{name:8} {at_once:4} at once: {ours:5.1} µs a thread, {:.2} of glibc's time, {:.2} with both caches large",
             ours / glibc,
             ours_large / glibc_large
         );

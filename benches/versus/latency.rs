@@ -1,11 +1,12 @@
 //! When things happen within one spawn.
 
 use std::sync::LazyLock;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
 
 use nix::time::ClockId;
+use rawthread::raw::futex::{self, Kind};
 
 use crate::contenders::{Contender, Full, Ours, Pthread, Std};
 use crate::measure::{cpu_microseconds, percentile};
@@ -40,6 +41,30 @@ fn start() -> f64 {
     time(|| waiting.start(), Ours::join)
 }
 
+/// The control for `start`: the same sleep and wake, with none of our threads.
+fn wake_pthread() -> f64 {
+    static WORD: AtomicU32 = AtomicU32::new(0);
+    WORD.store(0, SeqCst);
+    let thread = Pthread::spawn(|| {
+        WORD.store(1, SeqCst);
+        while WORD.load(SeqCst) == 1 {
+            futex::wait(&WORD, 1, Kind::Private, None);
+        }
+        note_the_time();
+    });
+    while WORD.load(SeqCst) == 0 {
+        std::thread::yield_now();
+    }
+    let made = Instant::now();
+    while made.elapsed() < Duration::from_micros(100) {}
+    let wake = || {
+        WORD.store(2, SeqCst);
+        futex::wake_all(&WORD, Kind::Private);
+        thread
+    };
+    time(wake, Pthread::join)
+}
+
 /// 20,000 samples of each, in alternating blocks.
 fn sample<const N: usize>(kinds: [fn() -> f64; N]) -> [Vec<f64>; N] {
     let mut samples = [const { Vec::new() }; N];
@@ -52,11 +77,15 @@ fn sample<const N: usize>(kinds: [fn() -> f64; N]) -> [Vec<f64>; N] {
 }
 
 pub fn to_first_instruction(_: &str) {
-    let names = [Ours::NAME, "start(), made ahead", Pthread::NAME, Std::NAME];
+    let names = [Ours::NAME, "start(), made ahead", "a pthread, woken", Pthread::NAME, Std::NAME];
     println!("  {:<20} {:>7} {:>7} {:>7}", "µs", "p50", "p99", "p99.9");
-    for (name, samples) in
-        names.iter().zip(sample([spawn::<Ours>, start, spawn::<Pthread>, spawn::<Std>]))
-    {
+    for (name, samples) in names.iter().zip(sample([
+        spawn::<Ours>,
+        start,
+        wake_pthread,
+        spawn::<Pthread>,
+        spawn::<Std>,
+    ])) {
         let [p50, p99, p999] =
             [50.0, 99.0, 99.9].map(|percent| percentile(samples.iter().copied(), percent));
         println!("  {name:<20} {p50:>7.1} {p99:>7.1} {p999:>7.1}");

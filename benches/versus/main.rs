@@ -5,6 +5,7 @@
 #[path = "../contenders/mod.rs"]
 mod contenders;
 
+mod counts;
 mod floor;
 mod kept;
 mod latency;
@@ -54,6 +55,8 @@ const SCENARIOS: &[Scenario] = {
     &[
         scenario("latency to the closure", Large, latency::to_first_instruction),
         scenario("where the time of a spawn + join goes", Large, throughput::breakdown),
+        scenario("instructions for each thread", Default, counts::instructions),
+        scenario("a process's first spawn", Default, counts::first_spawn),
         scenario("CPU for joining a long thread", Large, latency::long_join),
         scenario("25,000 idle threads, guard regions", Large, scale::with_regions),
         scenario("5,000 idle threads, mprotect", Large, scale::with_mprotect),
@@ -74,6 +77,9 @@ const SCENARIOS: &[Scenario] = {
 const SCENARIO: &str = "RAWTHREAD_BENCH_SCENARIO";
 
 fn main() {
+    if let Ok(contender) = env::var(counts::FIRST_SPAWN) {
+        return counts::time_first_spawn(&contender);
+    }
     if let Ok(name) = env::var(SCENARIO) {
         measure::use_cpus(2);
         let scenario = SCENARIOS.iter().find(|scenario| scenario.name == name).unwrap();

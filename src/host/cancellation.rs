@@ -1,5 +1,7 @@
 //! Keeps `pthread_cancel` out of our own calls into the libc.
 
+#![allow(unsafe_code)]
+
 use std::ffi::c_int;
 
 /// Runs `f`, whose calls would otherwise act on a cancellation that the program has pending.

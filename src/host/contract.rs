@@ -1,17 +1,19 @@
 //! What a thread needs from a libc, in the order of its life.
 
+#![allow(unsafe_code)]
+
 use std::ffi::c_void;
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::time::Duration;
 
-use super::refusal::Refusal;
+use super::refusal::LibcRefusal;
 use super::signals::HeldSignals;
 use crate::raw::arch::Unwinding;
 use crate::raw::{CloneFlags, Entry, Errno, SignalSet, StackLayout};
 
-/// How many bytes each thread area keeps for its owner's own use.
-pub(crate) const ANNEX: usize = 448;
+/// How many bytes each thread area keeps for the `native` layer's record of the thread.
+pub(crate) const RECORD_SIZE: usize = 448;
 
 /// A thread area: the memory that holds one thread's control block and its thread-local storage.
 #[derive(Clone, Copy)]
@@ -34,7 +36,7 @@ pub(crate) enum StackOrigin {
 /// An ended thread's table of its thread-locals, which glibc calls the DTV, with those that it allocated.
 /// It stays with a cached stack, so that the next thread there needs no malloc.
 #[cfg_attr(target_env = "musl", allow(dead_code))]
-pub(crate) struct TlsTable {
+pub(crate) struct Dtv {
     pub(super) entries: NonNull<c_void>,
     /// Whether the thread used the thread-locals of a library that came by `dlopen`.
     pub(crate) holds_thread_locals: bool,
@@ -42,7 +44,7 @@ pub(crate) struct TlsTable {
     pub(super) deallocate: unsafe extern "C" fn(*const c_void, bool),
 }
 
-impl Drop for TlsTable {
+impl Drop for Dtv {
     fn drop(&mut self) {
         // It reads only the word that leads to the table, which is a thread area's first or second.
         let area = [self.entries; 2];
@@ -65,7 +67,7 @@ pub(crate) trait Libc: Sized + Sync + 'static {
     const HELD_SIGNALS: SignalSet;
 
     /// The process's libc. The first call checks its layout, and tells it that there are threads.
-    fn get() -> Result<&'static Self, Refusal>;
+    fn get() -> Result<&'static Self, LibcRefusal>;
 
     /// Why the libc's own `pthread_create` makes our threads, if it does.
     fn fallback_reason(&self) -> Option<&str> {
@@ -81,8 +83,8 @@ pub(crate) trait Libc: Sized + Sync + 'static {
     /// The area in `memory`, which has room for one.
     fn place(&self, memory: Range<usize>) -> Area;
 
-    /// The area's [`ANNEX`], aligned to 8. It shares a page with what every thread touches anyway.
-    fn annex(&self, area: Area) -> *mut u8;
+    /// Where the area has [`RECORD_SIZE`] bytes, aligned to 8. They share a page with what every thread touches anyway.
+    fn record_place(&self, area: Area) -> *mut u8;
 
     /// The `pthread_t` of the area's thread.
     ///
@@ -101,7 +103,7 @@ pub(crate) trait Libc: Sized + Sync + 'static {
         area: Area,
         stack: &StackLayout,
         origin: StackOrigin,
-        table: Option<TlsTable>,
+        table: Option<Dtv>,
     ) -> Result<Self::Listed, Errno>;
 
     /// Creator: gives the area its thread, with one `clone`. Returns the tid.
@@ -192,5 +194,5 @@ pub(crate) trait Libc: Sized + Sync + 'static {
     /// # Safety
     ///
     /// The thread is gone, or on glibc is the caller, inside `finish`. This is called once.
-    unsafe fn release(&self, area: Area) -> Option<TlsTable>;
+    unsafe fn release(&self, area: Area) -> Option<Dtv>;
 }

@@ -1,5 +1,7 @@
 //! One word for each thread that a signal handler may read, on any thread, until its destructors are done.
 
+#![allow(unsafe_code)]
+
 pub(crate) use word::{get, prepare, set};
 
 /// The first use of a thread-local may allocate, and reading a key never does. HotSpot does the same.

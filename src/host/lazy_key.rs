@@ -1,5 +1,7 @@
 //! A pthread key that is made on first use. It works with any libc, and takes nothing from the heap.
 
+#![allow(unsafe_code)]
+
 use std::ffi::c_void;
 use std::ptr;
 use std::sync::atomic::AtomicU32;

@@ -1,5 +1,7 @@
 //! The address of a symbol that the linker resolves. Stable Rust has no other weak reference.
 
+#![allow(unsafe_code)]
+
 /// `address_of!(weak "name")` is 0 if nothing defines it, and pulls nothing out of an archive.
 /// `address_of!(strong "name")` does pull it out, or else fails the link.
 macro_rules! address_of {

@@ -20,11 +20,11 @@ mod refusal;
 mod sanitizer;
 mod signals;
 
-pub(crate) use contract::{ANNEX, Area, Libc, StackOrigin, TlsTable};
+pub(crate) use contract::{Area, Dtv, Libc, RECORD_SIZE, StackOrigin};
 #[cfg(stand_in)]
 pub(crate) use glibc::standin::*;
 pub(crate) use lazy_key::LazyKey;
-pub(crate) use refusal::Refusal;
+pub(crate) use refusal::LibcRefusal;
 pub(crate) use signals::HeldSignals;
 
 /// The libc that this build knows from the inside.

@@ -3,6 +3,8 @@
 //! `dl_iterate_phdr` takes a lock that may be held for good in the child of a fork. These objects need
 //! none: they come first on the list, and are never unloaded.
 
+#![allow(unsafe_code)]
+
 use std::ffi::{c_char, c_int};
 use std::iter;
 

@@ -1,10 +1,12 @@
 //! Notices a sanitizer. Each keeps state for every thread, which it sets up in its own wrapper of
 //! `pthread_create`. On a thread that it has not seen it crashes, or reports leaks that are none.
 
+#![allow(unsafe_code)]
+
 use std::ffi::CStr;
 use std::slice;
 
-use super::Refusal;
+use super::LibcRefusal;
 use super::linked::address_of;
 use super::objects::loaded_at_start;
 
@@ -18,7 +20,7 @@ struct Sanitizer {
     options: &'static [u8],
 }
 
-pub(super) fn refuse_if_present() -> Result<(), Refusal> {
+pub(super) fn refuse_if_present() -> Result<(), LibcRefusal> {
     let known = |name, init, linked, options| Sanitizer { name, init, linked, options };
     // The leak checker comes last, because others contain it.
     let sanitizers = [
@@ -30,7 +32,7 @@ pub(super) fn refuse_if_present() -> Result<(), Refusal> {
     ];
     let by_symbol = sanitizers.iter().find(|it| it.linked != 0 || is_exported(it.init));
     match by_symbol.or_else(|| hidden_in_program(&sanitizers)) {
-        Some(Sanitizer { name, .. }) => Err(Refusal(format!(
+        Some(Sanitizer { name, .. }) => Err(LibcRefusal(format!(
             "the program runs under {name}Sanitizer, which works only on threads from pthread_create"
         ))),
         None => Ok(()),

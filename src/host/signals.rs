@@ -1,5 +1,7 @@
 //! Keeping signal handlers away from a thread that is being cloned.
 
+#![allow(unsafe_code)]
+
 use crate::raw::SignalSet;
 
 /// Restores the caller's signal mask when dropped.

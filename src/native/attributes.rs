@@ -1,17 +1,15 @@
 //! What the creator asks of a thread, like a `pthread_attr_t`.
 
-use super::schedule::Schedule;
 use crate::raw::{CloneFlags, Guard, SignalSet, StackLayout, StackSizes};
 
 /// The least stack that a thread of the safe API gets.
 pub(crate) const LEAST_STACK: usize = 16 << 10;
 
-pub(crate) struct Attributes<'a> {
+pub(crate) struct Attributes {
     pub(crate) stack: StackSource,
     pub(crate) residence: Residence,
     /// [`CloneFlags::USABLE`], or less what the thread is to have of its own.
     pub(crate) flags: CloneFlags,
-    pub(crate) schedule: &'a Schedule,
     /// `None` for the creator's.
     pub(crate) signal_mask: Option<SignalSet>,
 }

@@ -1,12 +1,15 @@
 //! Having a thread by its `pthread_t`. The stand-in's threads are [lent](super::lent) from their birth.
 
+#![allow(unsafe_code)]
+
 use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::AtomicPtr;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use super::cache;
-use super::join::Thread;
-use super::record::{OwnedRecord, Record, Vacant};
+use super::create::Built;
+use super::join::NativeThread;
+use super::record::{IdleRecord, OwnedRecord, Record};
 use super::routine::Notes;
 use crate::host::{Area, ControlBlocks, Libc};
 use crate::process::Generation;
@@ -20,8 +23,8 @@ impl Lent {
     ///
     /// This copy of the crate built the area, which is not freed while the result is used.
     pub(crate) unsafe fn of(control_blocks: &ControlBlocks, area: Area) -> Self {
-        // SAFETY: an area's annex holds its record.
-        Self(unsafe { NonNull::new_unchecked(control_blocks.annex(area)) }.cast())
+        // SAFETY: the area holds a record there.
+        Self(unsafe { NonNull::new_unchecked(control_blocks.record_place(area)) }.cast())
     }
 
     fn record(&self) -> &Record {
@@ -33,24 +36,24 @@ impl Lent {
     ///
     /// # Safety
     ///
-    /// Once the thread may run, its creator forgets the [`Thread`] that it gets.
+    /// Once the thread may run, its creator forgets the [`NativeThread`] that it gets.
     pub(crate) unsafe fn lend(self) {
-        self.record().is_lent.store(true, Release);
+        self.record().lending.lend();
     }
 
     /// `None` if another caller has, or the thread itself.
-    pub(crate) fn take_back(self) -> Option<Thread> {
+    pub(crate) fn take_back(self) -> Option<NativeThread> {
         let record = self.record();
         // SAFETY: the flag gives the record to one caller, and its area has had a thread.
-        record.is_lent.swap(false, AcqRel).then(|| unsafe {
+        record.lending.take_back().then(|| unsafe {
             let pthread = record.host.pthread(record.area);
-            Thread::new(OwnedRecord::from_ptr(self.0), 0, pthread, record.generation.get())
+            NativeThread::new(OwnedRecord::from_ptr(self.0), 0, pthread, record.generation.get())
         })
     }
 
     /// Whether it has been neither joined nor detached through us.
     pub(crate) fn is_lent(self) -> bool {
-        self.record().is_lent.load(Acquire)
+        self.record().lending.is_lent()
     }
 
     pub(crate) fn notes(self) -> NonNull<Notes> {
@@ -68,7 +71,13 @@ impl Lent {
     }
 }
 
-impl Thread {
+impl Built {
+    pub(crate) fn area(&self) -> Area {
+        self.record.area
+    }
+}
+
+impl NativeThread {
     /// Frees a thread however it ended, as `pthread_join` does.
     ///
     /// # Safety
@@ -77,7 +86,7 @@ impl Thread {
     pub(crate) unsafe fn free(self) {
         if let Some(record) = self.into_record() {
             // SAFETY: it asks just that.
-            cache::give_back(unsafe { Vacant::release(record) });
+            cache::give_back(unsafe { IdleRecord::release(record) });
         }
     }
 }
@@ -109,7 +118,7 @@ impl LeftBehind {
             // SAFETY: the swap gave us the records, and their threads are not in this process.
             unsafe {
                 next = record.as_ref().links[0].get();
-                drop(Vacant::release(OwnedRecord::from_ptr(record)));
+                drop(IdleRecord::release(OwnedRecord::from_ptr(record)));
             }
         }
         any

@@ -1,13 +1,15 @@
 //! The stacks of ended threads, kept for new ones. A thread on one of these makes no `mmap`, no
 //! `mprotect` for its zones and, as a rule, no page fault.
 
+#![allow(unsafe_code)]
+
 use std::iter;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::attributes::Shape;
 use super::list::List;
-use super::record::{Mapping, OwnedRecord, Record, Vacant};
+use super::record::{IdleRecord, Mapping, OwnedRecord, Record};
 use super::tidy;
 use crate::process::ForkLocal;
 use crate::raw::{Errno, Error, Guard};
@@ -29,12 +31,12 @@ struct Cache {
 impl Cache {
     const EMPTY: Self = Self { stacks: List::EMPTY, count: 0, bytes: 0 };
 
-    fn take(&mut self, pick: impl FnOnce(&mut List) -> Option<OwnedRecord>) -> Option<Vacant> {
+    fn take(&mut self, pick: impl FnOnce(&mut List) -> Option<OwnedRecord>) -> Option<IdleRecord> {
         let record = pick(&mut self.stacks)?;
         self.count -= 1;
         self.bytes -= size(&record);
-        // SAFETY: only vacant records are put in the list.
-        Some(unsafe { Vacant::assume(record) })
+        // SAFETY: only idle records are put in the list.
+        Some(unsafe { IdleRecord::assume(record) })
     }
 
     /// The number of stacks is limited too, since each takes some of the process's mappings.
@@ -77,13 +79,13 @@ pub(super) fn take(shape: Shape) -> Option<Mapping> {
     let fits = |record: &Record| record.mapping.as_ref().is_some_and(|it| it.shape == shape);
     // `mlockall` brings a mapping into memory only as far as its first guard region.
     let is_spoilt =
-        |record: &Vacant| record.stack.guard() == Guard::Region && tidy::is_locked(record);
+        |record: &IdleRecord| record.stack.guard() == Guard::Region && tidy::is_locked(record);
     let newest = || CACHE.lock().take(|stacks| stacks.take_newest(fits));
     iter::from_fn(newest).find(|record| !is_spoilt(record))?.into_mapping()
 }
 
 /// Keeps the stack of `record` if it is fit for another thread, and otherwise unmaps it.
-pub(super) fn give_back(record: Vacant) {
+pub(super) fn give_back(record: IdleRecord) {
     let (size, limit) = (size(&record), cache_limit());
     if !record.is_tidy.get() || size > limit {
         return;

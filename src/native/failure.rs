@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::limits;
-use crate::host::Refusal;
+use crate::host::LibcRefusal;
 use crate::inspect::limits::Limit;
 use crate::raw::{self, Errno, Step};
 
@@ -50,12 +50,16 @@ impl Failure {
 
 impl From<raw::Error> for Failure {
     fn from(error: raw::Error) -> Self {
-        Self { errno: Some(error.errno), ..Self::at(error.step) }
+        Self {
+            errno: Some(error.errno),
+            detail: error.rule.map(str::to_owned),
+            ..Self::at(error.step)
+        }
     }
 }
 
-impl From<Refusal> for Failure {
-    fn from(Refusal(why): Refusal) -> Self {
+impl From<LibcRefusal> for Failure {
+    fn from(LibcRefusal(why): LibcRefusal) -> Self {
         Self::at(Step::CheckLibc).because(why)
     }
 }

@@ -1,18 +1,22 @@
-//! Having a thread: start, join, detach.
+//! What can be done with a thread once it exists: start it, join it or detach it.
+//!
+//! It mirrors glibc's `nptl/pthread_join_common.c` and `nptl/pthread_detach.c`.
+
+#![allow(unsafe_code)]
 
 use std::mem::ManuallyDrop;
 use std::panic::RefUnwindSafe;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::record::{OwnedRecord, Vacant};
+use super::record::{IdleRecord, OwnedRecord};
 use super::routine::Launch;
 use super::{cache, retired};
 use crate::host::Libc;
 use crate::process::{Deadline, Generation};
 
 /// The right to join a thread. Dropping it detaches the thread.
-pub(crate) struct Thread {
+pub(crate) struct NativeThread {
     record: ManuallyDrop<OwnedRecord>,
     tid: u32,
     pthread: usize,
@@ -21,8 +25,8 @@ pub(crate) struct Thread {
 }
 
 // SAFETY: through a shared reference, only atomics and fields that never change are read.
-unsafe impl Sync for Thread {}
-impl RefUnwindSafe for Thread {}
+unsafe impl Sync for NativeThread {}
+impl RefUnwindSafe for NativeThread {}
 
 /// Why a join has no ended thread to show.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +37,7 @@ pub(crate) enum Lost {
     Killed,
 }
 
-impl Thread {
+impl NativeThread {
     pub(super) fn new(
         record: OwnedRecord,
         tid: u32,
@@ -64,18 +68,18 @@ impl Thread {
             return Err(Lost::Killed);
         }
         // SAFETY: the thread is gone, and no frame of the program's is left on its stack.
-        cache::give_back(unsafe { Vacant::release(record) });
+        cache::give_back(unsafe { IdleRecord::release(record) });
         Ok(())
     }
 
-    /// Gives the thread up. `loan` keeps a supplied stack mapped, and is dropped once the thread is gone.
-    pub(crate) fn detach(self, loan: Option<Box<dyn Send>>) {
+    /// Gives the thread up. A `supplied_stack` is dropped once the thread is gone.
+    pub(crate) fn detach(self, supplied_stack: Option<Box<dyn Send>>) {
         // In the child of a fork, its caller may be running on that very stack.
-        let Some(record) = self.into_record() else { return std::mem::forget(loan) };
-        if loan.is_some() {
-            retired::ANY_LOAN.store(true, Relaxed);
+        let Some(record) = self.into_record() else { return std::mem::forget(supplied_stack) };
+        if supplied_stack.is_some() {
+            retired::ANY_SUPPLIED.store(true, Relaxed);
         }
-        record.loan.set(loan);
+        record.supplied_stack.set(supplied_stack);
         // SAFETY: the record has had a thread, and is still ours alone.
         unsafe { record.host.detach(record.area) };
 
@@ -91,7 +95,7 @@ impl Thread {
             // SAFETY: it has finished, and is gone once the wait returns.
             unsafe {
                 record.host.wait(record.area, None);
-                drop(Vacant::release(record));
+                drop(IdleRecord::release(record));
             }
         }
     }
@@ -113,7 +117,7 @@ impl Thread {
     }
 }
 
-impl Drop for Thread {
+impl Drop for NativeThread {
     fn drop(&mut self) {
         // SAFETY: `self` is not used again, and its fields have no destructors.
         unsafe { std::ptr::read(self) }.detach(None);
@@ -121,18 +125,18 @@ impl Drop for Thread {
 }
 
 /// A thread whose gate is closed. If this is dropped, the thread exits and its launch is discarded.
-pub(crate) struct Initialized {
-    thread: ManuallyDrop<Thread>,
+pub(crate) struct GatedThread {
+    thread: ManuallyDrop<NativeThread>,
     /// A copy of the record's, for the child of a fork to discard.
-    launch: ManuallyDrop<Launch>,
+    launch: Option<ManuallyDrop<Launch>>,
 }
 
-impl Initialized {
-    pub(super) fn new(thread: Thread, launch: ManuallyDrop<Launch>) -> Self {
+impl GatedThread {
+    pub(super) fn new(thread: NativeThread, launch: Option<ManuallyDrop<Launch>>) -> Self {
         Self { thread: ManuallyDrop::new(thread), launch }
     }
 
-    pub(crate) fn thread(&self) -> &Thread {
+    pub(crate) fn thread(&self) -> &NativeThread {
         &self.thread
     }
 
@@ -142,7 +146,7 @@ impl Initialized {
     }
 
     /// Opens the gate. That gives the launch to the thread, and so uses up the right to discard it.
-    pub(crate) fn start(self) -> Thread {
+    pub(crate) fn start(self) -> NativeThread {
         if self.thread.generation.is_current() {
             self.thread.record.handshake.start();
         }
@@ -159,11 +163,11 @@ impl Initialized {
     }
 }
 
-impl Drop for Initialized {
+impl Drop for GatedThread {
     fn drop(&mut self) {
         if !self.thread.generation.is_current() {
-            // SAFETY: in this process no one will take the record's launch.
-            return unsafe { ManuallyDrop::drop(&mut self.launch) };
+            // In this process no one will take the record's launch.
+            return drop(self.launch.take().map(ManuallyDrop::into_inner));
         }
         // The gate is closed, so the thread does not touch the launch, and never will.
         let unused = self.thread.record.launch.take();

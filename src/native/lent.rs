@@ -1,19 +1,21 @@
 //! A thread that is lent to C code, which knows it by its `pthread_t` alone.
 //!
 //! C code may give such a thread up through the libc's own join or detach, and we are not told. So the
-//! libc is left able to free it. Whoever of us clears the record's `is_lent` has the thread back.
+//! libc is left able to free it. [`Lending`](super::lending) settles who does.
+
+#![allow(unsafe_code)]
 
 use std::mem;
 use std::ptr;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
-use super::join::Thread;
+use super::join::NativeThread;
+use super::lending::Duty;
 use super::record::{Mapping, Record};
 use crate::host::Libc;
 use crate::raw::arch;
 use crate::raw::stack::unmap_memory;
 
-impl Thread {
+impl NativeThread {
     /// Gives the thread to the libc. A stack that it cannot free stays mapped for good.
     pub(crate) fn lend(self) {
         let Some(record) = self.into_record() else { return };
@@ -21,7 +23,7 @@ impl Thread {
         let pages = record.stack.usable().start..record.stack.thread_area().end;
         // SAFETY: the thread is still ours alone, and so are the pages.
         if is_ours && unsafe { record.host.lend(record.area, pages) } {
-            record.is_lent.store(true, Release);
+            record.lending.lend();
             // This races with the thread's end, as a detach does.
             if record.handshake.detach() {
                 // SAFETY: the thread has finished, and no one has its `pthread_t` to free it by yet.
@@ -39,16 +41,12 @@ impl Thread {
 pub(super) unsafe fn finish(record: &Record) -> bool {
     // SAFETY: this is the one call.
     let is_detached_in_libc = unsafe { record.host.was_detached(record.area) };
-    let is_given_up = record.handshake.finish();
-    if is_detached_in_libc && record.is_lent.swap(false, AcqRel) {
-        return true;
-    }
-    if is_given_up && record.is_lent.load(Acquire) {
+    let duty = record.lending.finish(&record.handshake, is_detached_in_libc);
+    if duty == Duty::UnmapTheRest {
         // SAFETY: `lend` came first, and so left this to us.
         unsafe { unmap_the_rest(record) };
-        return false;
     }
-    is_given_up
+    duty == Duty::FreeItself
 }
 
 /// Unmaps the zones and the signal stack, which the libc knows nothing of.

@@ -3,6 +3,8 @@
 //! `inspect::limits` reads the limits of any process. Our own we can also put to the test, which
 //! tells what `/proc` tells slowly or not at all.
 
+#![allow(unsafe_code)]
+
 use std::ffi::c_void;
 use std::ptr;
 

@@ -1,5 +1,7 @@
 //! A list of records, linked through them, so that an exiting thread can use it without allocating.
 
+#![allow(unsafe_code)]
+
 use std::iter;
 use std::ptr::NonNull;
 

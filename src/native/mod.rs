@@ -1,14 +1,16 @@
 //! A native thread: what `pthread_create` makes, for a function pointer and an argument.
 //!
-//! A whole life reads in six files, in this order:
+//! A whole life reads in these files, in this order. For a Rust closure, `thread/make.rs` comes before
+//! them, and `runtime/life.rs` has the steps that it adds on the child.
 //!
 //! | File | Who runs it | Steps |
 //! |---|---|---|
-//! | [`create`] | The creator | All of its steps, in one function |
+//! | [`create`] | The creator | All of its steps |
 //! | [`stack`] | The creator | Map stack, guard stack |
 //! | `host/glibc/area.rs` | Both | Build control block, clone; enter the libc, and leave it |
 //! | `raw/handshake.rs` | Both | The gate, where the child waits until it may run |
 //! | [`run`] | The child | All of its steps, from the first instruction to the exit |
+//! | [`tidy`] | The child | Trim stack |
 //! | [`join`] | Whoever has the thread | Start, join, detach |
 //!
 //! Nothing here allocates for a thread. All that the sides share is one [`record`], which lies in the
@@ -22,6 +24,7 @@ mod census;
 mod create;
 mod failure;
 mod join;
+mod lending;
 mod lent;
 mod limits;
 mod list;
@@ -40,13 +43,13 @@ pub(crate) use attributes::{PthreadStack, Upkeep};
 pub(crate) use by_id::{LeftBehind, Lent};
 pub use cache::cache_limit;
 pub(crate) use cache::with_room;
-pub(crate) use create::{create, spawn};
+pub(crate) use create::{Built, build};
 pub(crate) use failure::Failure;
-pub(crate) use join::{Initialized, Lost, Thread};
+pub(crate) use join::{GatedThread, Lost, NativeThread};
 pub use retired::set_cache_limit;
 #[cfg(stand_in)]
 pub(crate) use routine::Notes;
-pub(crate) use routine::{Events, Launch, Observer};
+pub(crate) use routine::{Launch, Life};
 pub use schedule::Policy;
 pub(crate) use schedule::{CpuSet, Schedule};
 pub(crate) use tidy::{lowest_used, scrub};

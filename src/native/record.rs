@@ -1,20 +1,23 @@
 //! All that a thread, its creator and its joiner share.
 //!
-//! The record lies in the thread area's annex, and so as a rule inside the mapping that it owns. One
-//! [`OwnedRecord`] has it at a time: first the creator, then the [`Thread`](super::Thread) or the
-//! list of [retired](super::retired) ones, and last the [cache](super::cache).
+//! The record lies in the thread area, and so as a rule inside the mapping that it owns. One
+//! [`OwnedRecord`] has it at a time: first the creator, then the [`NativeThread`](super::NativeThread) or the
+//! list of [retired](super::retired) ones, and last the [cache](super::cache). glibc keeps the same
+//! things in `struct pthread` itself (`nptl/descr.h`).
+
+#![allow(unsafe_code)]
 
 use std::cell::{Cell, UnsafeCell};
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::ptr::NonNull;
-use std::sync::atomic::AtomicBool;
 
 use super::attributes::{Shape, Upkeep};
 use super::census::Counted;
-use super::routine::{Launch, Notes, Observer};
-use super::schedule::Errand;
-use crate::host::{ANNEX, Area, Host, Libc, TlsTable};
+use super::lending::Lending;
+use super::routine::{Launch, Notes};
+use super::schedule::SelfSchedule;
+use crate::host::{Area, Dtv, Host, Libc, RECORD_SIZE};
 use crate::process::Generation;
 use crate::raw::{self, Handshake, Phase, SignalSet, StackLayout};
 
@@ -24,7 +27,7 @@ pub(super) struct Mapping {
     pub(super) shape: Shape,
     pub(super) upkeep: Upkeep,
     /// What the last thread here left for the next.
-    pub(super) tls_table: Cell<Option<TlsTable>>,
+    pub(super) dtv: Cell<Option<Dtv>>,
     pub(super) _count: Counted,
 }
 
@@ -36,23 +39,24 @@ pub(super) struct Record {
     pub(super) area: Area,
     /// The stack that the thread runs on: the mapping's, or the caller's.
     pub(super) stack: StackLayout,
-    pub(super) observer: Observer,
+    /// What the creator gave for the steps of its [`Life`](super::Life).
+    pub(super) life: Cell<NonNull<()>>,
     notes: UnsafeCell<Notes>,
     /// The child takes it once it is through the gate. Otherwise the creator drops it, while the
     /// gate is closed or with the record. So it has one owner whatever fails.
     pub(super) launch: Cell<Option<Launch>>,
     /// The signals that are blocked while the thread's function runs.
     pub(super) mask: Cell<SignalSet>,
-    /// What the child is to do for its waiting creator before the gate.
-    pub(super) errand: Cell<Option<NonNull<Errand<'static>>>>,
+    /// A schedule that the child is to give itself before the gate, while its creator waits.
+    pub(super) self_schedule: Cell<Option<NonNull<SelfSchedule<'static>>>>,
     /// Set by the child at its exit, if it leaves its stack as the cache needs it.
     pub(super) is_tidy: Cell<bool>,
     /// Keeps the caller's stack mapped under a detached thread. Only the record's owner uses it.
-    pub(super) loan: Cell<Option<Box<dyn Send>>>,
+    pub(super) supplied_stack: Cell<Option<Box<dyn Send>>>,
     /// Older and newer neighbour, for the list that owns the record.
     pub(super) links: [Cell<Option<NonNull<Record>>>; 2],
-    /// While set, no [`Thread`](super::Thread) stands for the thread: see [`lent`](super::lent).
-    pub(super) is_lent: AtomicBool,
+    /// Whether C code has the thread, in place of a [`NativeThread`](super::NativeThread): see [`lent`](super::lent).
+    pub(super) lending: Lending,
     /// The process that the thread runs in. Only the thread itself changes it, when it has forked.
     pub(super) generation: Cell<Generation>,
     /// `None` if all of the thread lies in the caller's memory.
@@ -60,6 +64,18 @@ pub(super) struct Record {
 }
 
 impl Record {
+    pub(super) fn life<L>(&self) -> NonNull<L> {
+        self.life.get().cast()
+    }
+
+    /// Before the clone. See [`Launch::copy`].
+    pub(super) fn copy_launch(&self) -> Option<ManuallyDrop<Launch>> {
+        let launch = self.launch.take();
+        let copy = launch.as_ref().map(Launch::copy);
+        self.launch.set(launch);
+        copy
+    }
+
     pub(super) fn notes(&self) -> NonNull<Notes> {
         NonNull::from(&self.notes).cast()
     }
@@ -79,7 +95,7 @@ impl Record {
 /// The right to free a record. Dropping it leaks the record, since a thread may be running on it.
 pub(super) struct OwnedRecord(NonNull<Record>);
 
-// SAFETY: the launch and the loan may go to any thread, and the cells are used in turns.
+// SAFETY: the launch and the supplied stack may go to any thread, and the cells are used in turns.
 unsafe impl Send for OwnedRecord {}
 
 impl OwnedRecord {
@@ -105,18 +121,17 @@ impl Deref for OwnedRecord {
 }
 
 /// A record whose thread is gone or never was. Dropping it discards the launch and unmaps the stack.
-pub(super) struct Vacant(ManuallyDrop<OwnedRecord>);
+pub(super) struct IdleRecord(ManuallyDrop<OwnedRecord>);
 
-impl Vacant {
+impl IdleRecord {
     /// Writes a new record for a thread that is to run on `stack`. One of the two has a thread area.
     pub(super) fn new(
         host: &'static Host,
         mapping: Option<Mapping>,
         stack: StackLayout,
         launch: Launch,
-        observer: Observer,
     ) -> Self {
-        const { assert!(size_of::<Record>() <= ANNEX && align_of::<Record>() <= 8) };
+        const { assert!(size_of::<Record>() <= RECORD_SIZE && align_of::<Record>() <= 8) };
         let area = host.place(match &mapping {
             Some(mapping) if stack.thread_area().is_empty() => mapping.stack.layout().thread_area(),
             _ => stack.thread_area(),
@@ -126,23 +141,23 @@ impl Vacant {
             host,
             area,
             stack,
-            observer,
+            life: Cell::new(NonNull::dangling()),
             notes: UnsafeCell::new(Notes::uninit()),
             launch: Cell::new(Some(launch)),
             mask: Cell::new(SignalSet::EMPTY),
-            errand: Cell::new(None),
+            self_schedule: Cell::new(None),
             is_tidy: Cell::new(false),
-            loan: Cell::new(None),
+            supplied_stack: Cell::new(None),
             links: Default::default(),
-            is_lent: AtomicBool::new(false),
+            lending: Lending::new(),
             generation: Cell::new(Generation::current()),
             mapping,
         };
-        // SAFETY: the annex is inside the thread area, which no one else uses, and fits the record.
+        // SAFETY: the record is inside the thread area, which no one else uses, and fits the record.
         unsafe {
-            let annex = NonNull::new_unchecked(host.annex(area)).cast();
-            annex.write(record);
-            Self::assume(OwnedRecord(annex))
+            let record_place = NonNull::new_unchecked(host.record_place(area)).cast();
+            record_place.write(record);
+            Self::assume(OwnedRecord(record_place))
         }
     }
 
@@ -163,7 +178,7 @@ impl Vacant {
         unsafe {
             let table = record.host.release(record.area);
             if let Some(mapping) = &record.mapping {
-                mapping.tls_table.set(table);
+                mapping.dtv.set(table);
             }
             Self::assume(record)
         }
@@ -181,7 +196,7 @@ impl Vacant {
     }
 }
 
-impl Deref for Vacant {
+impl Deref for IdleRecord {
     type Target = OwnedRecord;
 
     fn deref(&self) -> &OwnedRecord {
@@ -189,7 +204,7 @@ impl Deref for Vacant {
     }
 }
 
-impl Drop for Vacant {
+impl Drop for IdleRecord {
     fn drop(&mut self) {
         // SAFETY: the record is not used again. It is moved out first, since it unmaps its own memory.
         drop(unsafe { self.0.0.read() });

@@ -3,6 +3,8 @@
 //! No one waits for them. Each spawn and each exit frees those before it that are gone by now, so
 //! memory goes back even if the program never spawns again.
 
+#![allow(unsafe_code)]
+
 use std::io::{self, Write};
 use std::iter;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -11,30 +13,30 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::cache;
 use super::list::List;
-use super::record::{OwnedRecord, Record, Vacant};
+use super::record::{IdleRecord, OwnedRecord, Record};
 use crate::process::ForkLocal;
 
 /// In the child of a fork, no kernel will say that these threads are gone.
 static RETIRED: ForkLocal<Retired> = ForkLocal::new(Retired::EMPTY, |_| Retired::EMPTY);
 /// False while both lists are empty, so that a program that joins its threads takes no lock here.
 static ANY: AtomicBool = AtomicBool::new(false);
-/// Whether a thread has ever been detached with a loan.
-pub(super) static ANY_LOAN: AtomicBool = AtomicBool::new(false);
+/// Whether a thread has ever been detached with a supplied stack.
+pub(super) static ANY_SUPPLIED: AtomicBool = AtomicBool::new(false);
 
 struct Retired {
     exiting: List,
-    /// Vacant, but with a loan, which only a thread that may run the program's code can drop.
-    with_loans: List,
+    /// Idle, but with a supplied stack, which only a thread that may run the program's code can drop.
+    with_supplied_stacks: List,
 }
 
 impl Retired {
-    const EMPTY: Self = Self { exiting: List::EMPTY, with_loans: List::EMPTY };
+    const EMPTY: Self = Self { exiting: List::EMPTY, with_supplied_stacks: List::EMPTY };
 }
 
 fn change<T>(f: impl FnOnce(&mut Retired) -> T) -> T {
     let mut retired = RETIRED.lock();
     let result = f(&mut retired);
-    ANY.store(!(retired.exiting.is_empty() && retired.with_loans.is_empty()), Relaxed);
+    ANY.store(!(retired.exiting.is_empty() && retired.with_supplied_stacks.is_empty()), Relaxed);
     result
 }
 
@@ -50,9 +52,9 @@ pub(super) fn retire(record: OwnedRecord) {
 pub(super) fn reap() {
     if ANY.load(Relaxed) {
         free_gone();
-        while let Some(record) = change(|retired| retired.with_loans.take_oldest()) {
-            // SAFETY: only vacant records are put in that list.
-            let record = unsafe { Vacant::assume(record) };
+        while let Some(record) = change(|retired| retired.with_supplied_stacks.take_oldest()) {
+            // SAFETY: only idle records are put in that list.
+            let record = unsafe { IdleRecord::assume(record) };
             // The caller has nothing to do with that thread, so a panic must not become its own.
             if let Err(_payload) = catch_unwind(AssertUnwindSafe(|| drop(record))) {
                 let _ =
@@ -63,10 +65,10 @@ pub(super) fn reap() {
     }
 }
 
-/// For a thread whose function has returned: the last moment at which it may drop a loan. Unless there
+/// For a thread whose function has returned: the last moment at which it may drop a supplied stack. Unless there
 /// can be one, it takes no lock here, since a pthread takes none.
-pub(super) fn reap_loans() {
-    if ANY_LOAN.load(Relaxed) {
+pub(super) fn reap_supplied_stacks() {
+    if ANY_SUPPLIED.load(Relaxed) {
         reap();
     }
 }
@@ -75,12 +77,12 @@ pub(super) fn reap_loans() {
 fn free_gone() {
     let gone = || change(|retired| retired.exiting.take_newest(Record::is_gone));
     // SAFETY: each of these threads took its last steps, and is gone.
-    for record in iter::from_fn(gone).map(|record| unsafe { Vacant::release(record) }) {
-        match record.loan.take() {
+    for record in iter::from_fn(gone).map(|record| unsafe { IdleRecord::release(record) }) {
+        match record.supplied_stack.take() {
             None => cache::give_back(record),
-            loan => {
-                record.loan.set(loan);
-                change(|retired| retired.with_loans.push(record.keep()));
+            supplied_stack => {
+                record.supplied_stack.set(supplied_stack);
+                change(|retired| retired.with_supplied_stacks.push(record.keep()));
             }
         }
     }

@@ -1,10 +1,13 @@
-//! What a thread runs, and whom it tells how far it has come.
+//! What a thread runs: its function, and the steps that the layer above adds around that.
+//!
+//! For a pthread these are `start_routine` and `arg`, and the libc has no layer above.
+
+#![allow(unsafe_code)]
 
 use std::ffi::c_void;
 use std::mem::{self, ManuallyDrop, MaybeUninit};
 use std::ptr::NonNull;
 
-use crate::host::Area;
 use crate::raw::StackLayout;
 use crate::raw::arch::Unwinding;
 
@@ -52,29 +55,25 @@ impl Drop for Launch {
     }
 }
 
-/// Is told of each [phase](crate::raw::Phase) of a thread, just before the thread reaches it.
-#[derive(Clone, Copy)]
-pub(crate) struct Observer {
-    pub(crate) events: &'static Events,
-    /// The first argument of each event.
-    pub(crate) context: *const c_void,
-}
-
-/// Room in a thread's record for its observer's own use, until the thread is freed.
+/// Room in a thread's record for the stand-in's own use, until the thread is freed.
 pub(crate) type Notes = MaybeUninit<[usize; 8]>;
 
-/// None of these may panic.
-pub(crate) struct Events {
-    /// On the creator, once there is a stack. A later step may fail, and then the child's events never come.
-    pub(crate) allocated: unsafe fn(*const c_void, stack: &StackLayout),
-    /// On the creator, just before `clone`. The thread area is built, and a `setuid` waits for it.
-    pub(crate) built: unsafe fn(*const c_void, Area, stack: &StackLayout, NonNull<Notes>),
-    /// On the child, before the gate. It can use the libc, but signals are still blocked.
-    pub(crate) initialized: unsafe fn(*const c_void, tid: u32, mapping: &StackLayout),
-    /// On the child, just before its function. Not for a thread that is cancelled at the gate.
-    pub(crate) runnable: unsafe fn(*const c_void),
-    /// On the child, before its destructors. If `pthread_exit` ended it, its frames may not have unwound.
-    pub(crate) exiting: unsafe fn(*const c_void),
-    /// On the child, after its destructors. It must not allocate, free or run the program's code.
-    pub(crate) zombie: unsafe fn(*const c_void),
+/// What a new thread does at each [phase](crate::raw::Phase), besides the steps in `run.rs`. The Rust
+/// API's are in `runtime/life.rs`, and the stand-in has next to none. None of them may panic.
+///
+/// # Safety
+///
+/// Each is called on that thread, at most once and in this order, with the pointer that its creator gave.
+pub(crate) trait Life {
+    /// Before the gate. The thread can use the libc, but signals are still blocked.
+    unsafe fn initialized(_: NonNull<Self>, _tid: u32, _mapping: &StackLayout) {}
+
+    /// Just before its function. Not for a thread that is cancelled at the gate.
+    unsafe fn runnable(_: NonNull<Self>) {}
+
+    /// Before its destructors. If `pthread_exit` ended it, its frames may not have unwound.
+    unsafe fn exiting(_: NonNull<Self>) {}
+
+    /// After its destructors. It must not allocate, free or run the program's code.
+    unsafe fn zombie(this: NonNull<Self>);
 }

@@ -1,5 +1,7 @@
 //! Where and how urgently a thread runs. A new thread gets this before it passes the gate.
 
+#![allow(unsafe_code)]
+
 use std::cell::Cell;
 use std::ffi::c_int;
 
@@ -62,15 +64,23 @@ impl Schedule {
 
     /// Sets it for the thread `tid`, or with 0 for the caller.
     pub(super) fn apply(&self, tid: u32) -> Result<(), Failure> {
-        self.affinity.iter().try_for_each(|cpus| set_affinity(tid, cpus))?;
-        self.policy.iter().try_for_each(|&policy| set_policy(tid, policy))?;
-        self.nice.iter().try_for_each(|&nice| set_nice(tid, nice))
+        if let Some(cpus) = &self.affinity {
+            set_affinity(tid, cpus)?;
+        }
+        if let Some(policy) = self.policy {
+            set_policy(tid, policy)?;
+        }
+        self.nice.map_or(Ok(()), |nice| set_nice(tid, nice))
     }
 
     /// The same for a thread that runs, whose CPUs a failure must leave as they were.
     pub(crate) fn change(&self, tid: u32) -> Result<(), Failure> {
         let before = self.affinity.as_ref().and_then(|_| CpuSet::of_thread(tid).ok());
-        self.apply(tid).inspect_err(|_| before.iter().for_each(|cpus| _ = cpus.give_to(tid)))
+        let applied = self.apply(tid);
+        if let (Err(_), Some(cpus)) = (&applied, before) {
+            let _ = cpus.give_to(tid);
+        }
+        applied
     }
 }
 
@@ -78,12 +88,12 @@ impl Schedule {
 ///
 /// A sandbox often lets a thread schedule only itself. Elsewhere the creator does it, so that it never
 /// waits for a thread that has just been given a low priority or a busy CPU.
-pub(super) struct Errand<'a> {
+pub(super) struct SelfSchedule<'a> {
     schedule: &'a Schedule,
     outcome: Cell<Result<(), Failure>>,
 }
 
-impl<'a> Errand<'a> {
+impl<'a> SelfSchedule<'a> {
     /// `None` unless there is something to set and the caller is under a seccomp filter.
     pub(super) fn if_sandboxed(schedule: &'a Schedule) -> Option<Self> {
         // SAFETY: the call only returns a number.

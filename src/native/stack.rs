@@ -6,6 +6,8 @@
 //! low | red zone | yellow zone | usable, filled downward | thread area | guard page | signal stack |
 //! ```
 
+#![allow(unsafe_code)]
+
 use std::cell::Cell;
 
 use linux_raw_sys::general::__NR_mlock;
@@ -21,7 +23,7 @@ use crate::raw::{self, Error, Guard, StackLayout, StackSizes, Step, page_size, s
 /// Returns what we have mapped for a new thread, and the stack that the thread is to run on.
 pub(super) fn take(
     host: &Host,
-    attributes: &Attributes<'_>,
+    attributes: &Attributes,
 ) -> Result<(Option<Mapping>, StackLayout, StackOrigin), Failure> {
     let (mapping, stack, origin) = match attributes.stack {
         StackSource::Mapped(Shape { sizes, guard }) => {
@@ -72,7 +74,7 @@ fn reuse_or_map(
         let bytes = shape.sizes.lay_out(page_size()).map_or(0, |layout| layout.whole().len());
         Failure::from(error).needing(bytes)
     })?;
-    Ok(Mapping { stack, shape, upkeep, tls_table: Cell::new(None), _count: count })
+    Ok(Mapping { stack, shape, upkeep, dtv: Cell::new(None), _count: count })
 }
 
 fn map_and_guard(Shape { sizes, guard }: Shape, others: usize) -> Result<raw::Stack, Error> {

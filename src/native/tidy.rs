@@ -3,14 +3,16 @@
 //! A thread starts on zeroes, so the lowest byte that is not zero is its high-water mark. Each step is
 //! taken for every thread: not every kernel counts page faults, so none can tell us that there is no need.
 
+#![allow(unsafe_code)]
+
 use std::cell::Cell;
 use std::ops::Range;
 
 use linux_raw_sys::general::{__NR_madvise, MADV_DONTNEED};
 
 use super::attributes::Upkeep;
-use super::record::{Record, Vacant};
-use crate::host::TlsTable;
+use super::record::{IdleRecord, Record};
+use crate::host::Dtv;
 use crate::overflow::Watch;
 use crate::raw::stack::whole_pages;
 use crate::raw::valgrind::unreported;
@@ -120,29 +122,29 @@ unsafe fn reopen(usable: Range<usize>) -> Result<(), Errno> {
 }
 
 /// The kernel refuses to discard locked pages, which is how `mlockall` shows.
-pub(super) fn is_locked(record: &Vacant) -> bool {
+pub(super) fn is_locked(record: &IdleRecord) -> bool {
     let lowest = record.stack.usable().start;
-    // SAFETY: no thread runs on the stack of a vacant record.
+    // SAFETY: no thread runs on the stack of an idle record.
     unsafe { discard(lowest..page_start(record.stack.usable().end).min(lowest + page_size())) }
         .is_err()
 }
 
 /// Whether the thread had more than a few pages of thread-locals, or allocated some.
 pub(super) fn has_large_tls(record: &Record) -> bool {
-    let holds_some = |table: &Cell<Option<TlsTable>>| {
+    let holds_some = |table: &Cell<Option<Dtv>>| {
         let taken = table.take();
         let holds_some = taken.as_ref().is_some_and(|it| it.holds_thread_locals);
         table.set(taken);
         holds_some
     };
     record.stack.thread_area().len() > page_size().max(32 << 10)
-        || record.mapping.as_ref().is_some_and(|mapping| holds_some(&mapping.tls_table))
+        || record.mapping.as_ref().is_some_and(|mapping| holds_some(&mapping.dtv))
 }
 
 /// Gives back their memory, but for the record's own page.
-pub(super) fn discard_tls(record: &Vacant) {
+pub(super) fn discard_tls(record: &IdleRecord) {
     if let Some(mapping) = &record.mapping {
-        mapping.tls_table.set(None);
+        mapping.dtv.set(None);
     }
     let (area, own) = (record.stack.thread_area(), record.as_ptr().addr().get());
     for part in [area.start..own, own + size_of::<Record>()..area.end] {

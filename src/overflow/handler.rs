@@ -1,5 +1,7 @@
 //! The handler for `SIGSEGV` and `SIGBUS`.
 
+#![allow(unsafe_code)]
+
 use std::ffi::{c_int, c_void};
 use std::ptr;
 use std::sync::atomic::AtomicBool;

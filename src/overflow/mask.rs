@@ -1,6 +1,8 @@
 //! Lets a fault reach the handler on a thread that blocks every signal, as all do in a program that
 //! reads its signals with `sigwait` or `signalfd`. The kernel kills a process whose fault is blocked.
 
+#![allow(unsafe_code)]
+
 use std::cell::Cell;
 
 use linux_raw_sys::general::{__NR_rt_sigprocmask, SIG_UNBLOCK};

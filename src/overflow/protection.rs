@@ -3,6 +3,8 @@
 //! `attach` and [`catch`](super::catch) both need them, and may overlap in any order, so they share
 //! one set.
 
+#![allow(unsafe_code)]
+
 use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;

@@ -13,6 +13,8 @@
 //!   :                :        :                :
 //! ```
 
+#![allow(unsafe_code)]
+
 use std::arch::asm;
 use std::ffi::c_int;
 use std::ptr;

@@ -1,5 +1,7 @@
 //! The last words of a process, written from a signal handler: no lock and no allocation.
 
+#![allow(unsafe_code)]
+
 use std::io::{Cursor, Write};
 
 use linux_raw_sys::general::__NR_write;

@@ -1,5 +1,7 @@
 //! What our signal handlers share: the handler that was there before, and the saved registers.
 
+#![allow(unsafe_code)]
+
 use std::ffi::{c_int, c_void};
 use std::{mem, ptr};
 

@@ -1,5 +1,7 @@
 //! The stack that the fault handler runs on, since the thread's own is full.
 
+#![allow(unsafe_code)]
+
 use std::ptr;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;

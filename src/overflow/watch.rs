@@ -1,5 +1,7 @@
 //! What a thread and its fault handler share: the zones, and the word that `checkpoint` polls.
 
+#![allow(unsafe_code)]
+
 use std::cell::Cell;
 use std::ops::Range;
 use std::ptr;

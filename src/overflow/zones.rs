@@ -1,5 +1,7 @@
 //! Zones at the low end of a stack that is not ours.
 
+#![allow(unsafe_code)]
+
 use std::cell::Cell;
 use std::fmt;
 use std::ops::Range;

@@ -3,6 +3,8 @@
 //! `dlsym` will not do. It allocates, takes the loader's lock, and clears the message of `dlerror`.
 //! Before glibc 2.34 it is also in a library that the program may not have.
 
+#![allow(unsafe_code)]
+
 use std::ffi::{CStr, c_char};
 use std::iter;
 

@@ -1,5 +1,7 @@
 //! Settings from the environment.
 
+#![allow(unsafe_code)]
+
 use std::env;
 use std::ffi::OsString;
 

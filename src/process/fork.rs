@@ -3,6 +3,8 @@
 //! Only the caller of `fork` lives on in the child. So each part that keeps state about threads
 //! registers a [`Reset`], which the child runs before it uses that state.
 
+#![allow(unsafe_code)]
+
 use std::cell::Cell;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};

@@ -1,5 +1,7 @@
 //! A mutex that cannot deadlock across a `fork`.
 
+#![allow(unsafe_code)]
+
 use std::cell::UnsafeCell;
 use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 

@@ -1,5 +1,7 @@
 //! What any libc will say about the process through its public interface.
 
+#![allow(unsafe_code)]
+
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
 use std::sync::atomic::AtomicBool;

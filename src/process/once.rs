@@ -1,5 +1,7 @@
 //! A value that is set once, with no lock and as a rule no allocation.
 
+#![allow(unsafe_code)]
+
 use std::cell::UnsafeCell;
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;

@@ -4,6 +4,7 @@
 //! one program.
 
 #![cfg_attr(target_env = "musl", allow(dead_code, reason = "some serve only glibc"))]
+#![allow(unsafe_code)]
 
 use core::ffi::c_void;
 use core::mem::offset_of;

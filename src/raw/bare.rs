@@ -30,6 +30,8 @@
 //! | `PARENT_SETTID` | The tid word does not hold the tid, where a debugger would look. The handle has it from `clone`'s result |
 //! | `SYSVSEM` | Its System V `SEM_UNDO` operations are undone when it exits, not when the process does. qemu-user refuses such a thread |
 
+#![allow(unsafe_code)]
+
 use core::ffi::c_void;
 use core::mem::ManuallyDrop;
 use core::sync::atomic::AtomicUsize;
@@ -38,7 +40,7 @@ use core::sync::atomic::Ordering::{Acquire, Release};
 use linux_raw_sys::general::__NR_set_tid_address;
 
 use super::{
-    CloneArgs, CloneFlags, Errno, Error, Handshake, Phase, SignalSet, Stack, Step, TidWord,
+    CloneArgs, CloneCall, CloneFlags, Error, Handshake, Phase, SignalSet, Stack, Step, TidWord,
     Verdict, clone, syscall,
 };
 
@@ -109,7 +111,11 @@ unsafe fn launch(
     argument: *mut c_void,
 ) -> Result<Initialized, Error> {
     if !flags.contains(CloneFlags::VM | CloneFlags::SIGHAND | CloneFlags::THREAD) {
-        return Err(Step::CheckOptions.failed(Errno::INVAL.because(super::rule::Rule::BareFlags)));
+        return Err(Step::CheckOptions
+            .breaks("a bare thread needs CLONE_VM, CLONE_SIGHAND and CLONE_THREAD"));
+    }
+    if flags.contains(CloneFlags::VFORK) {
+        return Err(Step::CheckOptions.breaks("with CLONE_VFORK, no one could open the gate"));
     }
     let usable = stack.layout().usable();
     let header = (usable.end - size_of::<Header>().next_multiple_of(16)) as *mut Header;
@@ -134,7 +140,10 @@ unsafe fn launch(
         Err(errno) => {
             // SAFETY: there is no thread, so the stack is ours again.
             drop(unsafe { take_stack(header) });
-            Err(Step::Clone.failed(errno))
+            Err(Error {
+                rule: args.broken_rule(CloneCall::Clone, errno),
+                ..Step::Clone.failed(errno)
+            })
         }
     }
 }

@@ -1,56 +1,17 @@
-//! The system call that makes a thread.
+//! The system call that makes a thread, in its old form and its new one.
+//!
+//! The call cannot be made from Rust, since the child returns from it on another stack. So `asm/` makes
+//! it, as glibc's `clone.S` does. The kernel's side is `kernel_clone` in `kernel/fork.c`.
+
+#![allow(unsafe_code)]
 
 use core::ffi::c_void;
 use core::ops::Range;
-use core::ptr::null_mut;
+use core::ptr::{null_mut, slice_from_raw_parts};
 
 use linux_raw_sys::general as linux;
 
-use super::refusal::{Call, explain};
-use super::rule::Rule;
-use super::{Entry, Errno, arch, valgrind};
-
-bitflags::bitflags! {
-    /// What a new task shares with its creator, and what the kernel does for it.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-    pub struct CloneFlags: u32 {
-        /// Share the address space.
-        const VM = linux::CLONE_VM;
-        /// Share the working directory, the root and the umask.
-        const FS = linux::CLONE_FS;
-        /// Share the table of file descriptors.
-        const FILES = linux::CLONE_FILES;
-        /// Share signal handlers. Needs `VM`.
-        const SIGHAND = linux::CLONE_SIGHAND;
-        /// Join the creator's thread group: one pid, one exit. Needs `SIGHAND`.
-        const THREAD = linux::CLONE_THREAD;
-        /// Share System V semaphore undo records. Without it, the thread's `SEM_UNDO` operations
-        /// are undone when it exits, while the process still relies on them.
-        const SYSVSEM = linux::CLONE_SYSVSEM;
-        /// Give the thread its own thread pointer. Without it, `errno`, malloc's cache and every
-        /// other thread-local are its creator's.
-        const SETTLS = linux::CLONE_SETTLS;
-        /// Store the new tid before either thread goes on. Without it, the child may run before
-        /// anyone has written its tid down.
-        const PARENT_SETTID = linux::CLONE_PARENT_SETTID;
-        /// Clear a word and wake its futex when the thread is gone. Without it, nothing says when
-        /// the stack may be reused, unless the thread asks with `set_tid_address`.
-        const CHILD_CLEARTID = linux::CLONE_CHILD_CLEARTID;
-    }
-}
-
-impl CloneFlags {
-    /// The five flags that make a thread.
-    pub const MINIMAL: Self =
-        Self::VM.union(Self::FS).union(Self::FILES).union(Self::SIGHAND).union(Self::THREAD);
-
-    /// Those and the four that make it a usable one: what `pthread_create` passes.
-    pub const USABLE: Self = Self::MINIMAL
-        .union(Self::SYSVSEM)
-        .union(Self::SETTLS)
-        .union(Self::PARENT_SETTID)
-        .union(Self::CHILD_CLEARTID);
-}
+use super::{Clone3Flags, CloneFlags, Entry, Errno, arch, valgrind};
 
 /// The arguments of [`clone`] and [`clone3`].
 #[derive(Clone, Debug)]
@@ -83,10 +44,19 @@ pub struct CloneArgs {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub exit_signal: i32,
+    /// Where [`CloneFlags::PIDFD`] stores the descriptor. If this is null, [`clone`] uses `parent_tid`.
+    pub pidfd: *mut i32,
+    /// Only for [`clone3`], as the next two are.
+    pub clone3_flags: Clone3Flags,
+    /// The ids that the task is to have, from its innermost pid namespace outward. Unless it is empty,
+    /// it takes `CAP_CHECKPOINT_RESTORE`.
+    pub set_tid: *const [u32],
+    /// For [`Clone3Flags::INTO_CGROUP`]: a descriptor of the cgroup's folder.
+    pub cgroup: i32,
 }
 
 impl CloneArgs {
-    /// Arguments whose three pointers are null, with no exit signal.
+    /// Arguments with nothing but `flags` and `stack`.
     pub const fn new(flags: CloneFlags, stack: Range<usize>) -> Self {
         Self {
             flags,
@@ -95,48 +65,62 @@ impl CloneArgs {
             child_tid: null_mut(),
             thread_pointer: null_mut(),
             exit_signal: 0,
+            pidfd: null_mut(),
+            clone3_flags: Clone3Flags::empty(),
+            set_tid: slice_from_raw_parts(null_mut(), 0),
+            cgroup: 0,
         }
     }
 
-    fn for_kernel(&self) -> Result<linux::clone_args, Errno> {
-        // In `clone` a larger number would turn into flags.
-        if !(0..=64).contains(&self.exit_signal) {
-            return Err(Errno::INVAL.because(Rule::NotASignal));
-        }
+    /// In `clone` a larger number would turn into flags.
+    pub(super) fn has_bad_signal(&self) -> bool {
+        !(0..=64).contains(&self.exit_signal)
+    }
+
+    pub(super) fn needs_clone3(&self) -> bool {
+        !self.clone3_flags.is_empty() || !self.set_tid.is_empty()
+    }
+
+    fn for_kernel(&self) -> linux::clone_args {
         // valgrind takes the mapping at the first stack pointer for the thread's stack.
         let spare = if valgrind::is_running() { 16 } else { 0 };
-        Ok(linux::clone_args {
-            flags: self.flags.bits().into(),
+        linux::clone_args {
+            flags: u64::from(self.flags.bits()) | self.clone3_flags.bits(),
             stack: self.stack.start as u64,
             stack_size: self.stack.len().saturating_sub(spare) as u64,
             parent_tid: self.parent_tid as u64,
             child_tid: self.child_tid as u64,
             tls: self.thread_pointer as u64,
-            pidfd: 0,
+            pidfd: self.pidfd as u64,
             exit_signal: self.exit_signal as u64,
-            set_tid: 0,
-            set_tid_size: 0,
-            cgroup: 0,
-        })
+            set_tid: if self.set_tid.is_empty() { 0 } else { self.set_tid.cast::<u32>() as u64 },
+            set_tid_size: self.set_tid.len() as u64,
+            cgroup: self.cgroup as u64,
+        }
     }
 }
 
 /// Makes a thread that runs `entry(argument)`, with one `clone` system call. Returns its tid.
-/// An error names the [rule](Errno::rule) that the arguments break.
+/// After an error, [`CloneArgs::broken_rule`] may say why.
 ///
 /// # Safety
 ///
 /// - The stack is writable, large enough and the thread's alone until the thread is gone, and the
-///   words that the flags name stay valid for as long.
+///   words that the flags name stay valid for as long. `set_tid` can be read.
 /// - Unless the thread pointer is one that the libc knows, `entry` and every signal handler that
 ///   the inherited mask lets in keep to the rules for [bare threads](super::bare::spawn).
 pub unsafe fn clone(args: &CloneArgs, entry: Entry, argument: *mut c_void) -> Result<u32, Errno> {
-    let mut args = args.for_kernel()?;
-    // This call has the exit signal in the low byte of the flags.
-    args.flags |= args.exit_signal;
+    let mut raw = args.for_kernel();
+    // This call has the exit signal in the low byte of the flags, and no place of its own for a pidfd.
+    raw.flags |= raw.exit_signal;
+    if args.flags.contains(CloneFlags::PIDFD) && !args.pidfd.is_null() {
+        raw.parent_tid = raw.pidfd;
+    }
+    if args.has_bad_signal() || args.needs_clone3() {
+        return Err(Errno::INVAL);
+    }
     // SAFETY: the stack and the words outlive the thread, and `entry` is fit to run on it.
-    let tid = Errno::check(unsafe { arch::clone(&args, entry, argument) });
-    tid.map(|tid| tid as u32).map_err(|errno| explain(errno, Call::Clone, &args))
+    Ok(Errno::check(unsafe { arch::clone(&raw, entry, argument) })? as u32)
 }
 
 /// [`clone`] through the newer `clone3`, which old kernels and many sandboxes answer with
@@ -146,8 +130,6 @@ pub unsafe fn clone(args: &CloneArgs, entry: Entry, argument: *mut c_void) -> Re
 ///
 /// As for [`clone`].
 pub unsafe fn clone3(args: &CloneArgs, entry: Entry, argument: *mut c_void) -> Result<u32, Errno> {
-    let args = args.for_kernel()?;
     // SAFETY: as in `clone`.
-    let tid = Errno::check(unsafe { arch::clone3(&args, entry, argument) });
-    tid.map(|tid| tid as u32).map_err(|errno| explain(errno, Call::Clone3, &args))
+    Ok(Errno::check(unsafe { arch::clone3(&args.for_kernel(), entry, argument) })? as u32)
 }

@@ -1,24 +1,12 @@
 //! What failed, and at which step.
 
-use core::{fmt, ptr};
+use core::fmt;
 
 use linux_raw_sys::errno;
 
-use super::rule::{Rule, TEXTS};
-
-/// An error number from the kernel, and the [rule](Self::rule) that was broken, if we know it.
-///
-/// Only the number counts in comparisons and patterns.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Errno {
-    code: u16,
-    /// Always refers to a 0; which of [`MARKS`] it is tells the rule. A constant such as `INVAL` works
-    /// as a pattern only if equality is derived, and that sees the 0 and not its address.
-    mark: &'static u8,
-}
-
-static MARKS: [u8; TEXTS.len()] = [0; TEXTS.len()];
-static NO_MARK: u8 = 0;
+/// An error number from the kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Errno(u16);
 
 impl Errno {
     /// `EAGAIN`: from `clone`, a limit on threads was reached.
@@ -32,32 +20,11 @@ impl Errno {
 
     /// The number, as in `errno`.
     pub const fn code(self) -> i32 {
-        self.code as i32
-    }
-
-    /// The flag or rule at fault, in words. `Display` shows it too.
-    ///
-    /// ```
-    /// use rawthread::raw::{self, CloneArgs, CloneFlags, Errno};
-    ///
-    /// extern "C" fn never_runs(_: *mut core::ffi::c_void) {}
-    /// let args = CloneArgs::new(CloneFlags::MINIMAL - CloneFlags::VM, 0..0);
-    /// // SAFETY: no kernel makes a thread with these flags.
-    /// let errno = unsafe { raw::clone(&args, never_runs, core::ptr::null_mut()) }.unwrap_err();
-    /// assert_eq!(errno, Errno::INVAL);
-    /// assert!(errno.rule().unwrap().starts_with("CLONE_SIGHAND needs CLONE_VM"));
-    /// ```
-    pub fn rule(self) -> Option<&'static str> {
-        MARKS.iter().position(|mark| ptr::eq(mark, self.mark)).map(|index| TEXTS[index])
-    }
-
-    pub(crate) fn because(self, rule: Rule) -> Self {
-        Self { mark: &MARKS[rule as usize], ..self }
+        self.0 as i32
     }
 
     pub(crate) const fn from_code(code: i32) -> Self {
-        // Not a literal, which the compiler would be free to find among the marks.
-        Self { code: code as u16, mark: &NO_MARK }
+        Self(code as u16)
     }
 
     /// The kernel returns errors as the last 4095 values of the register.
@@ -71,19 +38,7 @@ impl Errno {
 
 impl fmt::Display for Errno {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "os error {}", self.code)?;
-        self.rule().map_or(Ok(()), |rule| write!(f, ": {rule}"))
-    }
-}
-
-impl fmt::Debug for Errno {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut tuple = f.debug_tuple("Errno");
-        tuple.field(&self.code);
-        if let Some(rule) = self.rule() {
-            tuple.field(&rule);
-        }
-        tuple.finish()
+        write!(f, "os error {}", self.0)
     }
 }
 
@@ -136,7 +91,12 @@ impl Step {
     }
 
     pub(crate) const fn failed(self, errno: Errno) -> Error {
-        Error { step: self, errno }
+        Error { step: self, errno, rule: None }
+    }
+
+    /// For a request that we refuse before the kernel sees it.
+    pub(crate) const fn breaks(self, rule: &'static str) -> Error {
+        Error { step: self, errno: Errno::INVAL, rule: Some(rule) }
     }
 }
 
@@ -154,11 +114,14 @@ pub struct Error {
     pub step: Step,
     /// The kernel's reason, or `EINVAL` for a request that cannot be met.
     pub errno: Errno,
+    /// What is wrong with such a request, in words.
+    pub rule: Option<&'static str>,
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} failed: {}", self.step, self.errno)
+        write!(f, "{} failed: {}", self.step, self.errno)?;
+        self.rule.map_or(Ok(()), |rule| write!(f, ": {rule}"))
     }
 }
 

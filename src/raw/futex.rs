@@ -1,5 +1,7 @@
 //! Sleeping until a word changes.
 
+#![allow(unsafe_code)]
+
 pub(crate) use core::sync::atomic::AtomicU32;
 use core::time::Duration;
 

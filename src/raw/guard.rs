@@ -1,5 +1,7 @@
 //! The two ways to make pages fault.
 
+#![allow(unsafe_code)]
+
 use core::ops::Range;
 use core::sync::atomic::AtomicU8;
 use core::sync::atomic::Ordering::Relaxed;

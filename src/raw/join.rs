@@ -1,5 +1,7 @@
 //! Waiting until a thread is gone.
 
+#![allow(unsafe_code)]
+
 use core::hint::spin_loop;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Acquire;

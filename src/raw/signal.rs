@@ -1,5 +1,7 @@
 //! The calling thread's signal mask.
 
+#![allow(unsafe_code)]
+
 use linux_raw_sys::general::{
     __NR_rt_sigprocmask, SIG_BLOCK, SIG_SETMASK, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP,
 };

@@ -1,5 +1,7 @@
 //! A stack from `mmap`.
 
+#![allow(unsafe_code)]
+
 use core::ffi::c_void;
 use core::mem;
 use core::ops::Range;
@@ -49,8 +51,8 @@ impl Stack {
 
     /// The `mmap` alone. No thread may run on the stack until both guarding steps are done.
     pub(crate) fn map_unguarded(sizes: StackSizes) -> Result<Self, Error> {
-        let too_large = Errno::INVAL.because(super::rule::Rule::StackTooLarge);
-        let plan = sizes.lay_out(page_size()).ok_or(Step::CheckOptions.failed(too_large))?;
+        let too_large = "the stack and its zones together are larger than the address space";
+        let plan = sizes.lay_out(page_size()).ok_or(Step::CheckOptions.breaks(too_large))?;
         let memory =
             map_memory(plan.whole().len()).map_err(|errno| Step::MapStack.failed(errno))?;
         Ok(Self { layout: plan.at(memory.start, Guard::Mprotect) })

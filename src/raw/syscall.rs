@@ -1,5 +1,7 @@
 //! System calls that touch neither `errno` nor any other thread-local.
 
+#![allow(unsafe_code)]
+
 use linux_raw_sys::general::{__NR_getpid, __NR_gettid, __NR_tgkill};
 
 use super::{Errno, arch};

@@ -1,5 +1,7 @@
 //! Requests to valgrind. Without it they cost a few instructions.
 
+#![allow(unsafe_code)]
+
 use core::arch::asm;
 
 /// Whether the program runs under valgrind.

@@ -1,5 +1,7 @@
 //! Zones and recovery for a thread that someone else made: HotSpot's `create_attached_thread`.
 
+#![allow(unsafe_code)]
+
 use std::cell::RefCell;
 use std::fmt;
 use std::marker::PhantomData;
@@ -49,8 +51,10 @@ fn protect(sizes: StackSizes) -> Result<Protection, Failure> {
         Err(NoZones::Failed(error)) => Err(error),
         other => Ok(other),
     })?;
-    let protection = protection.map_err(|why| Failure::bad_option("yellow_zone and red_zone", why));
-    protection.inspect(Protection::last_until_exit)
+    let protection =
+        protection.map_err(|why| Failure::bad_option("yellow_zone and red_zone", why))?;
+    protection.last_until_exit();
+    Ok(protection)
 }
 
 /// Keeps the calling thread [attached](crate::Builder::attach). When the thread's last one is dropped, the

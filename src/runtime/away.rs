@@ -1,5 +1,7 @@
 //! A thread's own side of a safepoint: polling, and blocking regions.
 
+use std::cell::Cell;
+
 use super::current::{self, Region};
 use super::identity::Inner;
 use super::position::with_position;
@@ -78,6 +80,50 @@ fn answer_poll(position: &Position) {
 #[inline(always)]
 pub fn blocking<T>(f: impl FnOnce() -> T) -> T {
     while_away(State::Blocked, f)
+}
+
+thread_local! {
+    /// The thread's state before [`enter_blocking`], while it is in that region.
+    static ENTERED_FROM: Cell<Option<State>> = const { Cell::new(None) };
+}
+
+/// Begins a [`blocking`] region that lasts until [`leave_blocking`], for a pool that has one hook before
+/// a worker goes idle and another after. In a region already, or inside a stop, it does nothing.
+///
+/// The thread goes on through its frames meanwhile, so it has no [roots](crate::Thread::roots): it must
+/// hold no pointer that a collector needs to find.
+///
+/// ```
+/// let worker = rawthread::spawn(|| {
+///     rawthread::enter_blocking();
+///     std::thread::park(); // A wait that rawthread knows nothing of.
+///     assert!(rawthread::leave_blocking());
+/// });
+/// assert!(rawthread::stop_the_world(std::time::Duration::MAX, || ()).is_ok());
+/// worker.thread().unpark();
+/// worker.join().unwrap();
+/// ```
+pub fn enter_blocking() {
+    let thread = current::current();
+    let thread = thread.inner();
+    if !thread.is_stopper() && !thread.safepoint.is_safe() {
+        ENTERED_FROM.set(Some(thread.state.get()));
+        thread.state.set(State::Blocked);
+        thread.position.set(&Position::default());
+        thread.safepoint.enter();
+    }
+}
+
+/// Ends the region that [`enter_blocking`] began, after waiting out any stop. Returns whether there was one.
+pub fn leave_blocking() -> bool {
+    let Some(state) = ENTERED_FROM.take() else { return false };
+    current::with(|thread| {
+        if let Some(thread) = thread.filter(|thread| thread.safepoint.is_safe()) {
+            thread.state.set(state);
+            thread.safepoint.leave();
+        }
+    });
+    true
 }
 
 /// Runs `f` at a safepoint, showing `state`.

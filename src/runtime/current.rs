@@ -1,5 +1,7 @@
 //! The calling thread's handle.
 
+#![allow(unsafe_code)]
+
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::mem::ManuallyDrop;
@@ -78,7 +80,11 @@ pub(super) fn follow_forks() {
     struct Survivor;
     impl Reset for Survivor {
         unsafe fn reset(&self, child: Generation) {
-            with(|thread| thread.iter().for_each(|thread| thread.survive_fork(child)));
+            with(|thread| {
+                if let Some(thread) = thread {
+                    thread.survive_fork(child);
+                }
+            });
         }
     }
     static REGISTRATION: Registration = Registration::new();
@@ -109,7 +115,9 @@ unsafe extern "C" fn on_exit(inner: *mut c_void) {
     let thread = unsafe { Thread::from_raw(inner.cast()) };
     // First, or a stop could take it for a live thread that is not attached.
     thread.inner().state.set(State::Zombie);
-    AT_EXIT.take().iter().for_each(|f| f(&thread));
+    if let Some(at_exit) = AT_EXIT.take() {
+        at_exit(&thread);
+    }
     thread.inner().tid.end();
     // A signal handler may have adopted a thread of ours that had not yet taken up its own handle.
     if is_current(&thread) {

@@ -1,8 +1,11 @@
 //! A thread as others see it.
 
+#![allow(unsafe_code)]
+
 use std::fmt;
 use std::num::NonZeroU64;
 use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 use std::sync::{Arc, OnceLock};
@@ -136,7 +139,7 @@ impl Thread {
         &self.0
     }
 
-    pub(super) fn as_ptr(&self) -> *const Inner {
+    pub(super) fn as_ptr(&self) -> NonNull<Inner> {
         self.0.as_ptr()
     }
 

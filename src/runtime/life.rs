@@ -1,7 +1,14 @@
-//! What the runtime does at each phase of a native thread's life.
+//! What a thread of the Rust API has that a pthread has not, and when in its life it gets each: the
+//! fault handler, a place in the registry, a signal stack, a name, and a safepoint.
+//!
+//! It mirrors HotSpot's `thread_native_entry` in `os_linux.cpp`, and `Threads::add` and
+//! `JavaThread::exit`.
+
+#![allow(unsafe_code)]
 
 use std::ffi::c_void;
-use std::ptr;
+use std::mem::ManuallyDrop;
+use std::ptr::{self, NonNull};
 
 use linux_raw_sys::general::__NR_prctl;
 use linux_raw_sys::prctl::PR_SET_NAME;
@@ -10,7 +17,7 @@ use super::identity::{Inner, Thread};
 use super::state::State;
 use super::{away, current, registry};
 use crate::host::LazyKey;
-use crate::native::{Events, Failure, Observer};
+use crate::native::Life;
 use crate::overflow::{self, SignalStack, Watch};
 use crate::raw::{Error, StackLayout, Step, arch, syscall};
 
@@ -21,70 +28,101 @@ pub(crate) fn prepare() -> Result<(), Error> {
     Ok(())
 }
 
-/// Lists `thread`, and has `make` make a native thread for it. `make` returns that and its tid.
-///
-/// The observer is good for one native thread: the registry keeps its context alive until ZOMBIE.
-///
-/// # Safety
-///
-/// If `make` fails, it leaves no thread running.
-pub(crate) unsafe fn observe<N>(
-    thread: &Thread,
-    make: impl FnOnce(Observer) -> Result<(N, u32), Failure>,
-) -> Result<N, Failure> {
-    /// Unlists a thread that was not made, even if dropping its closure panics.
-    struct Unmade<'a>(&'a Thread);
-    impl Drop for Unmade<'_> {
-        fn drop(&mut self) {
-            registry::remove(self.0);
+/// A thread that is in the registry, and does not exist yet. If this is dropped, it is taken out again.
+pub(crate) struct Registered(ManuallyDrop<Thread>);
+
+impl Registered {
+    /// It is listed before it exists, so that no stop of the world can miss it.
+    pub(crate) fn new(thread: Thread) -> Self {
+        registry::add(&thread);
+        Self(ManuallyDrop::new(thread))
+    }
+
+    /// For the one native thread that is to run on `stack`. The registry keeps it valid until ZOMBIE.
+    pub(crate) fn life(&self, stack: StackLayout) -> NonNull<impl Life + use<>> {
+        let _ = self.0.inner().stack.set(stack);
+        self.0.as_ptr()
+    }
+
+    pub(crate) fn thread(&self) -> &Thread {
+        &self.0
+    }
+
+    /// The native thread has been made.
+    pub(crate) fn made(self, tid: u32) -> Thread {
+        self.0.inner().tid.set(tid);
+        // SAFETY: `self` is not dropped, so the handle is taken only here.
+        unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).0) }
+    }
+}
+
+impl Drop for Registered {
+    fn drop(&mut self) {
+        // SAFETY: the field is not used again.
+        registry::remove(&unsafe { ManuallyDrop::take(&mut self.0) });
+    }
+}
+
+impl Life for Inner {
+    /// Sets up what a thread can only set for itself. Signals are blocked, so nothing here allocates: the
+    /// allocator's lock may be held by a thread that a collector has stopped, while it waits for our answer.
+    unsafe fn initialized(this: NonNull<Self>, tid: u32, mapping: &StackLayout) {
+        // SAFETY: the registry keeps it until ZOMBIE.
+        let thread = unsafe { this.as_ref() };
+        thread.tid.set(tid);
+        // A sandbox may refuse the signal stack. An overflow then kills the process, which is safe.
+        // SAFETY: the mapping outlives the thread.
+        let _ = unsafe { SignalStack::of(mapping).install() };
+        if !thread_locals_may_allocate() {
+            // SAFETY: the thread is new.
+            unsafe { set_thread_locals(this) };
+        }
+        if let Some(name) = thread.name() {
+            set_kernel_name(name);
+        }
+        if thread.reset_float_state {
+            // SAFETY: the default state is the one that Rust assumes.
+            unsafe { arch::reset_float_state() };
+        }
+        thread.state.set(State::Initialized);
+    }
+
+    /// Signals are open. Waits here if the thread was suspended, or the world stopped, before it began.
+    unsafe fn runnable(this: NonNull<Self>) {
+        // SAFETY: the registry keeps it until ZOMBIE.
+        let thread = unsafe { this.as_ref() };
+        if thread_locals_may_allocate() {
+            // SAFETY: the safepoint is left below.
+            unsafe { set_thread_locals(this) };
+        }
+        // Setting a key may allocate. If this fails, an overflow kills the process.
+        let _ = Watch::with(Watch::show_to_handler);
+        thread.state.set(State::Runnable);
+        thread.safepoint.leave();
+        thread.parker.connect_unless_out_of_memory();
+        wind_up_in(2);
+    }
+
+    /// Does what the thread's frames would have done, had they been unwound. musl's `pthread_exit` and
+    /// cancellation leave them as they are.
+    unsafe fn exiting(this: NonNull<Self>) {
+        Watch::with(Watch::stop_delivery);
+        away::leave_blocking();
+        // SAFETY: the registry keeps it until ZOMBIE.
+        away::leave_abandoned_region(unsafe { this.as_ref() });
+    }
+
+    /// Announces the end to everyone who may wait for it. Signals are blocked, so it takes no lock.
+    unsafe fn zombie(this: NonNull<Self>) {
+        // SAFETY: the thread is listed until it departs, and nothing refers to it after that.
+        unsafe {
+            this.as_ref().tid.end();
+            this.as_ref().safepoint.enter();
+            Watch::with(Watch::forget_name);
+            current::set(ptr::null());
+            registry::depart(this.as_ptr());
         }
     }
-    static EVENTS: Events =
-        Events { allocated, built: |_, _, _, _| (), initialized, runnable, exiting, zombie };
-
-    // Listed before it exists, so that no stop of the world can miss it.
-    registry::add(thread);
-    let unmade = Unmade(thread);
-    let (native, tid) = make(Observer { events: &EVENTS, context: thread.as_ptr().cast() })?;
-    std::mem::forget(unmade);
-    thread.inner().tid.set(tid);
-    Ok(native)
-}
-
-/// # Safety
-///
-/// `context` is the observer's, as it is for each event below, and ZOMBIE has not come yet.
-unsafe fn inner<'a>(context: *const c_void) -> &'a Inner {
-    // SAFETY: until then, the registry has a handle to it.
-    unsafe { &*context.cast() }
-}
-
-unsafe fn allocated(context: *const c_void, stack: &StackLayout) {
-    // SAFETY: this is the first event.
-    let _ = unsafe { inner(context) }.stack.set(*stack);
-}
-
-/// Sets up what a thread can only set for itself. Signals are blocked, so nothing here allocates: the
-/// allocator's lock may be held by a thread that a collector has stopped, while it waits for our answer.
-unsafe fn initialized(context: *const c_void, tid: u32, mapping: &StackLayout) {
-    // SAFETY: ZOMBIE comes later.
-    let thread = unsafe { inner(context) };
-    thread.tid.set(tid);
-    // A sandbox may refuse the signal stack. An overflow then kills the process, which is safe.
-    // SAFETY: the mapping outlives the thread.
-    let _ = unsafe { SignalStack::of(mapping).install() };
-    if !thread_locals_may_allocate() {
-        // SAFETY: the thread is new.
-        unsafe { set_thread_locals(context) };
-    }
-    if let Some(name) = thread.name() {
-        set_kernel_name(name);
-    }
-    if thread.reset_float_state {
-        // SAFETY: the default state is the one that Rust assumes.
-        unsafe { arch::reset_float_state() };
-    }
-    thread.state.set(State::Initialized);
 }
 
 /// Whether this code is in a shared library on glibc, whose loader may call `malloc` at a thread's first
@@ -104,33 +142,17 @@ fn thread_locals_may_allocate() -> bool {
 
 /// # Safety
 ///
-/// `context` is the calling thread's, which has not left its first safepoint.
-unsafe fn set_thread_locals(context: *const c_void) {
+/// `own` is the calling thread's, which has not left its first safepoint.
+unsafe fn set_thread_locals(own: NonNull<Inner>) {
     // SAFETY: `zombie` undoes both, and forgets the name. The stack outlives the thread.
     unsafe {
-        let thread = inner(context);
-        current::set(context.cast());
+        let thread = own.as_ref();
+        current::set(own.as_ptr());
         registry::publish_watch(thread);
         if let Some(&stack) = thread.stack.get() {
             Watch::begin(stack, thread.name());
         }
     }
-}
-
-/// Signals are open. Waits here if the thread was suspended, or the world stopped, before it began.
-unsafe fn runnable(context: *const c_void) {
-    // SAFETY: ZOMBIE comes later.
-    let thread = unsafe { inner(context) };
-    if thread_locals_may_allocate() {
-        // SAFETY: the safepoint is left below.
-        unsafe { set_thread_locals(context) };
-    }
-    // Setting a key may allocate. If this fails, an overflow kills the process.
-    let _ = Watch::with(Watch::show_to_handler);
-    thread.state.set(State::Runnable);
-    thread.safepoint.leave();
-    thread.parker.connect_unless_out_of_memory();
-    wind_up_in(2);
 }
 
 /// Has the calling thread take the steps of its end that may wait or free, in round `rounds` of key
@@ -145,7 +167,7 @@ fn wind_up_in(rounds: usize) {
             if let Some(own) = own {
                 own.tid.end();
                 // std's handle is in this thread's heap. If a joiner freed it, it would stay in the
-                // joiner's malloc cache, and keep this heap from shrinking.
+                // joiner's tcache, and keep this heap from shrinking.
                 own.parker.disconnect();
             }
         });
@@ -153,26 +175,6 @@ fn wind_up_in(rounds: usize) {
     // If this fails, `zombie` ends the tid, and the handle is dropped with our `Thread`.
     // SAFETY: the destructor takes any number.
     let _ = unsafe { KEY.set(ptr::without_provenance(rounds)) };
-}
-
-/// Does what the thread's frames would have done, had they been unwound. musl's `pthread_exit` and
-/// cancellation leave them as they are.
-unsafe fn exiting(context: *const c_void) {
-    Watch::with(Watch::stop_delivery);
-    // SAFETY: ZOMBIE comes later.
-    away::leave_abandoned_region(unsafe { inner(context) });
-}
-
-/// Announces the end to everyone who may wait for it. Signals are blocked, so it takes no lock.
-unsafe fn zombie(context: *const c_void) {
-    // SAFETY: the thread is listed until it departs, and nothing refers to it after that.
-    unsafe {
-        inner(context).tid.end();
-        inner(context).safepoint.enter();
-        Watch::with(Watch::forget_name);
-        current::set(ptr::null());
-        registry::depart(context.cast());
-    }
 }
 
 /// The kernel keeps 15 bytes. We cut between characters.

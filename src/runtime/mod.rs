@@ -33,7 +33,7 @@ pub(crate) use scope_data::ScopeData;
 /// The public part.
 pub(crate) mod api {
     pub use super::attach::Attached;
-    pub use super::away::{blocking, checkpoint, try_checkpoint};
+    pub use super::away::{blocking, checkpoint, enter_blocking, leave_blocking, try_checkpoint};
     pub use super::current::current;
     pub use super::daemons::wait_for_non_daemons;
     pub use super::dump::{Dump, Frame, MissingFrames, ThreadDump, dump};

@@ -1,5 +1,7 @@
 //! Panic messages with our threads' names, which std has no way to be told.
 
+#![allow(unsafe_code)]
+
 use std::backtrace::Backtrace;
 use std::fs::File;
 use std::io::Write;

@@ -55,7 +55,9 @@ pub fn park_timeout_ms(ms: u32) {
 fn park_with(park: impl FnOnce()) {
     current::with(|thread| {
         let parker = thread.map(|thread| &thread.parker);
-        parker.iter().for_each(|parker| parker.connect());
+        if let Some(parker) = parker {
+            parker.connect();
+        }
         while_away(State::Parked, || {
             if !parker.is_some_and(Parker::is_interrupted) {
                 park();

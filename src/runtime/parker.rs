@@ -1,5 +1,7 @@
 //! A thread's park token and its interrupt flag.
 
+#![allow(unsafe_code)]
+
 use std::cell::UnsafeCell;
 use std::hint;
 use std::panic::RefUnwindSafe;
@@ -84,7 +86,9 @@ impl Parker {
         if self.state.fetch_update(AcqRel, Relaxed, enter).is_ok_and(|state| state & CONNECTED != 0)
         {
             // SAFETY: the cell is not written while it has a user.
-            unsafe { &*self.std.get() }.iter().for_each(|std| std.unpark());
+            if let Some(std) = unsafe { &*self.std.get() } {
+                std.unpark();
+            }
             self.state.fetch_sub(USER, Release);
         }
     }

@@ -1,5 +1,7 @@
 //! Taking a thread's registers and stack pointer, and showing them to other threads.
 
+#![allow(unsafe_code)]
+
 use std::ffi::c_void;
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::sync::atomic::AtomicUsize;

@@ -4,6 +4,8 @@
 //! spawn, sleep or park. And an exiting thread does not take it, since that thread blocks signals, and
 //! the holder may have been stopped by one. It [`depart`]s, and the next [`sweep`] takes it off the list.
 
+#![allow(unsafe_code)]
+
 use std::sync::MutexGuard;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU32};

@@ -1,5 +1,7 @@
 //! What a held thread may have pointers in.
 
+#![allow(unsafe_code)]
+
 use std::ops::Range;
 
 use super::identity::Thread;

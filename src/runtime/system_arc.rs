@@ -3,6 +3,8 @@
 //! A global allocator may ask for the current thread, so making that handle must not call it. `Arc`
 //! takes an allocator only on nightly Rust.
 
+#![allow(unsafe_code)]
+
 use std::alloc::{GlobalAlloc, Layout, System, handle_alloc_error};
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
@@ -37,12 +39,12 @@ impl<T> SystemArc<T> {
         }
     }
 
-    pub(super) fn as_ptr(&self) -> *const T {
-        self.0.as_ptr().cast()
+    pub(super) fn as_ptr(&self) -> NonNull<T> {
+        self.0.cast()
     }
 
     pub(super) fn into_raw(self) -> *const T {
-        ManuallyDrop::new(self).as_ptr()
+        ManuallyDrop::new(self).as_ptr().as_ptr()
     }
 
     /// # Safety
@@ -64,7 +66,7 @@ impl<T> Deref for SystemArc<T> {
 
     fn deref(&self) -> &T {
         // SAFETY: our own count keeps the value.
-        unsafe { &*self.as_ptr() }
+        unsafe { self.as_ptr().as_ref() }
     }
 }
 

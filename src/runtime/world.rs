@@ -200,7 +200,9 @@ impl Drop for Stop {
             registry.members().for_each(let_go);
         }
         own.stops.innermost.store(depth - 1, Relaxed);
-        self.position_before.iter().for_each(|position| own.position.set(position));
+        if let Some(position) = &self.position_before {
+            own.position.set(position);
+        }
         if depth == 1 {
             registry.stopper = None;
             // The caller's own polls were not answered during the stop.

@@ -1,5 +1,7 @@
 //! C11's forms. Inside glibc they call its own functions directly, so they need a stand-in too.
 
+#![allow(unsafe_code)]
+
 use std::ffi::{c_int, c_void};
 use std::ptr::null;
 

@@ -1,6 +1,7 @@
 //! `pthread_create`: from glibc's attributes to a native thread, and what that thread runs.
 
-use std::cell::Cell;
+#![allow(unsafe_code)]
+
 use std::ffi::{c_int, c_void};
 use std::mem::{self, MaybeUninit};
 use std::ptr::{self, NonNull};
@@ -10,10 +11,9 @@ use libc::{pthread_attr_t, pthread_t};
 use super::pthread::{C11Routine, Pthread, Routine};
 use super::summary::{self, Counted, Tally};
 use super::{left_behind, next, setup, stack, wait};
-use crate::host::{Area, ControlBlocks, PthreadAttributes, Scheduling};
-use crate::native::{self, Attributes, Events, Failure, Launch, Lent, Notes, Observer};
-use crate::native::{Residence, Schedule};
-use crate::raw::{CloneFlags, Errno, StackLayout, Step};
+use crate::host::{ControlBlocks, PthreadAttributes, Scheduling};
+use crate::native::{self, Attributes, Built, Failure, Launch, Lent, Life, Residence, Schedule};
+use crate::raw::{CloneFlags, Errno, Step};
 
 /// Which of the two kinds a start routine is.
 #[derive(Clone, Copy)]
@@ -22,7 +22,7 @@ pub(super) enum Start {
     C11(C11Routine),
 }
 
-/// What the creator knows, for the moment between building the thread area and `clone`.
+/// The arguments of one `pthread_create`, and what follows from them.
 struct Request<'a> {
     control_blocks: &'static ControlBlocks,
     id: *mut pthread_t,
@@ -31,8 +31,8 @@ struct Request<'a> {
     routine: *const (),
     argument: *mut c_void,
     tally: Option<&'static Tally>,
-    /// Set at that moment: how many threads are alive with this one.
-    alive: Cell<Option<usize>>,
+    /// Set just before the `clone`: how many threads are alive with this one.
+    alive: Option<usize>,
 }
 
 /// Stands in for `pthread_create`.
@@ -83,7 +83,7 @@ pub(super) unsafe fn create(
         Start::Posix(routine) => (routine as *const (), run::<false> as _),
         Start::C11(routine) => (routine as *const (), run::<true> as _),
     };
-    let request = Request {
+    let mut request = Request {
         control_blocks,
         id,
         attributes,
@@ -91,20 +91,20 @@ pub(super) unsafe fn create(
         routine,
         argument,
         tally: summary::tally_of(routine),
-        alive: Cell::new(None),
+        alive: None,
     };
     // SAFETY: `run` finds all that it needs through its control block, so there is nothing to discard.
     let launch =
         || unsafe { Launch::new(run, |_| (), ptr::from_ref(control_blocks).cast_mut().cast()) };
     // SAFETY: the program vouches for `id`, the routine, and a stack that it supplies.
-    let attempt = || unsafe { make(&request, launch()) };
+    let mut attempt = || unsafe { make(&mut request, launch()) };
 
     left_behind::free_detached();
     let made = attempt().or_else(|failure| match failure.step {
         Step::MapStack if left_behind::free_joinable() => attempt(),
         _ => Err(failure),
     });
-    if let Some((tally, alive)) = request.tally.zip(request.alive.get()) {
+    if let Some((tally, alive)) = request.tally.zip(request.alive) {
         match &made {
             Ok(()) => tally.count_made(alive),
             Err(failure) => tally.count_unmade(failure.step != Step::Clone),
@@ -121,38 +121,31 @@ pub(super) unsafe fn create(
 /// # Safety
 ///
 /// As for `pthread_create`.
-unsafe fn make(request: &Request<'_>, launch: Launch) -> Result<(), Failure> {
-    static EVENTS: Events = Events {
-        allocated: |_, _| (),
-        built,
-        initialized: |_, _, _| (),
-        runnable: |_| (),
-        exiting: |_| (),
-        zombie,
-    };
+unsafe fn make(request: &mut Request<'_>, launch: Launch) -> Result<(), Failure> {
     let attributes = Attributes {
         stack: stack::source(request.control_blocks, request.attributes)?,
         residence: Residence::OnDemand,
         flags: CloneFlags::USABLE,
-        // glibc's rules are looser than those of a `Schedule`, so we apply them below.
-        schedule: &Schedule::default(),
         signal_mask: request.attributes.signal_mask(),
     };
-    let observer = Observer { events: &EVENTS, context: ptr::from_ref(request).cast() };
+    let built = native::build(&attributes, launch)?;
+    // SAFETY: the program vouches for `id`.
+    unsafe { describe(request, &built) };
 
+    let life = NonNull::from(&StandIn);
     let is_detached = request.attributes.is_detached();
     // A program may take its memory back as soon as a detached thread is done with it.
     let must_let_go_first = is_detached && request.attributes.supplied_stack().is_some();
 
-    // SAFETY: only `built` uses the request, and runs before these return. POSIX lends a supplied
-    // stack until the thread is joined, or for good. A thread that is not detached has been lent.
+    // SAFETY: POSIX lends a supplied stack until the thread is joined, or for good. A thread that is not detached has been lent.
     unsafe {
         if !request.attributes.asks_for_scheduling() && !must_let_go_first {
-            let thread = native::spawn(&attributes, launch, observer)?;
+            let thread = built.spawn(life)?;
             if is_detached { thread.detach(None) } else { mem::forget(thread) }
         } else {
-            // The gate is closed, so if this fails, the thread never runs.
-            let waiting = native::create(&attributes, launch, observer)?;
+            // glibc's rules are looser than those of a `Schedule`. The gate is closed, so if they
+            // fail, the thread never runs.
+            let waiting = built.create(life, &Schedule::default())?;
             request.attributes.schedule(waiting.thread().tid(), request.scheduling)?;
             if is_detached { waiting.start_detached() } else { mem::forget(waiting.start()) }
         }
@@ -161,23 +154,27 @@ unsafe fn make(request: &Request<'_>, launch: Launch) -> Result<(), Failure> {
 }
 
 /// Creator: finishes the control block. The program must have the id before the thread can run.
-unsafe fn built(request: *const c_void, area: Area, stack: &StackLayout, notes: NonNull<Notes>) {
-    // SAFETY: the context is the creator's request.
-    let request = unsafe { &*request.cast::<Request<'_>>() };
+///
+/// # Safety
+///
+/// The request's `id` can be written.
+unsafe fn describe(request: &mut Request<'_>, built: &Built) {
+    let (area, stack) = (built.area(), &built.stack());
     let Request { control_blocks, attributes, routine, argument, .. } = *request;
     let is_ours = attributes.supplied_stack().is_none();
     let (counted, alive) = request.tally.map(|tally| Counted::new(tally, stack, is_ours)).unzip();
 
     // SAFETY: the notes and the area have no thread yet, and the program vouches for `id`.
     unsafe {
-        notes.cast::<Option<Counted>>().write(counted);
+        let lent = Lent::of(control_blocks, area);
+        lent.notes().cast::<Option<Counted>>().write(counted);
         if !attributes.is_detached() {
-            Lent::of(control_blocks, area).lend();
+            lent.lend();
         }
         let id = control_blocks.describe(area, attributes, request.scheduling, (routine, argument));
         request.id.write(id);
     }
-    request.alive.set(alive);
+    request.alive = alive;
 }
 
 /// Child: the start routine. `pthread_exit` and cancellation unwind through here, and store the
@@ -197,11 +194,16 @@ unsafe extern "C-unwind" fn run<const IS_C11: bool>(control_blocks: *mut c_void)
     }
 }
 
-/// Child: its last moment in the summary.
-unsafe fn zombie(_: *const c_void) {
-    if let Some(counted) = Pthread::current().as_ref().and_then(Pthread::counted) {
-        // SAFETY: the stack is the calling thread's.
-        unsafe { counted.end() };
+/// A thread of the stand-in's takes no step that a pthread does not.
+struct StandIn;
+
+impl Life for StandIn {
+    /// Its last moment in the summary.
+    unsafe fn zombie(_: NonNull<Self>) {
+        if let Some(counted) = Pthread::current().as_ref().and_then(Pthread::counted) {
+            // SAFETY: the stack is the calling thread's.
+            unsafe { counted.end() };
+        }
     }
 }
 

@@ -1,5 +1,7 @@
 //! How deep a stack has been used. It began as zeroes, so that is its lowest byte that is not zero.
 
+#![allow(unsafe_code)]
+
 use std::ops::Range;
 
 use linux_raw_sys::general::__NR_mincore;

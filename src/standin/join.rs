@@ -3,6 +3,8 @@
 //! Cancellation unwinds through a join, so nothing here has a destructor. Like glibc, we do not note
 //! who is joining: so there is nothing to undo after a cancellation, a timeout or a fork.
 
+#![allow(unsafe_code)]
+
 use std::ffi::{c_int, c_void};
 use std::ptr::null;
 

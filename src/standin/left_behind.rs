@@ -3,6 +3,8 @@
 //! The child may still read what lies on them, and may join those that were not detached. glibc gives
 //! any of them to the child's next thread. We wait as long as that costs the child nothing.
 
+#![allow(unsafe_code)]
+
 use crate::host::ControlBlocks;
 use crate::native::{LeftBehind, Lent};
 

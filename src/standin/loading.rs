@@ -3,6 +3,8 @@
 //! If it is not, every call goes straight to the [`next`] function, and the rest of the stand-in never
 //! runs. So only this file and what it calls have to work on musl, or on a glibc before 2.34.
 
+#![allow(unsafe_code)]
+
 use std::ffi::{CStr, c_char};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};

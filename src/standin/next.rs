@@ -1,5 +1,7 @@
 //! The functions that the program would have called without us: its libc's, or a wrapper's.
 
+#![allow(unsafe_code)]
+
 use std::ffi::{c_int, c_void};
 use std::mem;
 use std::sync::atomic::AtomicUsize;

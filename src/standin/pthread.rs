@@ -1,5 +1,7 @@
 //! From a `pthread_t` to a thread that the stand-in made.
 
+#![allow(unsafe_code)]
+
 use std::ffi::{c_int, c_void};
 
 use libc::pthread_t;

@@ -1,5 +1,7 @@
 //! Writing the summary, as the process exits.
 
+#![allow(unsafe_code)]
+
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ffi::CStr;

@@ -1,5 +1,7 @@
 //! The stand-in's options. `rawthread run` passes its own on as these variables.
 
+#![allow(unsafe_code)]
+
 use std::ffi::c_int;
 use std::mem;
 use std::sync::atomic::AtomicBool;

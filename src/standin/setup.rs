@@ -4,12 +4,14 @@
 //! Unless an option asks for it, no step allocates: the heap may be full, and a replaced `malloc` may
 //! itself make a thread.
 
+#![allow(unsafe_code)]
+
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::pthread::{CONTROL_BLOCKS, Pthread, prepared};
 use super::{left_behind, settings, stderr, summary};
-use crate::host::{self, ControlBlocks, Refusal};
+use crate::host::{self, ControlBlocks, LibcRefusal};
 use crate::process::fork::{Registration, Reset};
 use crate::process::{Generation, loader};
 
@@ -43,7 +45,7 @@ fn first_thread() -> Option<ControlBlocks> {
             AFTER_FORK.ensure(&AfterFork);
             Some(control_blocks)
         }
-        Err(Refusal(why)) => {
+        Err(LibcRefusal(why)) => {
             if !HAS_SAID_SO.swap(true, Relaxed) {
                 stderr::say(format!("is left to libc's own pthread_create: {why}"));
             }

@@ -1,5 +1,7 @@
 //! The stand-in's messages. They go past the program's own buffers and locks.
 
+#![allow(unsafe_code)]
+
 use std::ffi::{CStr, c_char, c_int};
 use std::fmt::{self, Display};
 use std::io::{Cursor, Write};

@@ -1,5 +1,7 @@
 //! Counting threads for the summary. It takes no lock, so it is safe inside `malloc` and across a fork.
 
+#![allow(unsafe_code)]
+
 use std::io;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;

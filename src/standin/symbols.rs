@@ -1,5 +1,7 @@
 //! Which of the loaded objects defines a function, and where it stands in the loader's search.
 
+#![allow(unsafe_code)]
+
 use std::ffi::c_char;
 use std::mem;
 

@@ -1,5 +1,7 @@
 //! Waiting for a thread's end in a way that `pthread_cancel` can interrupt.
 
+#![allow(unsafe_code)]
+
 use std::ffi::c_int;
 use std::ptr::{self, null_mut};
 use std::sync::atomic::AtomicU32;

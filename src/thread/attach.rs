@@ -27,17 +27,21 @@ impl Builder {
     /// still counts them as stack, so a library that asks it, such as `stacker`, needs a margin
     /// larger than both. This works with any libc.
     ///
-    /// The options are [`yellow_zone`](Self::yellow_zone), [`red_zone`](Self::red_zone) and
-    /// [`safepoints`](Self::safepoints). They change nothing on a thread that is rawthread's own,
-    /// or is attached already, and inside [`catch`](crate::overflow::catch) the zones stay as they are.
+    /// [`affinity`](Self::affinity), [`policy`](Self::policy) and [`nice`](Self::nice) are given to the
+    /// thread, and stay after it detaches. [`yellow_zone`](Self::yellow_zone), [`red_zone`](Self::red_zone)
+    /// and [`safepoints`](Self::safepoints) change nothing on a thread that is rawthread's own, or is
+    /// attached already, and inside [`catch`](crate::overflow::catch) the zones stay as they are.
     /// An attached thread is always a [`daemon`](Self::daemon), and any other option is an error.
     pub fn attach(self) -> io::Result<Attached> {
         if let Some(option) = self.0.for_new_threads_only() {
             let failure = Failure::bad_option(option, "it does not apply to an attached thread");
             return Err(SpawnError::new(failure, self.0.supplied_stack).into());
         }
-        let attached =
-            self.0.with_zones(0).and_then(|sizes| attach_with(sizes, self.0.traits.ignores_world));
-        attached.map_err(|failure| SpawnError::new(failure, None).into())
+        let attach = || {
+            self.0.schedule.check()?;
+            let attached = attach_with(self.0.with_zones(0)?, self.0.traits.ignores_world)?;
+            self.0.schedule.change(0).map(|()| attached)
+        };
+        attach().map_err(|failure| SpawnError::new(failure, None).into())
     }
 }

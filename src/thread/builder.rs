@@ -1,5 +1,7 @@
 //! The options of a thread, and the ways to make one.
 
+#![allow(unsafe_code)]
+
 use std::io;
 
 use memmap2::MmapMut;
@@ -223,7 +225,7 @@ impl Builder {
         T: Send + 'static,
     {
         // SAFETY: nothing is borrowed.
-        unsafe { self.spawn_unchecked(f) }
+        unsafe { make::spawn(self.0, None, f) }
     }
 
     /// Like [`spawn`](Self::spawn), for a closure that borrows.

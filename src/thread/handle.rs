@@ -1,5 +1,7 @@
 //! The handles: a thread at the gate, and a thread that runs.
 
+#![allow(unsafe_code)]
+
 use std::fmt;
 use std::os::unix::thread::{JoinHandleExt, RawPthread};
 use std::sync::Arc;

@@ -1,19 +1,24 @@
-//! From a builder's options and a closure to a native thread.
+//! From a builder's options and a closure to a native thread: the first stop after `spawn`.
+//!
+//! It mirrors `spawn_unchecked` in Rust's `library/std/src/thread`.
 
-use std::io;
+#![allow(unsafe_code)]
+
 use std::sync::Arc;
+use std::{io, mem};
 
 use super::error::SpawnError;
 use super::handle::{Initialized, JoinHandle};
 use super::options::Options;
 use super::owner::{Gated, Started};
 use super::packet::pack;
-use super::supplied::SuppliedStack;
 use crate::host::{Host, Libc};
-use crate::native::{self, Attributes, Failure, Launch, Observer, Shape, StackSource};
+use crate::native::{self, Attributes, Built, Failure, GatedThread, Launch, NativeThread};
+use crate::native::{Shape, StackSource};
 use crate::overflow::SignalStack;
+use crate::runtime::ScopeData;
 use crate::runtime::api::Thread;
-use crate::runtime::{ScopeData, life};
+use crate::runtime::life::{self, Registered};
 
 /// Makes a thread that runs `f` at once.
 ///
@@ -21,7 +26,7 @@ use crate::runtime::{ScopeData, life};
 ///
 /// What `f` and its result borrow outlives the thread and its handle.
 pub(super) unsafe fn spawn<F, T>(
-    options: Options,
+    mut options: Options,
     scope: Option<Arc<ScopeData>>,
     f: F,
 ) -> io::Result<JoinHandle<T>>
@@ -29,10 +34,17 @@ where
     F: FnOnce() -> T + Send,
     T: Send,
 {
-    // SAFETY: the thread and the handle are the two halves' only holders.
-    let (launch, packet) = unsafe { pack(f, scope.clone()) };
-    let (native, thread, stack) = make::<native::Thread>(options, scope, launch)?;
-    Ok(JoinHandle { started: Started::new(native, stack), thread, packet })
+    // SAFETY: the thread and the handle are the two halves' only holders, and a supplied stack stays
+    // beside the thread.
+    unsafe {
+        let (launch, packet) = pack(f, scope.clone());
+        match (make_running(&mut options, scope, launch), options.supplied_stack) {
+            (Ok((native, thread)), stack) => {
+                Ok(JoinHandle { started: Started::new(native, stack), thread, packet })
+            }
+            (Err(failure), stack) => Err(SpawnError::new(failure, stack).into()),
+        }
+    }
 }
 
 /// Makes a thread that waits at the gate, and returns when it is there.
@@ -41,7 +53,7 @@ where
 ///
 /// As for [`spawn`].
 pub(super) unsafe fn create<F, T>(
-    options: Options,
+    mut options: Options,
     scope: Option<Arc<ScopeData>>,
     f: F,
 ) -> io::Result<Initialized<T>>
@@ -49,92 +61,77 @@ where
     F: FnOnce() -> T + Send,
     T: Send,
 {
-    // SAFETY: the thread and the handle are the two halves' only holders.
-    let (launch, packet) = unsafe { pack(f, scope.clone()) };
-    let (native, thread, stack) = make::<native::Initialized>(options, scope, launch)?;
-    native.wait_until_initialized();
-    Ok(Initialized { gated: Gated { thread: native, stack }, thread, packet })
-}
-
-/// The two kinds of native thread that can be made.
-trait Made: Sized {
-    const IS_STARTED: bool;
-
-    /// Also returns the tid.
-    ///
-    /// # Safety
-    ///
-    /// As for [`native::spawn`].
-    unsafe fn make(
-        attributes: &Attributes<'_>,
-        launch: Launch,
-        observer: Observer,
-    ) -> Result<(Self, u32), Failure>;
-}
-
-impl Made for native::Thread {
-    const IS_STARTED: bool = true;
-
-    unsafe fn make(
-        attributes: &Attributes<'_>,
-        launch: Launch,
-        observer: Observer,
-    ) -> Result<(Self, u32), Failure> {
-        // SAFETY: it asks the same as this function.
-        let thread = unsafe { native::spawn(attributes, launch, observer) }?;
-        let tid = thread.tid();
-        Ok((thread, tid))
+    // SAFETY: as in `spawn`.
+    unsafe {
+        let (launch, packet) = pack(f, scope.clone());
+        match (make_waiting(&mut options, scope, launch), options.supplied_stack) {
+            (Ok((native, thread)), stack) => {
+                Ok(Initialized { gated: Gated { thread: native, stack }, thread, packet })
+            }
+            (Err(failure), stack) => Err(SpawnError::new(failure, stack).into()),
+        }
     }
 }
 
-impl Made for native::Initialized {
-    const IS_STARTED: bool = false;
-
-    unsafe fn make(
-        attributes: &Attributes<'_>,
-        launch: Launch,
-        observer: Observer,
-    ) -> Result<(Self, u32), Failure> {
-        // SAFETY: it asks the same as this function.
-        let waiting = unsafe { native::create(attributes, launch, observer) }?;
-        let tid = waiting.thread().tid();
-        Ok((waiting, tid))
-    }
-}
-
-/// A supplied stack comes back beside the thread, or else in the error.
-fn make<N: Made>(
-    mut options: Options,
+/// # Safety
+///
+/// A stack that `options` supplies is kept for as long as the thread runs.
+unsafe fn make_running(
+    options: &mut Options,
     scope: Option<Arc<ScopeData>>,
     launch: Launch,
-) -> Result<(N, Thread, Option<Box<SuppliedStack>>), SpawnError> {
-    let steps = || {
-        // Check options, check libc, watch stack.
-        let shape = options.check()?;
-        Host::get()?;
-        life::prepare()?;
-
-        let attributes = Attributes {
-            stack: stack_source(&mut options, shape)?,
-            residence: options.residence(),
-            flags: options.clone_flags(),
-            schedule: &options.schedule,
-            signal_mask: options.signal_mask,
-        };
-        let thread = Thread::allocated(std::mem::take(&mut options.traits), scope);
-        if N::IS_STARTED {
-            thread.mark_started();
+) -> Result<(NativeThread, Thread), Failure> {
+    let (registered, built) = build(options, scope, launch)?;
+    let life = registered.life(built.stack());
+    registered.thread().mark_started();
+    // SAFETY: the registry keeps `life`, and the caller the stack. A failure leaves no thread.
+    let native = unsafe {
+        match options.schedule.is_inherited() {
+            true => built.spawn(life)?,
+            // The schedule must be in force before the closure's first instruction.
+            false => built.create(life, &options.schedule)?.start(),
         }
-        // SAFETY: the observer goes to one thread, and a failure leaves none. Our callers keep a
-        // supplied stack beside the thread.
-        let native =
-            unsafe { life::observe(&thread, |observer| N::make(&attributes, launch, observer)) }?;
-        Ok((native, thread))
     };
-    match steps() {
-        Ok((native, thread)) => Ok((native, thread, options.supplied_stack)),
-        Err(failure) => Err(SpawnError::new(failure, options.supplied_stack)),
-    }
+    let thread = registered.made(native.tid());
+    Ok((native, thread))
+}
+
+/// # Safety
+///
+/// As for [`make_running`].
+unsafe fn make_waiting(
+    options: &mut Options,
+    scope: Option<Arc<ScopeData>>,
+    launch: Launch,
+) -> Result<(GatedThread, Thread), Failure> {
+    let (registered, built) = build(options, scope, launch)?;
+    let life = registered.life(built.stack());
+    // SAFETY: the registry keeps `life`, and the caller the stack. A failure leaves no thread.
+    let native = unsafe { built.create(life, &options.schedule) }?;
+    let thread = registered.made(native.thread().tid());
+    native.wait_until_initialized();
+    Ok((native, thread))
+}
+
+/// All that comes before the `clone`.
+fn build(
+    options: &mut Options,
+    scope: Option<Arc<ScopeData>>,
+    launch: Launch,
+) -> Result<(Registered, Built), Failure> {
+    // Check options, check libc, watch stack.
+    let shape = options.check()?;
+    Host::get()?;
+    life::prepare()?;
+
+    let attributes = Attributes {
+        stack: stack_source(options, shape)?,
+        residence: options.residence(),
+        flags: options.clone_flags(),
+        signal_mask: options.signal_mask,
+    };
+    let registered = Registered::new(Thread::allocated(mem::take(&mut options.traits), scope));
+    Ok((registered, native::build(&attributes, launch)?))
 }
 
 /// Each of our threads has a signal stack, for the fault handler to run on.

@@ -1,5 +1,7 @@
 //! Memory that a caller can supply as a stack.
 
+#![allow(unsafe_code)]
+
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 

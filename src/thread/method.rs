@@ -33,8 +33,3 @@ pub fn spawn_method() -> Result<SpawnMethod, SpawnError> {
     let fallback = host.fallback_reason().map(|reason| SpawnMethod::PthreadCreate { reason });
     Ok(fallback.unwrap_or(SpawnMethod::RawClone))
 }
-
-/// Checks that threads can be made with the process's libc: [`spawn_method`], without the method.
-pub fn check_libc() -> Result<(), SpawnError> {
-    spawn_method().map(drop)
-}

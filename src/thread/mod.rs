@@ -20,5 +20,5 @@ pub use attach::attach;
 pub use builder::{Builder, spawn};
 pub use error::SpawnError;
 pub use handle::{Initialized, JoinHandle};
-pub use method::{SpawnMethod, check_libc, spawn_method};
+pub use method::{SpawnMethod, spawn_method};
 pub use scope::{Scope, ScopedInitialized, ScopedJoinHandle, scope};

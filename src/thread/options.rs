@@ -83,7 +83,6 @@ impl Options {
             ("prefault_stack", self.prefault_stack),
             ("lock_stack", self.lock_stack),
             ("stack", self.supplied_stack.is_some()),
-            ("affinity, nice or policy", !self.schedule.is_inherited()),
             ("signal_mask", self.signal_mask.is_some()),
             ("reset_float_state", self.traits.reset_float_state),
             ("own_working_directory", self.own_working_directory),

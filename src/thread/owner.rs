@@ -9,7 +9,7 @@ use crate::native::{self, Lost};
 /// A thread at the gate. Dropped, it exits without running.
 pub(super) struct Gated {
     // Dropped first, which waits until the thread is gone.
-    pub(super) thread: native::Initialized,
+    pub(super) thread: native::GatedThread,
     pub(super) stack: Option<Box<SuppliedStack>>,
 }
 
@@ -22,12 +22,12 @@ impl Gated {
 /// A thread that may run. Dropped, it is detached, and takes its stack along.
 pub(super) struct Started {
     /// Taken by `join` or `drop`.
-    thread: Option<native::Thread>,
+    thread: Option<native::NativeThread>,
     stack: Option<Box<SuppliedStack>>,
 }
 
 impl Started {
-    pub(super) fn new(thread: native::Thread, stack: Option<Box<SuppliedStack>>) -> Self {
+    pub(super) fn new(thread: native::NativeThread, stack: Option<Box<SuppliedStack>>) -> Self {
         Self { thread: Some(thread), stack }
     }
 
@@ -37,7 +37,7 @@ impl Started {
     }
 
     pub(super) fn pthread(&self) -> usize {
-        self.thread.as_ref().map_or(0, native::Thread::pthread)
+        self.thread.as_ref().map_or(0, native::NativeThread::pthread)
     }
 
     /// Leaves it to the libc's join or detach to free the thread. A supplied stack is never dropped.
@@ -51,7 +51,7 @@ impl Started {
     /// Waits until the thread is gone, and returns the stack that it was given, if any.
     pub(super) fn join(mut self) -> Result<Option<Box<SuppliedStack>>, Lost> {
         let stack = self.stack.take();
-        match self.thread.take().map_or(Ok(()), native::Thread::join) {
+        match self.thread.take().map_or(Ok(()), native::NativeThread::join) {
             Ok(()) => Ok(stack),
             Err(lost) => {
                 // Frames that were never unwound are still on it.

@@ -1,5 +1,7 @@
 //! Carries a closure to its thread, and its result back, in one allocation.
 
+#![allow(unsafe_code)]
+
 use std::any::Any;
 use std::cell::UnsafeCell;
 use std::ffi::c_void;
@@ -53,7 +55,9 @@ where
     F: FnOnce() -> T + Send,
     T: Send,
 {
-    scope.iter().for_each(|scope| scope.one_more());
+    if let Some(scope) = &scope {
+        scope.one_more();
+    }
     let mut packet = Arc::<Whole<F, T>>::new_uninit();
     let new = Arc::get_mut(&mut packet).expect("it is new").as_mut_ptr();
     // SAFETY: each field that needs a value gets one. The launch has a count and the closure, both of

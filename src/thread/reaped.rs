@@ -1,5 +1,7 @@
 //! Waiting until a joined thread has left no trace.
 
+#![allow(unsafe_code)]
+
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 

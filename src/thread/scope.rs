@@ -1,5 +1,7 @@
 //! Threads that may borrow from their creator's stack.
 
+#![allow(unsafe_code)]
+
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;

@@ -3,6 +3,8 @@
 //! On a thread that rawthread did not make, the answers are `None` unless it is
 //! [attached](crate::attach) or inside [`catch`](crate::overflow::catch).
 
+#![allow(unsafe_code)]
+
 use std::ops::Range;
 
 /// The memory that [`Builder::stack`](crate::Builder::stack) takes, from `memmap2` 0.9.

@@ -1,5 +1,7 @@
 //! A stack in memory that the caller supplies.
 
+#![allow(unsafe_code)]
+
 use std::any::Any;
 use std::fmt;
 use std::ops::Range;

@@ -12,8 +12,8 @@ use std::time::Duration;
 
 use bitflags::iter::{Iter, IterNames};
 use rawthread::raw::{
-    self, CloneArgs, CloneFlags, Entry, Errno, Error, Guard, Handshake, JoinWord, Phase, SignalSet,
-    Stack, StackLayout, StackSizes, Step, TidWord, Verdict, bare, futex,
+    self, CloneArgs, CloneFlags, Entry, Errno, Error, Guard, Handshake, Phase, SignalSet, Stack,
+    StackLayout, StackSizes, Step, TidWord, Verdict, bare, futex,
 };
 
 use crate::checks::{Auto, aliases, const_functions, fields, items, traits};
@@ -39,6 +39,7 @@ items! {
     raw::clone3: unsafe fn(&CloneArgs, Entry, *mut c_void) -> Result<u32, Errno>;
     raw::guard_regions_work: fn() -> bool;
     raw::page_size: fn() -> usize;
+    CloneArgs::broken_rule: fn(&CloneArgs, raw::CloneCall, Errno) -> Option<&'static str>;
     raw::syscall::<0>: unsafe fn(u32, [usize; 0]) -> Result<usize, Errno>;
     raw::syscall::<6>: unsafe fn(u32, [usize; 6]) -> Result<usize, Errno>;
     raw::tid: fn() -> u32;
@@ -73,9 +74,9 @@ items! {
     Handshake::finish: fn(&Handshake) -> bool;
     Handshake::detach: fn(&Handshake) -> bool;
 
-    TidWord::new: fn() -> JoinWord;
-    JoinWord::is_clear: fn(&JoinWord) -> bool;
-    JoinWord::wait: fn(&JoinWord);
+    TidWord::new: fn() -> TidWord;
+    TidWord::is_clear: fn(&TidWord) -> bool;
+    TidWord::wait: fn(&TidWord);
 
     SignalSet::block: fn(SignalSet) -> SignalSet;
     SignalSet::set_mask: unsafe fn(SignalSet);
@@ -123,8 +124,7 @@ const_functions! {
 
     Errno::code: fn(Errno) -> i32;
     Handshake::new: fn() -> Handshake;
-    JoinWord::new: fn() -> JoinWord;
-    JoinWord::as_ptr: fn(&JoinWord) -> *mut u32;
+    TidWord::as_ptr: fn(&TidWord) -> *mut u32;
 
     SignalSet::with: fn(SignalSet, i32) -> SignalSet;
     SignalSet::without: fn(SignalSet, i32) -> SignalSet;
@@ -160,7 +160,7 @@ traits! {
     type Error: Auto, Copy, Eq, std::error::Error;
     type Guard: Auto, Copy, Debug, Default, Eq, Hash;
     type Handshake: Auto, Debug, Default;
-    type JoinWord: Auto, Debug, Default;
+    type TidWord: Auto, Debug, Default;
     type Phase: Auto, Copy, Debug, Ord, Hash;
     type SignalSet: Auto, Copy, Debug, Eq, Hash;
     type Stack: Auto, Debug;
@@ -200,7 +200,7 @@ const _: () = {
         signal += 1;
     }
 
-    assert!(size_of::<JoinWord>() == 4 && align_of::<JoinWord>() == 4);
+    assert!(size_of::<TidWord>() == 4 && align_of::<TidWord>() == 4);
     assert!(size_of::<SignalSet>() == 8 && align_of::<SignalSet>() == 8);
 };
 

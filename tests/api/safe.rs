@@ -46,7 +46,8 @@ items! {
     rawthread::add_hooks: fn(Start, Exit);
     rawthread::attach: fn() -> io::Result<Attached>;
     rawthread::available_parallelism: fn() -> io::Result<NonZero<usize>>;
-    rawthread::check_libc: fn() -> Result<(), SpawnError>;
+    rawthread::enter_blocking: fn();
+    rawthread::leave_blocking: fn() -> bool;
     rawthread::checkpoint: fn();
     rawthread::current: fn() -> Thread;
     rawthread::interrupted: fn() -> bool;

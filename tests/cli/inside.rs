@@ -145,7 +145,11 @@ fn the_kernel_made_what_slabinfo_lists() {
     made("build control block", "page fault in the");
     made("clone", "kernel stack");
     made("clone", "queued on CPU");
-    made("exit", "exit");
+    // An older kernel may close a thread's events before it tells of the exit.
+    let release = report["machine"]["kernel"].as_str().unwrap().split(['.', '-']).take(2);
+    if release.map(|it| it.parse::<u32>().unwrap()).ge([6, 16]) {
+        made("exit", "exit");
+    }
     // Events that the child inherited would each be one more.
     let objects = list(&step(&report["threads"][1], "clone")["kernel"]).iter();
     assert!(objects.filter_map(|it| it["count"].as_u64()).sum::<u64>() < 10, "{report:#}");

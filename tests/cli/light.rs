@@ -101,6 +101,9 @@ fn some(text: &str) -> Option<String> {
 }
 
 fn sees_the_join_of_a_rawthread() {
+    if cfg!(target_env = "musl") {
+        inapplicable("musl wakes a joiner before the exit, at which we look for one");
+    }
     let (report, _) = trace(&program(|| {
         let be_busy = || (0..3000).for_each(|_| _ = getppid());
         let main = format!("/proc/self/task/{}/syscall", std::process::id());
@@ -122,7 +125,8 @@ fn watches_only_some_of_a_flood() {
     if in_guest() {
         inapplicable("it takes too long under emulation");
     }
-    let (report, _) = trace(&busy("flood"));
+    let (report, outcome) = trace(&busy("flood"));
+    outcome.success();
     assert_fates_are_as_named(&report);
     let (flood, last) = report.threads.split_at(1100);
     assert!(flood[..1000].iter().all(|it| it.watched && it.step("run").is_some()));

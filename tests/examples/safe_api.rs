@@ -10,6 +10,7 @@ pub const CASES: &[Case] = cases![
     deep_recursion_opens_the_yellow_zone_and_closes_it_again,
     mini_vm_recovers_once_in_each_worker,
     mini_vm_frees_garbage_and_keeps_what_only_a_register_holds,
+    both_pools_survive_an_overflow_and_stop_while_idle,
     stress_makes_the_threads_that_it_counts,
 ];
 
@@ -33,6 +34,13 @@ fn hello_runs_one_guarded_thread_that_glibc_did_not_make() {
         trace.first(pid, "write", "returned 42"),
     ];
     assert!(order.is_sorted(), "{order:?}");
+}
+
+fn both_pools_survive_an_overflow_and_stop_while_idle() {
+    let output = |name| run(&mut Command::new(example(name))).success().stdout;
+    let rayon = "depth 10\noverflowed, and lived\ndepth 1000\nstopped 4 idle workers\n";
+    assert_eq!(output("rayon_pool"), rayon);
+    assert_eq!(output("tokio_attached"), "overflowed, and lived: true\nstopped 2 idle workers\n");
 }
 
 fn deep_recursion_opens_the_yellow_zone_and_closes_it_again() {

@@ -9,6 +9,8 @@
 mod futex;
 #[path = "../../src/raw/handshake.rs"]
 mod handshake;
+#[path = "../../src/native/lending.rs"]
+mod lending;
 #[path = "../../src/runtime/safepoint.rs"]
 mod safepoint;
 #[path = "../../src/runtime/tid.rs"]
@@ -16,6 +18,7 @@ mod tid;
 
 mod raw {
     pub(crate) use crate::futex;
+    pub(crate) use crate::handshake::Handshake;
 }
 
 use std::sync::Arc;
@@ -27,6 +30,7 @@ use loom::sync::atomic::AtomicBool;
 use loom::thread;
 
 use handshake::{Handshake, Phase, Verdict};
+use lending::{Duty, Lending};
 use safepoint::{Hold, Safepoint};
 
 /// Memory that only the protocol protects.
@@ -110,6 +114,38 @@ fn of_exit_and_detach_exactly_one_cleans_up_and_sees_all() {
         let ours = shared.0.detach().then(|| clean_up(&shared));
         assert_eq!(ours.xor(child.join().unwrap()), Some((2, 2)));
     });
+}
+
+/// A thread of the stand-in's ends, while two others each try to join or detach it.
+#[test]
+fn of_a_lent_threads_exit_joins_and_detaches_exactly_one_frees_it() {
+    for (joins, is_detached_in_libc) in
+        [([true, false], false), ([true; 2], false), ([false; 2], false), ([false; 2], true)]
+    {
+        loom::model(move || {
+            let shared = Arc::new((Handshake::new(), Lending::new(), Plain::default()));
+            assert_eq!(shared.0.phase(), Phase::Allocated);
+            shared.1.lend();
+            let callers = joins.map(|joins| {
+                let theirs = Arc::clone(&shared);
+                thread::spawn(move || {
+                    let (handshake, lending, stack) = &*theirs;
+                    // A join takes the thread back only once it has ended.
+                    let may_take = !joins || handshake.phase() == Phase::Zombie;
+                    let frees = may_take && lending.take_back() && (joins || handshake.detach());
+                    frees.then(|| stack.add())
+                })
+            });
+            let (handshake, lending, stack) = &*shared;
+            stack.add();
+            let duty = lending.finish(handshake, is_detached_in_libc);
+            assert_ne!(duty, Duty::UnmapTheRest);
+            let by_itself = (duty == Duty::FreeItself).then(|| stack.add());
+            let frees = callers.map(|caller| caller.join().unwrap());
+            let frees: Vec<_> = frees.into_iter().chain([by_itself]).flatten().collect();
+            assert_eq!(frees, if lending.is_lent() { vec![] } else { vec![2] });
+        });
+    }
 }
 
 /// A thread that takes part in stops, with its poll word and the heap that it shares.

@@ -17,7 +17,7 @@ pub const TESTS: &[Case] = cases![
 
 /// Prints the step that failed, or "ok".
 fn spawn_once() {
-    rawthread::check_libc().unwrap();
+    rawthread::spawn_method().unwrap();
     let (token, before) = (Token::new(), bytes("VmSize"));
     let closure = token.closure();
     mark("before");

@@ -1,5 +1,7 @@
 //! What this program runs on.
 
+#![allow(unsafe_code)]
+
 use std::fmt;
 
 use nix::sys::utsname::uname;

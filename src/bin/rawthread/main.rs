@@ -6,6 +6,8 @@
 //!   file --------------------> report
 //! ```
 
+#![deny(unsafe_code)]
+
 // Each uses only those before it.
 mod units;
 

@@ -1,5 +1,7 @@
 //! The host that is the usual one if it can be, and else [`Pthreads`].
 
+#![allow(unsafe_code)]
+
 use std::ffi::c_void;
 use std::ops::Range;
 use std::time::Duration;
@@ -7,13 +9,13 @@ use std::time::Duration;
 use once_cell::race::OnceBox;
 
 use super::pthreads::Pthreads;
-use crate::host::{Area, HeldSignals, Known, Libc, Refusal, StackOrigin, TlsTable};
+use crate::host::{Area, Dtv, HeldSignals, Known, Libc, LibcRefusal, StackOrigin};
 use crate::raw::arch::Unwinding;
 use crate::raw::{CloneFlags, Entry, Errno, SignalSet, StackLayout};
 
 pub(crate) enum Either {
     Known(&'static Known),
-    Pthreads(&'static Pthreads, Refusal),
+    Pthreads(&'static Pthreads, LibcRefusal),
 }
 
 pub(crate) enum Listed {
@@ -36,7 +38,7 @@ impl Libc for Either {
 
     const HELD_SIGNALS: SignalSet = Known::HELD_SIGNALS;
 
-    fn get() -> Result<&'static Self, Refusal> {
+    fn get() -> Result<&'static Self, LibcRefusal> {
         static CHOICE: OnceBox<Either> = OnceBox::new();
         CHOICE.get_or_try_init(|| {
             Ok(Box::new(match Known::get() {
@@ -49,7 +51,7 @@ impl Libc for Either {
     fn fallback_reason(&self) -> Option<&str> {
         match self {
             Self::Known(_) => None,
-            Self::Pthreads(_, Refusal(why)) => Some(why),
+            Self::Pthreads(_, LibcRefusal(why)) => Some(why),
         }
     }
 
@@ -65,8 +67,8 @@ impl Libc for Either {
         forward!(self.place(memory))
     }
 
-    fn annex(&self, area: Area) -> *mut u8 {
-        forward!(self.annex(area))
+    fn record_place(&self, area: Area) -> *mut u8 {
+        forward!(self.record_place(area))
     }
 
     unsafe fn pthread(&self, area: Area) -> usize {
@@ -79,7 +81,7 @@ impl Libc for Either {
         area: Area,
         stack: &StackLayout,
         origin: StackOrigin,
-        table: Option<TlsTable>,
+        table: Option<Dtv>,
     ) -> Result<Listed, Errno> {
         // SAFETY: the choice never changes, so the host that placed the area gets every call for it.
         unsafe {
@@ -155,7 +157,7 @@ impl Libc for Either {
         unsafe { forward!(self.wait(area, timeout)) }
     }
 
-    unsafe fn release(&self, area: Area) -> Option<TlsTable> {
+    unsafe fn release(&self, area: Area) -> Option<Dtv> {
         // SAFETY: as in `build`.
         unsafe { forward!(self.release(area)) }
     }

@@ -7,6 +7,8 @@
 //! | zones | usable | room for the libc's frames, TLS and control block | head |
 //! ```
 
+#![allow(unsafe_code)]
+
 use std::ffi::{CStr, c_int, c_void};
 use std::mem;
 use std::ops::Range;
@@ -19,8 +21,8 @@ use linux_raw_sys::general::{__NR_sigaltstack, __NR_unshare};
 use once_cell::race::OnceBox;
 
 use crate::host::{
-    ANNEX, Area, HeldSignals, Known, LazyKey, Libc, Refusal, StackOrigin, TlsTable, cancellation,
-    sanitizer,
+    Area, Dtv, HeldSignals, Known, LazyKey, Libc, LibcRefusal, RECORD_SIZE, StackOrigin,
+    cancellation, sanitizer,
 };
 use crate::process::loader::each_loaded_object;
 use crate::raw::arch::{self, Unwinding};
@@ -42,7 +44,7 @@ type SetMask = unsafe extern "C" fn(*mut libc::pthread_attr_t, *const libc::sigs
 
 /// What an area holds of ours. The creator writes it before the thread exists.
 struct Head {
-    annex: [u64; ANNEX / 8],
+    record_place: [u64; RECORD_SIZE / 8],
     thread: libc::pthread_t,
     progress: AtomicU32,
     join: AtomicU32,
@@ -83,12 +85,12 @@ impl Libc for Pthreads {
 
     const HELD_SIGNALS: SignalSet = Known::HELD_SIGNALS;
 
-    fn get() -> Result<&'static Self, Refusal> {
+    fn get() -> Result<&'static Self, LibcRefusal> {
         /// Sanitizers want 128 KiB beyond the thread-locals. What is not touched takes no memory.
         const SPARE: usize = 160 << 10;
         static PTHREADS: OnceBox<Pthreads> = OnceBox::new();
         PTHREADS.get_or_try_init(|| {
-            KEY.create().map_err(|_| Refusal("all of the libc's keys are taken".to_owned()))?;
+            KEY.create().map_err(|_| LibcRefusal("all of the libc's keys are taken".to_owned()))?;
             let locals = glibcs_least_stack().unwrap_or_else(size_of_thread_locals);
             let has_sanitizer = sanitizer::refuse_if_present().is_err();
             let set_mask = look_up(c"pthread_attr_setsigmask_np");
@@ -111,8 +113,8 @@ impl Libc for Pthreads {
         Area { thread_pointer: memory.end - size_of::<Head>().next_multiple_of(64) }
     }
 
-    fn annex(&self, area: Area) -> *mut u8 {
-        head(area).cast::<u8>().wrapping_add(mem::offset_of!(Head, annex))
+    fn record_place(&self, area: Area) -> *mut u8 {
+        head(area).cast::<u8>().wrapping_add(mem::offset_of!(Head, record_place))
     }
 
     unsafe fn pthread(&self, area: Area) -> usize {
@@ -125,7 +127,7 @@ impl Libc for Pthreads {
         area: Area,
         stack: &StackLayout,
         _: StackOrigin,
-        _: Option<TlsTable>,
+        _: Option<Dtv>,
     ) -> Result<Self::Listed, Errno> {
         // A supplied stack has no thread area above it, so there the libc takes from the stack.
         let (usable, head) = (stack.usable(), area.thread_pointer);
@@ -261,7 +263,7 @@ impl Libc for Pthreads {
     }
 
     /// The join has done it all.
-    unsafe fn release(&self, _: Area) -> Option<TlsTable> {
+    unsafe fn release(&self, _: Area) -> Option<Dtv> {
         None
     }
 }

@@ -1,10 +1,12 @@
 //! A statically linked glibc. The linker finds its symbols, hidden ones included.
 
+#![allow(unsafe_code)]
+
 use std::arch::asm;
 use std::ffi::CStr;
 use std::ops::Range;
 
-use crate::host::Refusal;
+use crate::host::LibcRefusal;
 use crate::host::linked::address_of;
 use crate::raw::arch;
 
@@ -21,7 +23,7 @@ macro_rules! look_up {
 }
 
 impl Source {
-    pub(super) fn open() -> Result<Self, Refusal> {
+    pub(super) fn open() -> Result<Self, LibcRefusal> {
         Ok(Self)
     }
 
@@ -55,7 +57,7 @@ impl Source {
         }
     }
 
-    pub(super) fn check_namespace(&self) -> Result<(), Refusal> {
+    pub(super) fn check_namespace(&self) -> Result<(), LibcRefusal> {
         Ok(())
     }
 

@@ -3,6 +3,8 @@
 //! The creator builds the area and clones. The child enters, runs and exits. Whoever frees the
 //! stack releases the area.
 
+#![allow(unsafe_code)]
+
 use std::ffi::c_void;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,7 +12,7 @@ use std::time::Duration;
 
 use super::probe::{Glibc, SIGCANCEL, SIGSETXID};
 use super::shadow_stack;
-use crate::host::{Area, HeldSignals, Libc, Refusal, StackOrigin, TlsTable};
+use crate::host::{Area, Dtv, HeldSignals, Libc, LibcRefusal, StackOrigin};
 use crate::process::Once;
 use crate::raw::arch::{self, JumpCalls, Unwinding};
 use crate::raw::{CloneArgs, CloneFlags, Entry, Errno, Guard, SignalSet, StackLayout, TidWord};
@@ -21,7 +23,7 @@ impl Libc for Glibc {
     /// Never `SIGSETXID`: its sender holds the list's lock until every listed thread has answered.
     const HELD_SIGNALS: SignalSet = SignalSet::ASYNCHRONOUS.without(SIGSETXID);
 
-    fn get() -> Result<&'static Self, Refusal> {
+    fn get() -> Result<&'static Self, LibcRefusal> {
         // Racing callers each probe. A lock here could deadlock with the loader's, or across fork.
         static GLIBC: Once<Glibc> = Once::new();
         if let Some(glibc) = GLIBC.get() {
@@ -44,8 +46,8 @@ impl Libc for Glibc {
         Area { thread_pointer: self.layout.thread_pointer_in(memory) }
     }
 
-    fn annex(&self, area: Area) -> *mut u8 {
-        area.thread_pointer.wrapping_add_signed(self.layout.annex()) as *mut u8
+    fn record_place(&self, area: Area) -> *mut u8 {
+        area.thread_pointer.wrapping_add_signed(self.layout.record_place()) as *mut u8
     }
 
     unsafe fn pthread(&self, area: Area) -> usize {
@@ -57,7 +59,7 @@ impl Libc for Glibc {
         area: Area,
         stack: &StackLayout,
         origin: StackOrigin,
-        table: Option<TlsTable>,
+        table: Option<Dtv>,
     ) -> Result<Listed, Errno> {
         let is_mapped_by_us = origin != StackOrigin::Supplied;
         // SAFETY: the area is ours alone until it is linked, and has no thread after that either.
@@ -115,6 +117,7 @@ impl Libc for Glibc {
     unsafe fn enter(&self, area: Area) -> u32 {
         // SAFETY: the thread is new and the area is its own. `clone` stored the tid before it ran.
         unsafe {
+            debug_assert_eq!(arch::thread_pointer(), area.thread_pointer, "CLONE_SETTLS sets it");
             self.admit_setuid(area);
             if let Some(rseq) = &self.rseq {
                 rseq.register();
@@ -177,14 +180,14 @@ impl Libc for Glibc {
         if timeout.is_some() { word.sleep(timeout) } else { word.wait() }
     }
 
-    unsafe fn release(&self, area: Area) -> Option<TlsTable> {
+    unsafe fn release(&self, area: Area) -> Option<Dtv> {
         // SAFETY: the creator linked the area, and after a fork glibc linked it again. Once it is
         // unlinked, the loader no longer finds it.
         unsafe {
             self.threads.lock().unlink(self.node(area));
             // Left only by a thread that made the exit call itself, or that never was.
             self.hand_on_random_state(area);
-            self.take_tls_table(area)
+            self.take_dtv(area)
         }
     }
 }

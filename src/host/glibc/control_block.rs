@@ -1,5 +1,7 @@
 //! Typed access to a `struct pthread`, whose layout is known only at run time.
 
+#![allow(unsafe_code)]
+
 use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -127,9 +129,9 @@ pub(super) mod header {
     /// While 0, malloc and glibc's locks skip their atomic instructions.
     pub(in crate::host::glibc) const MULTIPLE_THREADS: Field<i32> = Field::at(0x18);
     /// From here on the head is padding, which glibc keeps only so that its size stays the same.
-    pub(in crate::host::glibc) const ANNEX_AT: Option<usize> = Some(0x80);
+    pub(in crate::host::glibc) const RECORD_AT: Option<usize> = Some(0x80);
     /// From the thread pointer to where the address of the table of thread-locals is kept.
-    pub(in crate::host::glibc) const TLS_TABLE: usize = 8;
+    pub(in crate::host::glibc) const DTV: usize = 8;
 
     /// Where the control block begins, seen from the thread pointer.
     pub(in crate::host::glibc) const fn control_block_offset(_control_block: usize) -> isize {
@@ -162,10 +164,10 @@ pub(super) mod header {
     pub(in crate::host::glibc) const INHERITED: &[Field<usize>] = &[];
     /// While 0, the loader skips its atomic instructions.
     pub(in crate::host::glibc) const MULTIPLE_THREADS: Field<i32> = Field::at(0);
-    /// None: the annex lies below the control block, where glibc leaves more than that unused.
-    pub(in crate::host::glibc) const ANNEX_AT: Option<usize> = None;
+    /// None: the record lies below the control block, where glibc leaves more than that unused.
+    pub(in crate::host::glibc) const RECORD_AT: Option<usize> = None;
     /// From the thread pointer to where the address of the table of thread-locals is kept.
-    pub(in crate::host::glibc) const TLS_TABLE: usize = 0;
+    pub(in crate::host::glibc) const DTV: usize = 0;
 
     /// Where the control block begins, seen from the thread pointer.
     pub(in crate::host::glibc) const fn control_block_offset(control_block: usize) -> isize {

@@ -1,5 +1,7 @@
 //! Stacks for a program that runs code on them, as GCC's nested functions do.
 
+#![allow(unsafe_code)]
+
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -7,7 +9,7 @@ use linux_raw_sys::general::{__NR_mprotect, PROT_EXEC, PROT_READ, PROT_WRITE};
 
 use super::library::{IS_STATIC, Library};
 use super::versions::Version;
-use crate::host::refusal::{Refusal, check};
+use crate::host::refusal::{LibcRefusal, check};
 use crate::raw::{StackLayout, syscall};
 
 /// Read, write and execute, as a program header has it and as `mmap` has it.
@@ -22,7 +24,7 @@ pub(super) struct StackPermissions {
 }
 
 impl StackPermissions {
-    pub(super) fn find(library: &Library, version: Version) -> Result<Self, Refusal> {
+    pub(super) fn find(library: &Library, version: Version) -> Result<Self, LibcRefusal> {
         // SAFETY: that is the variable's type under either name, and it lasts as long as the process.
         let permissions: &AtomicU32 = unsafe {
             if IS_STATIC {

@@ -11,6 +11,8 @@
 //! glibc does tell the size of the whole. One that leaves more room than this has a field that we do not
 //! know, and would not fill in.
 
+#![allow(unsafe_code)]
+
 use std::ffi::c_int;
 use std::sync::atomic::AtomicU32;
 
@@ -19,7 +21,7 @@ use super::layout::Layout;
 use super::library::{Library, Symbols};
 use super::lock::Lock;
 use super::versions::Version;
-use crate::host::refusal::{Refusal, check};
+use crate::host::refusal::{LibcRefusal, check};
 
 /// The size and the alignment of an rseq area that lies inside the control block.
 pub(super) const INNER_RSEQ_AREA: usize = 32;
@@ -39,7 +41,7 @@ impl Exiting {
         library: &Library,
         version: Version,
         layout: &Layout,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, LibcRefusal> {
         // SAFETY: that is its type.
         let kill: unsafe extern "C" fn(*mut Dummy, c_int) -> c_int =
             unsafe { library.get(c"pthread_kill") }?;
@@ -60,7 +62,7 @@ impl Exiting {
         resolver_end: usize,
         size: usize,
         stops_kill: impl Fn(usize) -> bool,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, LibcRefusal> {
         let places: &[usize] = match version {
             Version(..36) => &[129, 131, 9],
             Version(36) => &[9, 17, 129],
@@ -70,7 +72,7 @@ impl Exiting {
         let mut candidates = candidates.filter(|it| it.accounts_for(size)).peekable();
         check(candidates.peek().is_some(), "size of the control block")?;
         let missing =
-            || Refusal("this glibc's flag for an exiting thread was not found".to_owned());
+            || LibcRefusal("this glibc's flag for an exiting thread was not found".to_owned());
         candidates.find(|it| stops_kill(it.flag.0)).ok_or_else(missing)
     }
 

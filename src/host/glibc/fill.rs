@@ -1,11 +1,13 @@
 //! Writing a new thread's control block, as glibc's `allocate_stack` does. The creator's side.
 
+#![allow(unsafe_code)]
+
 use std::mem::offset_of;
 
 use super::control_block::{ControlBlock, RobustHead, RobustList, StackBlock, header};
 use super::layout::{JOINABLE, ROBUST_FUTEX_OFFSET};
 use super::probe::Glibc;
-use crate::host::{ANNEX, Area, StackOrigin};
+use crate::host::{Area, RECORD_SIZE, StackOrigin};
 use crate::raw::StackLayout;
 
 impl Glibc {
@@ -30,10 +32,11 @@ impl Glibc {
         };
         let (size, guard) = (stack.thread_area().end - start, stack.usable().start - start);
         let stack = StackBlock { start, size, guard, reported_guard: stack.zones().len() };
-        let annex = header::ANNEX_AT.map_or(0..0, |at| at..at + ANNEX);
+        let record_place = header::RECORD_AT.map_or(0..0, |at| at..at + RECORD_SIZE);
         // SAFETY: the caller owns the area, and `Layout::find` checked each field.
         unsafe {
-            for part in [0..annex.start, annex.end..self.layout.control_block_size()] {
+            for part in [0..record_place.start, record_place.end..self.layout.control_block_size()]
+            {
                 ((new.0 + part.start) as *mut u8).write_bytes(0, part.len());
             }
             for &field in header::SELF_POINTERS {

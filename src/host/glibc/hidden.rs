@@ -1,17 +1,19 @@
 //! Two things that `libc.so.6` does not export, found in the machine code that uses them.
 
+#![allow(unsafe_code)]
+
 use std::ops::Range;
 use std::sync::atomic::AtomicI32;
 
 use super::library::{IS_STATIC, Library};
-use crate::host::refusal::{Refusal, check};
+use crate::host::refusal::{LibcRefusal, check};
 
 /// `__libc_thread_freeres`, which frees all that glibc keeps for a thread: its malloc cache and its
 /// share of an arena, its resolver, the message of `dlerror`, and more.
 ///
 /// `start_thread` makes three calls in a row: `__call_tls_dtors`, which is exported, the keys'
 /// destructors, and this. It is in the same source file as `pthread_create`, and so lies near it.
-pub(super) fn thread_freeres(library: &Library) -> Result<unsafe extern "C" fn(), Refusal> {
+pub(super) fn thread_freeres(library: &Library) -> Result<unsafe extern "C" fn(), LibcRefusal> {
     const NEAR: usize = 8 << 10;
     // SAFETY: these are their types. libc has much more code than that on each side of `pthread_create`.
     unsafe {
@@ -139,7 +141,10 @@ mod tests {
     #[test]
     fn mallocs_flag_is_found_where_there_is_one() {
         let Ok((library, Version(..36))) = Library::open() else { return };
-        let flag = multiple_threads(&library).unwrap();
+        // On aarch64, RHEL's 2.34 still sets the flag, but its malloc no longer reads it.
+        let Some(flag) = multiple_threads(&library) else {
+            return assert_eq!(std::env::consts::ARCH, "aarch64");
+        };
         std::thread::spawn(|| ()).join().unwrap();
         assert_eq!(flag.load(std::sync::atomic::Ordering::Relaxed), 1);
     }

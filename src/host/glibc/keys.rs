@@ -1,5 +1,7 @@
 //! The destructors of `pthread_key_create`, which glibc runs from a function it does not export.
 
+#![allow(unsafe_code)]
+
 use std::ffi::c_void;
 use std::mem;
 use std::sync::atomic::Ordering::Relaxed;

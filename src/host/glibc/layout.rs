@@ -9,6 +9,8 @@
 //!        | schedparam* | nextevent* | exception | stack block | priorities | resolver | tail
 //! ```
 
+#![allow(unsafe_code)]
+
 use std::ffi::c_void;
 use std::ops::Range;
 use std::sync::atomic::AtomicU32;
@@ -20,8 +22,8 @@ use super::control_block::{
 use super::library::Library;
 use super::list::{Node, ThreadList};
 use super::versions::{Marker, Rules, Version};
-use crate::host::ANNEX;
-use crate::host::refusal::{Refusal, check};
+use crate::host::RECORD_SIZE;
+use crate::host::refusal::{LibcRefusal, check};
 use crate::raw::{Guard, arch};
 
 // `joinstate`, which the kernel clears in the end.
@@ -67,7 +69,7 @@ impl Layout {
         library: &Library,
         version: Version,
         threads: &ThreadList,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, LibcRefusal> {
         let size = library.size(c"_thread_db_sizeof_pthread")?;
         let (mut static_tls, mut alignment) = (0, 0);
         type StaticInfo = extern "C" fn(&mut usize, &mut usize);
@@ -106,11 +108,11 @@ impl Fields {
         version: Version,
         size: usize,
         threads: &ThreadList,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, LibcRefusal> {
         let published = Published::read(library)?;
         let rules = Rules::of(version);
         check(
-            header::ANNEX_AT.is_none_or(|at| at + ANNEX <= published.list),
+            header::RECORD_AT.is_none_or(|at| at + RECORD_SIZE <= published.list),
             "control block header",
         )?;
         let marker = find_marker(&published, threads)?.unwrap_or(rules.marker);
@@ -122,7 +124,7 @@ impl Fields {
     }
 
     /// Counts the unpublished offsets from the published ones.
-    fn count(published: &Published, rules: &Rules, marker: Marker) -> Result<Self, Refusal> {
+    fn count(published: &Published, rules: &Rules, marker: Marker) -> Result<Self, LibcRefusal> {
         let &Published { list, tid, cancel_handling, key_blocks, report_events, .. } = published;
         let setxid_futex = Field::at(report_events + marker.setxid_futex);
         let gap = published.schedparam.wrapping_sub(setxid_futex.0);
@@ -150,7 +152,7 @@ impl Fields {
 
     /// The tid word that the rules give, unless `joinstate` was backported. Without that, the same place
     /// holds 0 or the low half of a pointer.
-    fn find_tid_word(&self) -> Result<Field<u32>, Refusal> {
+    fn find_tid_word(&self) -> Result<Field<u32>, LibcRefusal> {
         let join_state = Field::at(self.setxid_futex.end());
         // SAFETY: the word is in our own control block. Others change it only atomically.
         let state = unsafe { AtomicU32::from_ptr(ControlBlock::current().address(join_state)) };
@@ -159,7 +161,7 @@ impl Fields {
         Ok(if is_state { join_state } else { self.tid })
     }
 
-    fn check_on_this_thread(&self, library: &Library) -> Result<(), Refusal> {
+    fn check_on_this_thread(&self, library: &Library) -> Result<(), LibcRefusal> {
         let own = ControlBlock::current();
         // SAFETY: these fields are inside our own control block, and no other thread writes them.
         let (robust, key_blocks, stack) = unsafe {
@@ -199,7 +201,7 @@ struct Published {
 }
 
 impl Published {
-    fn read(library: &Library) -> Result<Self, Refusal> {
+    fn read(library: &Library) -> Result<Self, LibcRefusal> {
         library.offset(c"_thread_db___pthread_keys", Key::MOST * size_of::<Key>())?;
         Ok(Self {
             list: library.offset(c"_thread_db_pthread_list", size_of::<Node>())?,
@@ -215,7 +217,7 @@ impl Published {
 
 /// Distributions backport, so this asks a thread that runs on a stack of its own, if there is one.
 /// As a rule that is the main thread.
-fn find_marker(published: &Published, threads: &ThreadList) -> Result<Option<Marker>, Refusal> {
+fn find_marker(published: &Published, threads: &ThreadList) -> Result<Option<Marker>, LibcRefusal> {
     let threads = threads.lock();
     let Some(witness) = threads.first().map(|node| ControlBlock(node as usize - published.list))
     else {

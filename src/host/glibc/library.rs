@@ -1,5 +1,7 @@
 //! glibc's private symbols and what it tells debuggers, however it is linked.
 
+#![allow(unsafe_code)]
+
 use std::borrow::Cow;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem;
@@ -11,7 +13,7 @@ use super::control_block::Key;
 #[cfg(not(target_feature = "crt-static"))]
 use super::shared::Source;
 use super::versions::Version;
-use crate::host::refusal::{Refusal, check, trusts_newer};
+use crate::host::refusal::{LibcRefusal, check, trusts_newer};
 use crate::host::sanitizer;
 
 pub(super) const IS_STATIC: bool = cfg!(target_feature = "crt-static");
@@ -21,7 +23,7 @@ pub(super) struct Library {
 }
 
 impl Library {
-    pub(super) fn open() -> Result<(Self, Version), Refusal> {
+    pub(super) fn open() -> Result<(Self, Version), LibcRefusal> {
         let library = Self { source: Source::open()? };
         let version = Version::accept(&library.version()?, trusts_newer())?;
         library.source.check_namespace()?;
@@ -29,7 +31,7 @@ impl Library {
         Ok((library, version))
     }
 
-    fn version(&self) -> Result<Cow<'static, str>, Refusal> {
+    fn version(&self) -> Result<Cow<'static, str>, LibcRefusal> {
         // SAFETY: that is its type, and it returns a constant string.
         unsafe {
             let version: extern "C" fn() -> *const c_char = self.get(c"gnu_get_libc_version")?;
@@ -42,8 +44,8 @@ impl Library {
     /// # Safety
     ///
     /// `P` is a pointer or reference type that fits the symbol.
-    pub(super) unsafe fn get<P: Copy>(&self, name: &CStr) -> Result<P, Refusal> {
-        let missing = || Refusal(format!("this glibc has no {}", name.to_string_lossy()));
+    pub(super) unsafe fn get<P: Copy>(&self, name: &CStr) -> Result<P, LibcRefusal> {
+        let missing = || LibcRefusal(format!("this glibc has no {}", name.to_string_lossy()));
         // SAFETY: the caller vouches for the type.
         unsafe { self.find(name) }.ok_or_else(missing)
     }
@@ -61,7 +63,7 @@ impl Library {
     }
 
     /// The offset of a field of `bytes` bytes, from what glibc tells debuggers about it.
-    pub(super) fn offset(&self, field: &CStr, bytes: usize) -> Result<usize, Refusal> {
+    pub(super) fn offset(&self, field: &CStr, bytes: usize) -> Result<usize, LibcRefusal> {
         // SAFETY: each description is three constant words.
         let &[bits, count, offset]: &[u32; 3] = unsafe { self.get(field) }?;
         check(bits as usize * count as usize == 8 * bytes, &field.to_string_lossy())?;
@@ -69,7 +71,7 @@ impl Library {
     }
 
     /// The size of a type, from the same source.
-    pub(super) fn size(&self, name: &CStr) -> Result<usize, Refusal> {
+    pub(super) fn size(&self, name: &CStr) -> Result<usize, LibcRefusal> {
         // SAFETY: each size is one constant word.
         unsafe { self.get(name) }.map(|size: &u32| *size as usize)
     }
@@ -84,7 +86,7 @@ macro_rules! symbols {
         }
 
         impl Symbols {
-            pub(super) fn find(library: &Library) -> Result<Self, Refusal> {
+            pub(super) fn find(library: &Library) -> Result<Self, LibcRefusal> {
                 // SAFETY: these are the types in glibc's source, in every version we accept.
                 unsafe { Ok(Self { $($field: library.get($name)?,)* }) }
             }

@@ -3,12 +3,14 @@
 //! `setuid` signals the threads on them, `dlopen` fills in their new thread-locals, `dlclose` waits
 //! for their symbol lookups, `fork` expects its caller there, and debuggers read it.
 
+#![allow(unsafe_code)]
+
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
 
 use super::library::{IS_STATIC, Library, Symbols};
 use super::lock::{Lock, LockGuard};
-use crate::host::refusal::{Refusal, check};
+use crate::host::refusal::{LibcRefusal, check};
 
 /// glibc's `list_t`: a ring.
 #[repr(C)]
@@ -39,7 +41,7 @@ pub(super) struct ThreadList {
 }
 
 impl ThreadList {
-    pub(super) fn find(library: &Library, symbols: &Symbols) -> Result<Self, Refusal> {
+    pub(super) fn find(library: &Library, symbols: &Symbols) -> Result<Self, LibcRefusal> {
         check(library.offset(c"_thread_db_list_t_next", 8)? == 0, "list of threads")?;
         let list = Self::locate(library, symbols)?;
         let is_ring = |head: &Node| {
@@ -53,7 +55,7 @@ impl ThreadList {
         check(holds, "lock on the list of threads").map(|()| list)
     }
 
-    fn locate(library: &Library, symbols: &Symbols) -> Result<Self, Refusal> {
+    fn locate(library: &Library, symbols: &Symbols) -> Result<Self, LibcRefusal> {
         if IS_STATIC {
             // SAFETY: with no loader, each is a variable of its own, of that type.
             return unsafe {

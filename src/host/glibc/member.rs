@@ -1,5 +1,7 @@
 //! A thread's own steps into and out of glibc, which mirror its `start_thread`. The child's side.
 
+#![allow(unsafe_code)]
+
 use std::mem::offset_of;
 use std::ptr::null_mut;
 use std::sync::atomic::AtomicUsize;

@@ -1,18 +1,18 @@
 //! Where a thread area lies in the memory that it is given.
 //!
 //! ```text
-//! x86_64   | spare TLS, for dlopen | TLS | control block, with the annex in it |
-//! aarch64                        | annex | control block | TLS | spare TLS, for dlopen |
+//! x86_64   | spare TLS, for dlopen | TLS | control block, with the record in it |
+//! aarch64                        | record | control block | TLS | spare TLS, for dlopen |
 //! ```
 //!
-//! So the annex takes nothing from the stack that a pthread would have had. Given whole pages, an area
+//! So the record takes nothing from the stack that a pthread would have had. Given whole pages, an area
 //! has its busy end at a page's edge, and a thread of an ordinary program touches one page.
 
 use std::ops::Range;
 
 use super::control_block::header;
 use super::layout::Layout;
-use crate::host::ANNEX;
+use crate::host::RECORD_SIZE;
 
 impl Layout {
     /// With room to align the thread pointer, wherever the pages are.
@@ -42,8 +42,8 @@ impl Layout {
     }
 
     /// From the thread pointer.
-    pub(super) fn annex(&self) -> isize {
-        header::ANNEX_AT.map_or(self.extent.start - ANNEX as isize, |at| at as isize)
+    pub(super) fn record_place(&self) -> isize {
+        header::RECORD_AT.map_or(self.extent.start - RECORD_SIZE as isize, |at| at as isize)
     }
 
     pub(super) fn control_block_size(&self) -> usize {
@@ -56,6 +56,6 @@ impl Layout {
 
     /// The bytes that an area needs below and above its thread pointer.
     fn room(&self) -> (usize, usize) {
-        (self.extent.start.min(self.annex()).unsigned_abs(), self.extent.end.unsigned_abs())
+        (self.extent.start.min(self.record_place()).unsigned_abs(), self.extent.end.unsigned_abs())
     }
 }

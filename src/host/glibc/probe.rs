@@ -1,5 +1,7 @@
 //! All that we find out about glibc, once.
 
+#![allow(unsafe_code)]
+
 use std::sync::atomic::{AtomicI32, AtomicU32};
 
 use super::control_block::{ControlBlock, Field};
@@ -12,7 +14,7 @@ use super::list::{Node, ThreadList};
 use super::random::RandomState;
 use super::rseq::Rseq;
 use super::versions::Version;
-use crate::host::{Area, Refusal};
+use crate::host::{Area, LibcRefusal};
 
 /// glibc's signal for `pthread_cancel`.
 pub(super) const SIGCANCEL: i32 = 32;
@@ -37,7 +39,7 @@ pub(crate) struct Glibc {
 
 impl Glibc {
     /// Reads and checks. It writes nothing of glibc's.
-    pub(super) fn probe() -> Result<Self, Refusal> {
+    pub(super) fn probe() -> Result<Self, LibcRefusal> {
         let (library, version) = Library::open()?;
         let symbols = Symbols::find(&library)?;
         let threads = ThreadList::find(&library, &symbols)?;

@@ -3,6 +3,8 @@
 //! It takes that back in a function that it does not export. So an exiting thread leaves its state in
 //! a pool of ours, and the next new thread starts with it, as it might have got it from glibc's.
 
+#![allow(unsafe_code)]
+
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 

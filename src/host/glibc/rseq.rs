@@ -1,5 +1,7 @@
 //! The rseq area, where the kernel keeps a thread's CPU number, which `sched_getcpu` reads (glibc 2.35).
 
+#![allow(unsafe_code)]
+
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -8,7 +10,7 @@ use linux_raw_sys::general::__NR_rseq;
 use super::exiting::{Exiting, INNER_RSEQ_AREA};
 use super::layout::{Layout, contains};
 use super::library::Library;
-use crate::host::refusal::{Refusal, check};
+use crate::host::refusal::{LibcRefusal, check};
 use crate::raw::{arch, syscall};
 
 /// What must precede an abort handler. All threads of a process use glibc's choice.
@@ -33,7 +35,7 @@ impl Rseq {
         library: &Library,
         layout: &Layout,
         exiting: &Exiting,
-    ) -> Result<Option<Self>, Refusal> {
+    ) -> Result<Option<Self>, LibcRefusal> {
         // SAFETY: these are public constants of these types.
         let found = unsafe {
             (library.find::<&isize>(c"__rseq_offset"), library.find::<&u32>(c"__rseq_size"))

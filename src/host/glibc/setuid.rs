@@ -1,6 +1,8 @@
 //! The futex by which a `setuid` waits for a thread that is listed, but is still being cloned, and
 //! by which an exiting thread waits for a `setuid`.
 
+#![allow(unsafe_code)]
+
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::probe::Glibc;

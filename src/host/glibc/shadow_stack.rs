@@ -4,6 +4,8 @@
 //! thread's stack. `clone` does not, so the kernel goes by `ulimit -s`, and a thread with a larger stack
 //! would overflow its shadow stack first. glibc turns them on only where the user asks, and musl never.
 
+#![allow(unsafe_code)]
+
 use std::ffi::c_void;
 
 use crate::raw::{self, CloneArgs, Entry, Errno, arch};

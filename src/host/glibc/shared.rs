@@ -1,11 +1,13 @@
 //! A dynamically linked glibc. Its symbols are looked up at run time, so that programs do not depend
 //! on `GLIBC_PRIVATE`.
 
+#![allow(unsafe_code)]
+
 use std::ffi::{CStr, c_int};
 use std::mem;
 use std::ops::Range;
 
-use crate::host::Refusal;
+use crate::host::LibcRefusal;
 use crate::host::objects::{is_glibc, is_loader, loaded_at_start};
 use crate::process::elf::Object;
 
@@ -18,9 +20,9 @@ pub(super) struct Source {
 }
 
 impl Source {
-    pub(super) fn open() -> Result<Self, Refusal> {
+    pub(super) fn open() -> Result<Self, LibcRefusal> {
         let found = loaded_at_start().find(is_glibc).zip(loaded_at_start().find(is_loader));
-        let missing = || Refusal("the libc is not a dynamically linked glibc".to_owned());
+        let missing = || LibcRefusal("the libc is not a dynamically linked glibc".to_owned());
         found.map(|(libc, loader)| Self { libc, loader }).ok_or_else(missing)
     }
 
@@ -47,13 +49,13 @@ impl Source {
     }
 
     /// The glibc that we call must be the one that the program was loaded with.
-    pub(super) fn check_namespace(&self) -> Result<(), Refusal> {
+    pub(super) fn check_namespace(&self) -> Result<(), LibcRefusal> {
         type Location = Option<extern "C" fn() -> *mut c_int>;
         // SAFETY: that is its type.
         let errno = unsafe { mem::transmute::<usize, Location>(self.address(c"__errno_location")) };
         match errno.is_some_and(|errno| errno() == own_errno()) {
             true => Ok(()),
-            false => Err(Refusal("this copy of glibc was loaded by dlmopen".to_owned())),
+            false => Err(LibcRefusal("this copy of glibc was loaded by dlmopen".to_owned())),
         }
     }
 }

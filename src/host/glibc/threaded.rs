@@ -1,5 +1,7 @@
 //! Tells glibc, once, that the process has threads.
 
+#![allow(unsafe_code)]
+
 use std::ffi::c_void;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{mem, ptr};
@@ -9,11 +11,11 @@ use linux_raw_sys::general::__NR_rt_sigaction;
 use super::control_block::{ControlBlock, header};
 use super::probe::{Glibc, SIGSETXID};
 use super::versions::Version;
-use crate::host::refusal::{Refusal, check};
+use crate::host::refusal::{LibcRefusal, check};
 use crate::raw::syscall;
 
 impl Glibc {
-    pub(super) fn become_multi_threaded(&self) -> Result<(), Refusal> {
+    pub(super) fn become_multi_threaded(&self) -> Result<(), LibcRefusal> {
         self.fail_a_pthread_create()?;
         check(has_handler(SIGSETXID), "handler for signal 33")?;
         // SAFETY: only the thread itself writes its flag.
@@ -32,7 +34,7 @@ impl Glibc {
     /// The one step that we cannot do ourselves. Only `pthread_create` installs the handler that
     /// carries `setuid` to other threads, and clears `__libc_single_threaded` as it does. It does
     /// both before it reads its attributes, so we give it an impossible guard: it makes no thread.
-    fn fail_a_pthread_create(&self) -> Result<(), Refusal> {
+    fn fail_a_pthread_create(&self) -> Result<(), LibcRefusal> {
         extern "C" fn never_run(_: *mut c_void) -> *mut c_void {
             ptr::null_mut()
         }

@@ -3,6 +3,8 @@
 //! The table has an entry for each library with thread-locals. Those of a library that came by `dlopen`
 //! are allocated at their first use, and the others lie in the thread area.
 
+#![allow(unsafe_code)]
+
 use std::ffi::{c_int, c_void};
 use std::mem::ManuallyDrop;
 use std::ptr::{NonNull, null_mut};
@@ -11,7 +13,7 @@ use std::sync::atomic::Ordering::Acquire;
 use super::control_block::header;
 use super::probe::Glibc;
 use super::versions::Version;
-use crate::host::{Area, TlsTable};
+use crate::host::{Area, Dtv};
 use crate::raw::{Errno, valgrind};
 
 /// `dtv_t`. The first of a table holds the number of libraries, and the second a generation.
@@ -26,7 +28,7 @@ const ONE_NAMESPACE: c_int = 1;
 
 /// The area points at its table's second entry.
 fn table_pointer(area: Area) -> *mut *mut Entry {
-    (area.thread_pointer + header::TLS_TABLE) as _
+    (area.thread_pointer + header::DTV) as _
 }
 
 /// The entries after those two.
@@ -48,7 +50,7 @@ impl Glibc {
     /// # Safety
     ///
     /// The area has a control block, and no thread.
-    pub(super) unsafe fn fill_tls(&self, area: Area, table: Option<TlsTable>) -> Result<(), Errno> {
+    pub(super) unsafe fn fill_tls(&self, area: Area, table: Option<Dtv>) -> Result<(), Errno> {
         let resolver = self.control_block(area).address(self.layout.fields.resolver);
         let resolver_pointer =
             area.thread_pointer.wrapping_add_signed(self.layout.resolver_pointer);
@@ -92,10 +94,10 @@ impl Glibc {
     /// # Safety
     ///
     /// The area has a table, is off the list, and its thread uses no thread-local any more.
-    pub(super) unsafe fn take_tls_table(&self, area: Area) -> Option<TlsTable> {
+    pub(super) unsafe fn take_dtv(&self, area: Area) -> Option<Dtv> {
         // SAFETY: the table is the area's, and so the caller's.
         let table = unsafe {
-            TlsTable {
+            Dtv {
                 entries: NonNull::new(table_pointer(area).read().cast())?,
                 holds_thread_locals: libraries(area).iter().any(|it| !it.to_free.is_null()),
                 deallocate: self.symbols.deallocate_tls,

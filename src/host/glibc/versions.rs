@@ -1,6 +1,6 @@
 //! The releases of glibc that we accept, and how their control blocks differ.
 
-use crate::host::Refusal;
+use crate::host::LibcRefusal;
 
 /// The N of glibc 2.N.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -12,19 +12,19 @@ impl Version {
     /// The newest whose source we have read. A release can change a protocol with no visible sign.
     pub(super) const NEWEST: Self = Self(44);
 
-    pub(super) fn accept(text: &str, trust_newer: bool) -> Result<Self, Refusal> {
+    pub(super) fn accept(text: &str, trust_newer: bool) -> Result<Self, LibcRefusal> {
         let mut numbers = text.split('.').map_while(|part| part.parse().ok()).fuse();
         let version = match [numbers.next(), numbers.next(), numbers.next()] {
             // 2.N.9000 is on its way to the next release.
             [Some(2), Some(minor), Some(9000)] => Self(minor + 1),
             [Some(2), Some(minor), _] => Self(minor),
-            _ => return Err(Refusal(format!("glibc {text} is not a version we know"))),
+            _ => return Err(LibcRefusal(format!("glibc {text} is not a version we know"))),
         };
         let (Self(oldest), Self(newest)) = (Self::OLDEST, Self::NEWEST);
         if version < Self::OLDEST {
-            Err(Refusal(format!("glibc {text} is older than 2.{oldest}")))
+            Err(LibcRefusal(format!("glibc {text} is older than 2.{oldest}")))
         } else if version > Self::NEWEST && !trust_newer {
-            Err(Refusal::too_new("glibc", text, format_args!("2.{newest}")))
+            Err(LibcRefusal::too_new("glibc", text, format_args!("2.{newest}")))
         } else {
             Ok(version)
         }

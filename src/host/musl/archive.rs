@@ -1,13 +1,15 @@
 //! Finds the [`Library`] in a statically linked musl, where the linker reaches it by name.
 
+#![allow(unsafe_code)]
+
 use std::ffi::{CStr, c_char};
 use std::sync::atomic::AtomicU32;
 
 use super::layout::{Globals, Library};
-use crate::host::Refusal;
+use crate::host::LibcRefusal;
 
 impl Library {
-    pub(super) fn find() -> Result<Self, Refusal> {
+    pub(super) fn find() -> Result<Self, LibcRefusal> {
         unsafe extern "C" {
             static __libc_version: c_char;
             static __libc: Globals;

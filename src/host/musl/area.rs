@@ -3,6 +3,8 @@
 //! The creator builds the area and clones. The child runs, and leaves through musl's own
 //! `pthread_exit`. Whoever frees the stack releases the area.
 
+#![allow(unsafe_code)]
+
 use std::ffi::c_void;
 use std::mem;
 use std::ops::Range;
@@ -13,7 +15,7 @@ use super::exit::{self, SIGCANCEL, SIGSYNCCALL, SIGTIMER};
 use super::layout::{Cleanup, ControlBlock, EXITED, Head, JOINABLE};
 use super::probe::{_pthread_cleanup_push, Musl};
 use super::tls::{module_count, wait_for_dlopen};
-use crate::host::{Area, HeldSignals, Libc, Refusal, StackOrigin, TlsTable};
+use crate::host::{Area, Dtv, HeldSignals, Libc, LibcRefusal, StackOrigin};
 use crate::process::Once;
 use crate::raw::arch::Unwinding;
 use crate::raw::futex::{self, Kind};
@@ -24,7 +26,7 @@ impl Libc for Musl {
 
     const HELD_SIGNALS: SignalSet = exit::HELD_SIGNALS;
 
-    fn get() -> Result<&'static Self, Refusal> {
+    fn get() -> Result<&'static Self, LibcRefusal> {
         // Racing callers each probe. A lock here could deadlock with the loader's, or across fork.
         static MUSL: Once<Musl> = Once::new();
         if let Some(musl) = MUSL.get() {
@@ -47,8 +49,8 @@ impl Libc for Musl {
         Area { thread_pointer: self.tls.thread_pointer_in(memory) }
     }
 
-    fn annex(&self, area: Area) -> *mut u8 {
-        Head::of(area).cast::<u8>().wrapping_add(mem::offset_of!(Head, annex))
+    fn record_place(&self, area: Area) -> *mut u8 {
+        Head::of(area).cast::<u8>().wrapping_add(mem::offset_of!(Head, record_place))
     }
 
     unsafe fn pthread(&self, area: Area) -> usize {
@@ -60,7 +62,7 @@ impl Libc for Musl {
         area: Area,
         stack: &StackLayout,
         _: StackOrigin,
-        _: Option<TlsTable>,
+        _: Option<Dtv>,
     ) -> Result<Listed, Errno> {
         // SAFETY: the area is ours alone, and the count is the calling thread's.
         unsafe {
@@ -101,7 +103,9 @@ impl Libc for Musl {
             args.thread_pointer = area.thread_pointer as *mut c_void;
             args.parent_tid = &raw mut (*new).tid;
             args.child_tid = self.threads.lock.as_ptr();
-            raw::clone(&args, entry, argument).inspect(|_| list.link(new))
+            let tid = raw::clone(&args, entry, argument)?;
+            list.link(new);
+            Ok(tid)
         };
         let cloned = clone();
         match cloned {
@@ -175,7 +179,7 @@ impl Libc for Musl {
         }
     }
 
-    unsafe fn release(&self, area: Area) -> Option<TlsTable> {
+    unsafe fn release(&self, area: Area) -> Option<Dtv> {
         // SAFETY: the thread is gone, and `pthread_exit` took it off the list.
         unsafe { self.tls.free(area) };
         None
@@ -189,7 +193,7 @@ impl Musl {
     unsafe fn fill_head(&self, area: Area, stack: &StackLayout) {
         let (head, own) = (Head::of(area), ControlBlock::current());
         // SAFETY: the caller owns the area, zeroes are valid for these parts, and the probe checked
-        // the fields. The annex is left alone.
+        // the fields. The record is left alone.
         unsafe {
             let new = &raw mut (*head).control_block;
             new.write_bytes(0, 1);

@@ -5,6 +5,8 @@
 //! a key too, whose destructor gets a turn in each round, and finishes at the first turn that finds
 //! no other value left.
 
+#![allow(unsafe_code)]
+
 use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::atomic::AtomicPtr;
@@ -64,7 +66,9 @@ unsafe extern "C" fn take_turn(head: *mut c_void) {
             // A handler that ran just now may have set a value.
             if turn == ROUNDS + 2 || is_clear(keys) {
                 clear(keys);
-                (*head).notes.finish.inspect(|finish| finish((*head).notes.argument));
+                if let Some(finish) = (*head).notes.finish {
+                    finish((*head).notes.argument);
+                }
                 return;
             }
         }
@@ -72,7 +76,9 @@ unsafe extern "C" fn take_turn(head: *mut c_void) {
         // The keys before ours have had their last round, and musl would stop after the others'.
         // Starting it over gives those theirs, between our next two turns.
         if turn == ROUNDS {
-            KEY.create().into_iter().for_each(|own| clear(&keys[..own as usize]));
+            if let Ok(own) = KEY.create() {
+                clear(&keys[..own as usize]);
+            }
             libc::pthread_exit((*head).control_block.result);
         }
     }

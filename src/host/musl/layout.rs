@@ -1,14 +1,16 @@
 //! musl's private structures, and where things lie in a thread area.
 //!
 //! ```text
-//! x86_64   | table | TLS | control block | keys | notes | annex |
-//! aarch64                | keys | notes | annex | control block | TLS | table |
+//! x86_64   | table | TLS | control block | keys | notes | record |
+//! aarch64                | keys | notes | record | control block | TLS | table |
 //! ```
+
+#![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicI8, AtomicI32, AtomicPtr, AtomicU8, AtomicU32, AtomicUsize};
 
-use crate::host::{ANNEX, Area};
+use crate::host::{Area, RECORD_SIZE};
 
 /// On x86_64 the thread pointer points at the control block. On aarch64 it points past it.
 pub(super) const TLS_LIES_BELOW: bool = cfg!(target_arch = "x86_64");
@@ -129,7 +131,7 @@ pub(super) struct Head {
     pub(super) control_block: ControlBlock,
     pub(super) keys: Keys,
     pub(super) notes: Notes,
-    pub(super) annex: [u64; ANNEX / 8],
+    pub(super) record_place: [u64; RECORD_SIZE / 8],
     #[cfg(target_arch = "aarch64")]
     pub(super) control_block: ControlBlock,
 }

@@ -4,6 +4,8 @@
 //! `pthread_key_delete` clears their values. An exiting thread takes the lock and dies with it: the
 //! kernel unlocks it, as the word that it clears. So the lock is every thread's tid word too.
 
+#![allow(unsafe_code)]
+
 use std::mem;
 use std::ptr::null_mut;
 use std::sync::atomic::AtomicU32;

@@ -1,5 +1,7 @@
 //! All that we find out about musl, once.
 
+#![allow(unsafe_code)]
+
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::Relaxed;
 use std::{mem, ptr};
@@ -12,7 +14,7 @@ use super::list::ThreadList;
 use super::size;
 use super::tls::Tls;
 use super::versions::Version;
-use crate::host::refusal::{Refusal, check, trusts_newer};
+use crate::host::refusal::{LibcRefusal, check, trusts_newer};
 use crate::host::sanitizer;
 use crate::process::loader::own_stack;
 use crate::raw::arch::{self, Unwinding};
@@ -34,7 +36,7 @@ pub(crate) struct Musl {
 
 impl Musl {
     /// Reads and checks. It changes musl only through public calls.
-    pub(super) fn probe() -> Result<Self, Refusal> {
+    pub(super) fn probe() -> Result<Self, LibcRefusal> {
         sanitizer::refuse_if_present()?;
         let Library { version, globals, list_lock } = Library::find()?;
         Version::accept(&version, trusts_newer())?;
@@ -52,7 +54,7 @@ impl Musl {
     /// The one step that we cannot do ourselves. Only `pthread_create` gives the open files of stdio
     /// their locks. It does so before it maps a stack, so we ask for an impossible one: it makes no
     /// thread.
-    pub(super) fn become_multi_threaded(&self) -> Result<(), Refusal> {
+    pub(super) fn become_multi_threaded(&self) -> Result<(), LibcRefusal> {
         extern "C" fn never_run(_: *mut c_void) -> *mut c_void {
             ptr::null_mut()
         }
@@ -72,7 +74,7 @@ impl Musl {
 }
 
 /// Holds each field that has a public witness against it.
-fn check_control_block() -> Result<(), Refusal> {
+fn check_control_block() -> Result<(), LibcRefusal> {
     extern "C-unwind" fn never_run(_: *mut c_void) {}
     let own = ControlBlock::current();
     // SAFETY: the control block is our own, and the calls leave the thread as it was.
@@ -107,7 +109,7 @@ fn check_control_block() -> Result<(), Refusal> {
     }
 }
 
-fn check_globals(globals: &Globals) -> Result<(), Refusal> {
+fn check_globals(globals: &Globals) -> Result<(), LibcRefusal> {
     // SAFETY: the thread gets its locale back, and the word is in its own control block.
     let locale = unsafe {
         let before = libc::uselocale(GLOBAL_LOCALE);
@@ -127,8 +129,9 @@ fn check_globals(globals: &Globals) -> Result<(), Refusal> {
     check(has_vector && is_counting && globals.can_do_threads == 1, "state of the process")
 }
 
-fn check_keys() -> Result<(), Refusal> {
-    let key = KEY.create().map_err(|_| Refusal("all 128 of musl's keys are taken".to_owned()))?;
+fn check_keys() -> Result<(), LibcRefusal> {
+    let key =
+        KEY.create().map_err(|_| LibcRefusal("all 128 of musl's keys are taken".to_owned()))?;
     // SAFETY: the control block is our own. The key is cleared before its destructor could be called,
     // and the word is read only if the kernel could.
     unsafe {

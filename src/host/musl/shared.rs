@@ -1,6 +1,8 @@
 //! Finds the [`Library`] in a dynamically linked musl. `libc.so` exports nothing private, so each part
 //! is found by way of something public.
 
+#![allow(unsafe_code)]
+
 use std::ffi::CStr;
 use std::ops::Range;
 use std::slice;
@@ -12,17 +14,17 @@ use linux_raw_sys::prctl::PR_GET_TID_ADDRESS;
 
 use super::layout::{ControlBlock, GLOBAL_LOCALE, Globals, Library};
 use super::versions::Version;
-use crate::host::refusal::{Refusal, check};
+use crate::host::refusal::{LibcRefusal, check};
 use crate::process::loader::each_loaded_object;
 use crate::raw::syscall;
 
 impl Library {
-    pub(super) fn find() -> Result<Self, Refusal> {
+    pub(super) fn find() -> Result<Self, LibcRefusal> {
         let locale = global_locale();
         let segments = segments_around(locale);
         // Any version in our own code's object would be that of some other library.
         if segments.iter().any(|(range, _)| range.contains(&(&raw const LOCK_AT_START).addr())) {
-            return Err(Refusal(LINKED_STATICALLY.to_owned()));
+            return Err(LibcRefusal(LINKED_STATICALLY.to_owned()));
         }
         let is_variable = |address: usize| {
             segments.iter().any(|(range, is_writable)| *is_writable && range.contains(&address))
@@ -33,13 +35,13 @@ impl Library {
             versions_in(unsafe { slice::from_raw_parts(range.start as *const u8, range.len()) })
         });
         let (Some(version), None) = (versions.next(), versions.next()) else {
-            return Err(Refusal("this musl does not say which version it is".to_owned()));
+            return Err(LibcRefusal("this musl does not say which version it is".to_owned()));
         };
 
         let globals = locale.wrapping_sub(size_of::<Globals>());
         check(is_variable(globals) && globals.is_multiple_of(8), "global locale")?;
         let lock = [LOCK_AT_START.load(Relaxed), tid_address()].into_iter().find(|&it| it != 0);
-        let lock = lock.ok_or_else(|| Refusal(NO_ANSWER.to_owned()))?;
+        let lock = lock.ok_or_else(|| LibcRefusal(NO_ANSWER.to_owned()))?;
         check(is_variable(lock) && lock.is_multiple_of(4), "lock on the list of threads")?;
         // SAFETY: both are aligned and among libc's variables, which are never unloaded.
         let (globals, list_lock) = unsafe { (&*(globals as *const _), &*(lock as *const _)) };

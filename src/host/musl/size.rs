@@ -8,6 +8,8 @@
 //! | table | … | TLS | control block | padding |    <- tls_size bytes
 //! ```
 
+#![allow(unsafe_code)]
+
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use super::layout::{ControlBlock, Globals};

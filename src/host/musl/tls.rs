@@ -4,13 +4,15 @@
 //! objects that were there at our first look, each at its fixed distance from the thread pointer.
 //! Code reaches those of later ones only through the table, so they can lie on the heap.
 
+#![allow(unsafe_code)]
+
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::{mem, ptr};
 
 use super::layout::{ControlBlock, Globals, Head, Module, TLS_LIES_BELOW};
 use crate::host::Area;
-use crate::host::refusal::{Refusal, check};
+use crate::host::refusal::{LibcRefusal, check};
 use crate::process::loader::each_loaded_object;
 use crate::raw::Errno;
 
@@ -41,7 +43,7 @@ pub(super) fn module_count() -> usize {
 
 impl Tls {
     /// Holds musl's list of modules against the program headers of the loaded objects.
-    pub(super) fn find(globals: &'static Globals) -> Result<Self, Refusal> {
+    pub(super) fn find(globals: &'static Globals) -> Result<Self, LibcRefusal> {
         let mut tls = Self { globals, early: module_count(), size: 0, alignment: 16 };
         let mut declared = Vec::new();
         each_loaded_object(|object, segments| {

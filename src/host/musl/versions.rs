@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::host::Refusal;
+use crate::host::LibcRefusal;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Version([u32; 3]);
@@ -19,15 +19,15 @@ impl Version {
         Some((Self(parts?.try_into().ok()?), numbers != text))
     }
 
-    pub(super) fn accept(text: &str, trust_newer: bool) -> Result<(), Refusal> {
+    pub(super) fn accept(text: &str, trust_newer: bool) -> Result<(), LibcRefusal> {
         let (oldest, newest) = (Self::OLDEST, Self::NEWEST);
         match Self::parse(text) {
-            None => Err(Refusal(format!("musl {text} is not a version we know"))),
+            None => Err(LibcRefusal(format!("musl {text} is not a version we know"))),
             Some((version, _)) if version < oldest => {
-                Err(Refusal(format!("musl {text} is older than {oldest}")))
+                Err(LibcRefusal(format!("musl {text} is older than {oldest}")))
             }
             Some(found) if found > (newest, false) && !trust_newer => {
-                Err(Refusal::too_new("musl", text, newest))
+                Err(LibcRefusal::too_new("musl", text, newest))
             }
             Some(_) => Ok(()),
         }

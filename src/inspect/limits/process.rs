@@ -1,5 +1,7 @@
 //! The limits of one process, and which of them has run out.
 
+#![allow(unsafe_code)]
+
 use std::fs;
 use std::path::{Path, PathBuf};
 

@@ -7,6 +7,8 @@ mod sample;
 mod sampler;
 mod symbols;
 
+use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -71,7 +73,15 @@ pub fn dump() -> Dump {
             add_frames(&mut turn, &threads, &mut entries);
         }
     });
-    Dump { threads: entries }
+    let left_out = thread_count().map(|all| all.saturating_sub(entries.len()));
+    Dump { threads: entries, left_out }
+}
+
+fn thread_count() -> Option<usize> {
+    /// The folder itself, and its parent's link to it.
+    const OTHER_LINKS: u64 = 2;
+    let links = fs::metadata("/proc/self/task").ok()?.nlink();
+    Some(links.checked_sub(OTHER_LINKS).filter(|&threads| threads > 0)? as usize)
 }
 
 fn without_frames(thread: &Thread) -> ThreadDump {

@@ -3,6 +3,8 @@
 //! A library may be unloaded at any time. So it is read only while the loader lists it, and the
 //! unwinder gets copies.
 
+#![allow(unsafe_code)]
+
 use std::collections::HashMap;
 use std::ops::Range;
 use std::slice;

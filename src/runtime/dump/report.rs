@@ -11,6 +11,9 @@ use crate::runtime::api::{State, ThreadId};
 pub struct Dump {
     /// Oldest first.
     pub threads: Vec<ThreadDump>,
+    /// How many more threads the process has, which are neither ours nor [attached](crate::attach). One
+    /// that is just starting or ending may count too. `None` without `/proc`.
+    pub left_out: Option<usize>,
 }
 
 /// One thread of a [`Dump`].
@@ -88,6 +91,9 @@ impl fmt::Display for MissingFrames {
 impl fmt::Display for Dump {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "Threads: {}", self.threads.len())?;
+        if let Some(others @ 1..) = self.left_out {
+            writeln!(f, "Left out: {others}, neither made by rawthread nor attached")?;
+        }
         self.threads.iter().try_for_each(|thread| write!(f, "\n{thread}"))
     }
 }

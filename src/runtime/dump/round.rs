@@ -3,6 +3,8 @@
 //! A busy thread answers only when it next gets a CPU. Asked one by one, each would keep us waiting
 //! for a turn of all the others.
 
+#![allow(unsafe_code)]
+
 use std::cell::UnsafeCell;
 use std::mem::{self, MaybeUninit};
 use std::slice;

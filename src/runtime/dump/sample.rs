@@ -3,6 +3,8 @@
 //! Unwinding in the handler would be simpler, but the unwinder takes locks that the interrupted
 //! thread may hold, and trusts tables that may be wrong at an arbitrary instruction.
 
+#![allow(unsafe_code)]
+
 use std::ops::Range;
 
 use crate::overflow::{Registers, Watch, registers};

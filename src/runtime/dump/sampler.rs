@@ -1,5 +1,7 @@
 //! Gets a sample from each thread, by sending it a signal.
 
+#![allow(unsafe_code)]
+
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};

@@ -20,6 +20,7 @@ pub const TESTS: &[Case] = cases![
     a_deep_stack_is_cut_short,
     it_goes_through_a_signal_handler,
     it_is_data_as_well_as_text,
+    it_counts_the_threads_that_it_leaves_out,
     threads_that_block_the_signal_share_one_wait,
     all_are_asked_before_any_is_waited_for,
     stacks_that_do_not_fit_together_are_all_read,
@@ -40,6 +41,15 @@ fn entry<'a>(dump: &'a str, name: &str) -> &'a str {
     dump.split("\n\n")
         .find(|entry| entry.starts_with(&format!("{name:?} ")))
         .unwrap_or_else(|| panic!("{dump}"))
+}
+
+fn it_counts_the_threads_that_it_leaves_out() {
+    let _attached = rawthread::attach().unwrap();
+    let _ours = small().create(|| ()).unwrap();
+    assert!(dump().left_out == Some(0) && !dump().to_string().contains("Left out"));
+    (0..3).for_each(|_| drop(std::thread::spawn(|| until(|| false))));
+    assert_eq!(dump().left_out, Some(3));
+    assert!(dump().to_string().starts_with("Threads: 2\nLeft out: 3,"));
 }
 
 #[inline(never)]

@@ -7,7 +7,8 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use rawthread::{
-    Builder, JoinHandle, State, blocking, checkpoint, interrupted, sleep, spawn, stop_the_world,
+    Builder, JoinHandle, State, blocking, checkpoint, enter_blocking, interrupted, leave_blocking,
+    sleep, spawn, stop_the_world,
 };
 
 use super::until_state;
@@ -18,6 +19,8 @@ pub const TESTS: &[Case] = cases![
     a_suspended_thread_waits_at_its_checkpoint,
     a_stop_sees_no_thread_between_checkpoints,
     a_blocked_thread_is_not_waited_for_but_waits,
+    a_region_may_begin_and_end_in_two_calls,
+    a_region_that_is_left_open_ends_before_the_destructors,
     a_time_out_names_the_stragglers,
     a_new_thread_waits_for_the_world,
     a_panic_lets_the_world_go,
@@ -124,6 +127,44 @@ fn a_blocked_thread_is_not_waited_for_but_waits() {
     .unwrap();
     handle.join().unwrap();
     end(parked);
+}
+
+fn a_region_may_begin_and_end_in_two_calls() {
+    let (go, wait) = mpsc::channel();
+    let handle = spawn(move || {
+        // Inside another region neither call does anything.
+        blocking(enter_blocking);
+        assert!(!blocking(leave_blocking) && rawthread::current().state() == State::Runnable);
+        enter_blocking();
+        enter_blocking();
+        COUNT.store(1, SeqCst);
+        wait.recv().unwrap();
+        assert!(leave_blocking() && !leave_blocking());
+        count_until_interrupted();
+    });
+    until(|| COUNT.load(SeqCst) == 1);
+    assert_eq!(handle.thread().state(), State::Blocked);
+    let while_stopped = || {
+        assert!(handle.thread().roots().unwrap().stack().is_empty());
+        go.send(()).unwrap();
+        until_state(handle.thread(), State::Suspended);
+        assert!(stands_still() && COUNT.load(SeqCst) == 1);
+    };
+    stop_the_world(FOREVER, while_stopped).unwrap();
+    moves();
+    end(handle);
+}
+
+fn a_region_that_is_left_open_ends_before_the_destructors() {
+    struct NotesState;
+    impl Drop for NotesState {
+        fn drop(&mut self) {
+            COUNT.store(usize::from(rawthread::current().state() == State::Runnable), SeqCst);
+        }
+    }
+    thread_local!(static LOCAL: NotesState = const { NotesState });
+    on_thread(|| LOCAL.with(|_| enter_blocking()));
+    assert_eq!(COUNT.load(SeqCst), 1);
 }
 
 fn a_time_out_names_the_stragglers() {

@@ -21,6 +21,7 @@ pub const TESTS: &[Case] = cases![
     a_leaked_guard_is_undone_at_exit,
     zones_that_do_not_fit_are_an_error,
     options_for_new_threads_are_an_error,
+    it_takes_the_builders_schedule,
     a_fork_opens_the_zones_of_other_threads,
     the_main_stack_keeps_its_size_in_the_child_of_a_fork,
     a_destructor_that_overflows_still_has_a_signal_stack,
@@ -124,9 +125,23 @@ fn zones_that_do_not_fit_are_an_error() {
 }
 
 fn options_for_new_threads_are_an_error() {
-    assert!(cause(Builder::new().nice(1).attach()).to_string().contains("nice"));
+    assert!(cause(Builder::new().lock_stack(true).attach()).to_string().contains("lock_stack"));
     let mut error = cause(Builder::new().stack(stack::MmapMut::map_anon(MIB).unwrap()).attach());
     assert!(error.take_stack().is_some() && stack::layout().is_none());
+}
+
+fn it_takes_the_builders_schedule() {
+    let cpus = crate::options::own_cpus();
+    let missing = cause(Builder::new().affinity([cpus[0], 8000]).attach());
+    assert!(missing.to_string().contains("CPU 8000") && rawthread::threads().is_empty());
+    assert_eq!(crate::options::own_cpus(), cpus);
+
+    let builder = Builder::new().affinity([cpus[0]]).policy(rawthread::Policy::Batch).nice(19);
+    let _attached = builder.attach().unwrap();
+    assert_eq!(crate::options::own_cpus(), cpus[..1]);
+    let stat = std::fs::read_to_string("/proc/thread-self/stat").unwrap();
+    let fields: Vec<_> = stat.rsplit_once(") ").unwrap().1.split(' ').collect();
+    assert_eq!([fields[16], fields[38]], ["19", &libc::SCHED_BATCH.to_string()]);
 }
 
 /// In the child, glibc gives their stacks to new threads.

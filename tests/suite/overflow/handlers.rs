@@ -93,6 +93,7 @@ fn a_later_handler_can_let_us_go_first() {
 }
 
 fn a_std_thread_still_gets_stds_message() {
+    super::require_stds_signal_stack();
     let outcome = run(&mut program(|| _ = on_thread(|| std::thread::spawn(plunge).join())));
     assert_eq!(outcome.status.signal(), Some(libc::SIGABRT));
     assert!(outcome.stderr.contains("fatal runtime error: stack overflow"), "{outcome}");

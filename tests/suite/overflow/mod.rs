@@ -42,3 +42,19 @@ pub fn dip() {
 pub fn zone_is_closed() -> bool {
     !crate::probe::readable(rawthread::stack::layout().unwrap().yellow_zone().end - 1)
 }
+
+/// Ends a test that compares with std's threads, where those get no signal stack. musl 1.2.6 refuses
+/// the one that std offers on a processor with large registers.
+fn require_stds_signal_stack() {
+    let has_one = || {
+        // SAFETY: the call only fills in the struct, which holds integers and a pointer.
+        unsafe {
+            let mut stack: libc::stack_t = std::mem::zeroed();
+            libc::sigaltstack(std::ptr::null(), &mut stack);
+            stack.ss_flags & libc::SS_DISABLE == 0
+        }
+    };
+    if !std::thread::spawn(has_one).join().unwrap() {
+        crate::support::inapplicable("std's own threads have no signal stack here");
+    }
+}

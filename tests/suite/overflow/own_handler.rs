@@ -64,6 +64,7 @@ fn its_stack_mask_and_flags_are_as_with_std() {
         println!("{} {blocked:?}", is_on_signal_stack());
         mend(info);
     }
+    super::require_stds_signal_stack();
     let body = || {
         let setting = env::var("SETTING").unwrap();
         let [kind, when, flags] = setting.split(' ').collect::<Vec<_>>()[..] else { panic!() };

@@ -1,5 +1,7 @@
 //! Starts a command so that it can be traced from its first instruction.
 
+#![allow(unsafe_code)]
+
 use std::ffi::OsString;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::unix::process::CommandExt;

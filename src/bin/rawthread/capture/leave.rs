@@ -7,6 +7,8 @@
 //! We do not end before the report is written, which may wait for a reader. A thread that stops
 //! meanwhile is let go by a signal handler.
 
+#![allow(unsafe_code)]
+
 use std::collections::HashSet;
 use std::ffi::c_int;
 use std::thread;

@@ -7,6 +7,8 @@
 //! of threads would take quadratic time. So among many, we ask by name: for those that stopped
 //! lately, and for the sender of a `SIGCHLD`. Signals merge, so a scan must follow, but it can wait.
 
+#![allow(unsafe_code)]
+
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 use std::{iter, mem, ptr, thread};

@@ -3,6 +3,8 @@
 //! These calls go to libc because nix has no value for a real-time signal, and glibc sends one to
 //! every thread on `setuid`.
 
+#![allow(unsafe_code)]
+
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::ExitStatus;

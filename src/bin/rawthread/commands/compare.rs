@@ -8,7 +8,7 @@ use clap::Args;
 use super::explain::{self, attributes::Attributes};
 use super::output::{Output, ReportOptions, Stream};
 use crate::capture::recordings::file_or_recording;
-use crate::report::{Explanation, Kind, Report, Side, SideBySide, Thread};
+use crate::report::{Explanation, Kind, Report, Side, SideBySide, ThreadReport};
 
 #[derive(Args)]
 #[command(after_help = "\
@@ -52,7 +52,7 @@ fn read(source: &Path) -> Result<Explanation> {
     }
 }
 
-fn side(name: String, explanation: Explanation, kind: Kind) -> Result<(Side, Thread)> {
+fn side(name: String, explanation: Explanation, kind: Kind) -> Result<(Side, ThreadReport)> {
     let Explanation { machine, recorded, threads, .. } = explanation;
     let first = threads.into_iter().find(|thread| thread.kind == Some(kind));
     let first =

@@ -1,5 +1,7 @@
 //! This program again, in a fresh process, for work that must start clean or may crash.
 
+#![allow(unsafe_code)]
+
 use std::env;
 use std::os::unix::process::CommandExt;
 use std::process::Command;

@@ -62,7 +62,7 @@ pub enum What {
         process_ends: bool,
     },
     /// The kernel refused it a call that may have been for a new thread.
-    Refused(Box<Refusal>),
+    Refused(Box<RefusedCall>),
     Crashed(Box<Crash>),
     /// It made a call, which made, awaited or freed the thread `about`. Only steps come from these.
     Called {
@@ -192,7 +192,7 @@ impl Bound {
 
 /// A call that failed: a `clone`, one for a stack, or one that schedules a thread.
 #[derive(Clone, Debug)]
-pub struct Refusal {
+pub struct RefusedCall {
     pub call: Call,
     pub circumstances: Circumstances,
     /// Empty for a call that schedules a thread.

@@ -15,7 +15,7 @@ mod task;
 pub use call::{AltStack, Call, CloneRequest, Futex, Memory, Op, Outcome, Span, Tid};
 pub use circumstances::{Arenas, Circumstances, Need, Shortage, ThreadLocals};
 pub use fact::{
-    Birth, Bound, Crash, Fact, FirstInstruction, Gap, Libc, Maker, Origin, Refusal, Serial,
+    Birth, Bound, Crash, Fact, FirstInstruction, Gap, Libc, Maker, Origin, RefusedCall, Serial,
     StackUse, What, Whereabouts,
 };
 pub use flags::{Advice, CloneFlags, FutexCommand, MapFlags, MaskChange, Protection};

@@ -7,10 +7,10 @@ use super::cause::Cause;
 use super::classify::setting;
 use super::record::Record;
 use super::step::StepKind;
-use crate::event::{Call, Frames, Op, Refusal, Task, Tid};
+use crate::event::{Call, Frames, Op, RefusedCall, Task, Tid};
 
 #[derive(Clone, Debug)]
-pub struct Failure {
+pub struct FailedCreation {
     pub creator: Task,
     pub program: Option<Arc<str>>,
     pub step: StepKind,
@@ -22,10 +22,14 @@ pub struct Failure {
     may_be_retried: bool,
 }
 
-impl Failure {
+impl FailedCreation {
     /// The thread of `record` was refused a call, and `child` is the one that it may be setting up.
-    pub(super) fn of(refusal: Refusal, record: &Record, child: Option<&Record>) -> Option<Self> {
-        let Refusal { call, circumstances, frames, may_be_retried } = refusal;
+    pub(super) fn of(
+        refusal: RefusedCall,
+        record: &Record,
+        child: Option<&Record>,
+    ) -> Option<Self> {
+        let RefusedCall { call, circumstances, frames, may_be_retried } = refusal;
         let (step, child) = match call.op {
             Op::Clone(_) => (StepKind::Clone, None),
             Op::Map { .. } | Op::CreatePthread { .. } => (StepKind::MapStack, None),

@@ -27,13 +27,13 @@ mod timing;
 mod waits;
 mod windows;
 
-pub use failure::Failure;
+pub use failure::FailedCreation;
 pub use fate::Fate;
 pub use notice::{News, Notice};
 pub use record::Keep;
 pub use recorder::{Recorder, Recording};
 pub use step::StepKind;
-pub use thread::{Lane, Step, Thread};
+pub use thread::{Lane, Life, LifeStep};
 pub use windows::BOUNDARY;
 
 pub use crate::event::{Crash, FirstInstruction, Maker, MemoryMap, Origin, Part};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Crash, Failure, Origin};
+use super::{Crash, FailedCreation, Origin};
 use crate::event::{StackUse, Tid};
 
 #[derive(Debug)]
@@ -29,6 +29,6 @@ pub enum News {
         stack_used: Option<StackUse>,
         by_itself: bool,
     },
-    Failed(Failure),
+    Failed(FailedCreation),
     Crashed(Crash),
 }

@@ -9,8 +9,8 @@ use syscalls::Sysno;
 use super::burst::{Burst, is_other_work};
 use super::record::{Keep, Record};
 use super::windows::Windows;
-use super::{Crash, Failure, Fate, Maker, News, Notice, Part, Thread, timeline, waits};
-use crate::event::{Birth, Call, Fact, Gap, Op, Refusal, Serial, Span, StackUse, What};
+use super::{Crash, FailedCreation, Fate, Life, Maker, News, Notice, Part, timeline, waits};
+use crate::event::{Birth, Call, Fact, Gap, Op, RefusedCall, Serial, Span, StackUse, What};
 
 #[derive(Debug)]
 pub struct Recorder {
@@ -19,7 +19,7 @@ pub struct Recorder {
     records: Vec<Record>,
     live: HashMap<Serial, Live>,
     /// Each with its child. `None` for one that was made good.
-    failures: Vec<Option<(Failure, Option<Serial>)>>,
+    failures: Vec<Option<(FailedCreation, Option<Serial>)>>,
     crashes: Vec<Crash>,
     notices: Vec<Notice>,
     gaps: BTreeSet<Gap>,
@@ -30,11 +30,11 @@ pub struct Recorder {
 /// What a whole trace showed.
 pub struct Recording {
     /// In the order of their creation. Each is built as it is asked for, and frees its record.
-    pub threads: Box<dyn Iterator<Item = Thread>>,
+    pub threads: Box<dyn Iterator<Item = Life>>,
     /// One for each process.
-    pub main_threads: Vec<Thread>,
+    pub main_threads: Vec<Life>,
     /// Each with its child, if it got as far as that.
-    pub failures: Vec<(Failure, Option<Thread>)>,
+    pub failures: Vec<(FailedCreation, Option<Life>)>,
     /// At most one for each process.
     pub crashes: Vec<Crash>,
     pub gaps: BTreeSet<Gap>,
@@ -189,10 +189,11 @@ impl Recorder {
         }
     }
 
-    fn refused(&mut self, thread: Serial, refusal: Refusal) {
+    fn refused(&mut self, thread: Serial, refusal: RefusedCall) {
         self.forgive(thread, &refusal.call);
         let (record, child) = (&self.records[thread], self.child_in_hand(thread));
-        let Some(failure) = Failure::of(refusal, record, child.map(|it| &self.records[it])) else {
+        let Some(failure) = FailedCreation::of(refusal, record, child.map(|it| &self.records[it]))
+        else {
             return;
         };
         let news = News::Failed(failure.clone());

@@ -5,7 +5,7 @@ use std::time::Duration;
 use syscalls::Sysno;
 
 use super::StepKind::{self, *};
-use super::{BOUNDARY, Fate, Keep, Lane, Maker, Part, Recorder, Thread};
+use super::{BOUNDARY, Fate, Keep, Lane, Life, Maker, Part, Recorder};
 use crate::event::*;
 
 const PID: Tid = 100;
@@ -111,7 +111,7 @@ impl Tape {
         self.tell(child, What::Ended { by_itself: true });
     }
 
-    fn threads<const N: usize>(self) -> [Thread; N] {
+    fn threads<const N: usize>(self) -> [Life; N] {
         self.recorder.finish(self.now).threads.collect::<Vec<_>>().try_into().unwrap()
     }
 }
@@ -140,11 +140,11 @@ fn futex(word: u64, command: FutexCommand, value: u32) -> Op {
     Op::Futex(Futex { word, command, private: word != TID_WORD, value, has_timeout: false })
 }
 
-fn has(thread: &Thread, kind: StepKind) -> bool {
+fn has(thread: &Life, kind: StepKind) -> bool {
     thread.steps.iter().any(|step| step.kind == kind)
 }
 
-fn kinds(thread: &Thread, lane: Lane) -> Vec<StepKind> {
+fn kinds(thread: &Life, lane: Lane) -> Vec<StepKind> {
     thread.steps.iter().filter(|step| step.lane == lane).map(|step| step.kind).collect()
 }
 
@@ -383,7 +383,7 @@ fn only_rawthread_makes_good_a_refused_stack_by_asking_again() {
         let (circumstances, frames) = Default::default();
         tape.tell(
             MAIN,
-            What::Refused(Box::new(Refusal { call, circumstances, frames, may_be_retried })),
+            What::Refused(Box::new(RefusedCall { call, circumstances, frames, may_be_retried })),
         );
         tape.call(MAIN, Op::Unmap(BASE..END));
         tape.map_stack(READ_WRITE);

@@ -10,7 +10,7 @@ use crate::event::{Call, CloneRequest, Position, Serial, StackUse, Tid};
 
 /// A thread that was created while we watched, or that we found when we attached.
 #[derive(Debug)]
-pub struct Thread {
+pub struct Life {
     pub tid: Tid,
     pub pid: Tid,
     /// `None`, like the request, for a thread that we found.
@@ -41,12 +41,12 @@ pub struct Thread {
     pub position: Option<Box<Position>>,
     pub waits_for: Option<Tid>,
     /// In the order they began.
-    pub steps: Vec<Step>,
+    pub steps: Vec<LifeStep>,
 }
 
 /// Calls of one thread that have one purpose. Some steps need none.
 #[derive(Debug)]
-pub struct Step {
+pub struct LifeStep {
     pub kind: StepKind,
     pub lane: Lane,
     pub calls: Vec<Call>,

@@ -8,7 +8,7 @@ use syscalls::Sysno;
 use super::handshake::{find_gate, find_start_lock, is_hotspot_mask};
 use super::record::Record;
 use super::timing::time_steps;
-use super::{Fate, Keep, Lane, Maker, Part, Step, StepKind, Thread, classify};
+use super::{Fate, Keep, Lane, Life, LifeStep, Maker, Part, StepKind, classify};
 use crate::event::{Advice, AltStack, Call, Libc, Op};
 
 /// A call, or a step without one, at its time.
@@ -20,7 +20,7 @@ struct Moment {
 }
 
 /// The trace has lasted `length`.
-pub fn build(mut record: Record, keep: Keep, length: Duration) -> Thread {
+pub fn build(mut record: Record, keep: Keep, length: Duration) -> Life {
     let mut own: Vec<_> = record.first.iter().chain(&record.last).cloned().collect();
     own.sort_by_key(|call| call.at);
     let is_hotspot = record.is_hotspot || own.iter().any(is_hotspot_mask);
@@ -60,7 +60,7 @@ pub fn build(mut record: Record, keep: Keep, length: Duration) -> Thread {
         record.has_supplied_stack && (record.lacks_beginning || record.clone.is_none());
     let is_in_doubt = may_have_had_zones || has_unseen_stack;
     let guard_size = record.map.guard_size().filter(|&size| size > 0 || !is_in_doubt);
-    Thread {
+    Life {
         guard_size: guard_size.filter(|_| !record.is_main()),
         is_watched: !record.lacks_beginning && !record.was_unwatched,
         is_unjoined: record.is_unjoined && fate.is_none(),
@@ -171,14 +171,14 @@ fn add_silent_steps(moments: &mut Vec<Moment>, record: &Record) {
 }
 
 /// Joins the calls that follow each other in one lane for one purpose.
-fn group(moments: Vec<Moment>, mut omitted: u64) -> Vec<Step> {
-    let mut steps: Vec<Step> = Vec::new();
+fn group(moments: Vec<Moment>, mut omitted: u64) -> Vec<LifeStep> {
+    let mut steps: Vec<LifeStep> = Vec::new();
     for Moment { lane, kind, call, .. } in moments {
         match steps.iter_mut().rfind(|step| step.lane == lane) {
             Some(step) if step.kind == kind => step.calls.extend(call),
             _ => {
                 let omitted = if kind == StepKind::Run { mem::take(&mut omitted) } else { 0 };
-                steps.push(Step {
+                steps.push(LifeStep {
                     kind,
                     lane,
                     calls: call.into_iter().collect(),

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use super::record::Record;
-use super::{Lane, Step, StepKind};
+use super::{Lane, LifeStep, StepKind};
 
 /// A step takes as long as its calls. One that makes none fills the time between its neighbours.
 /// The thread was last seen at `end`.
-pub fn time_steps(steps: &mut [Step], record: &Record, end: Duration) {
+pub fn time_steps(steps: &mut [LifeStep], record: &Record, end: Duration) {
     for step in steps.iter_mut().filter(|step| !step.calls.is_empty()) {
         step.began = Some(step.calls[0].at);
         step.took = step.calls.iter().filter_map(|call| call.took).reduce(|a, b| a + b);
@@ -37,7 +37,7 @@ pub fn time_steps(steps: &mut [Step], record: &Record, end: Duration) {
 }
 
 /// When the step's last call returned.
-fn returned(step: &Step) -> Option<Duration> {
+fn returned(step: &LifeStep) -> Option<Duration> {
     let call = step.calls.last()?;
     Some(call.at + call.took?)
 }

@@ -2,7 +2,7 @@
 
 use super::table::{Table, UNKNOWN, optional_size};
 use crate::model::{Lane, StepKind};
-use crate::report::{Call, Explanation, Kind, Spawn, Step, Thread};
+use crate::report::{CallReport, Explanation, Kind, Spawn, StepReport, ThreadReport};
 use crate::terminal::printable;
 use crate::units::{nanos, size, thousands};
 
@@ -13,8 +13,8 @@ pub const HANDSHAKE: &str = "This one is made by `create` and then `start`, so i
 /// One way to make a thread, used twice in a fresh process.
 pub struct Shown<'a> {
     pub kind: Kind,
-    pub first: &'a Thread,
-    pub warm: Option<&'a Thread>,
+    pub first: &'a ThreadReport,
+    pub warm: Option<&'a ThreadReport>,
 }
 
 impl Shown<'_> {
@@ -26,8 +26,9 @@ impl Shown<'_> {
 
 pub fn shown(explanation: &Explanation) -> Vec<Shown<'_>> {
     let threads = &explanation.threads;
-    let pair = |(index, first): (usize, &'_ Thread)| {
-        let is_warm = |next: &&Thread| next.kind == first.kind && next.spawn == Some(Spawn::Warm);
+    let pair = |(index, first): (usize, &'_ ThreadReport)| {
+        let is_warm =
+            |next: &&ThreadReport| next.kind == first.kind && next.spawn == Some(Spawn::Warm);
         let warm = threads.get(index + 1).filter(is_warm);
         let is_paired = index > 0 && is_warm(&first) && threads[index - 1].kind == first.kind;
         (!is_paired).then_some(Shown { kind: first.kind?, first: &threads[index], warm })
@@ -62,10 +63,10 @@ pub fn table<'a>(shown: &[Shown<'a>]) -> Table {
         let cells = shown.iter().map(|shown| cell(shown).unwrap_or_else(|| "-".to_owned()));
         [label.to_owned()].into_iter().chain(cells).collect()
     };
-    let costs = |heading: &str, spawn: fn(&Shown<'a>) -> Option<&'a Thread>| {
+    let costs = |heading: &str, spawn: fn(&Shown<'a>) -> Option<&'a ThreadReport>| {
         let count = |shown: &Shown<'a>, lane| {
             let is_optional =
-                |step: &Step| shown.shows_handshake() && step.is(StepKind::is_handshake);
+                |step: &StepReport| shown.shows_handshake() && step.is(StepKind::is_handshake);
             Some(
                 calls(spawn(shown)?, |step| step.lane == lane && !is_optional(step))
                     .count()
@@ -82,7 +83,7 @@ pub fn table<'a>(shown: &[Shown<'a>]) -> Table {
         .chain(has_times(shown).then(|| row("time", &|shown| spawn(shown)?.untraced_ns.map(nanos))))
     };
     let made_by =
-        |thread: &Thread| printable(thread.clone_call().map_or(UNKNOWN, |call| &call.name));
+        |thread: &ThreadReport| printable(thread.clone_call().map_or(UNKNOWN, |call| &call.name));
     let mut rows = vec![
         row("", &|shown| Some(shown.kind.title().to_owned())),
         row("made by", &|shown| Some(made_by(shown.first))),
@@ -109,12 +110,15 @@ pub fn table<'a>(shown: &[Shown<'a>]) -> Table {
 }
 
 /// The calls that were made for the sake of the thread, which its own work is not.
-fn calls(thread: &Thread, counts: impl Fn(&Step) -> bool) -> impl Iterator<Item = &Call> {
-    let overhead = move |step: &&Step| step.kind() != Some(StepKind::Run) && counts(step);
+fn calls(
+    thread: &ThreadReport,
+    counts: impl Fn(&StepReport) -> bool,
+) -> impl Iterator<Item = &CallReport> {
+    let overhead = move |step: &&StepReport| step.kind() != Some(StepKind::Run) && counts(step);
     thread.steps.iter().filter(overhead).flat_map(|step| &step.calls)
 }
 
-fn mapped(thread: &Thread) -> String {
+fn mapped(thread: &ThreadReport) -> String {
     let maps = calls(thread, |_| true).filter(|call| &*call.name == "mmap" && call.succeeded());
     match maps.filter_map(|call| call.size).fold(0, u64::saturating_add) {
         0 => "none".to_owned(),

@@ -9,7 +9,7 @@ use super::threads::{DELAY, label};
 use super::waits;
 use crate::event::signal_name;
 use crate::model::{Fate, Maker, Part};
-use crate::report::{Crash, Failure, Frame, Group, Held, Thread, Trace};
+use crate::report::{CrashReport, FailureReport, Frame, Group, Held, ThreadReport, Trace};
 use crate::terminal::{harmless, printable};
 use crate::units::{count, nanos, rough_size};
 
@@ -76,7 +76,7 @@ pub fn fates(trace: &Trace) -> Option<String> {
 }
 
 /// The median time of each step, in the order in which they first came.
-pub fn times(threads: &[Thread]) -> Option<String> {
+pub fn times(threads: &[ThreadReport]) -> Option<String> {
     let mut steps = HashMap::<&str, (usize, Vec<u64>)>::new();
     for step in threads.iter().flat_map(|thread| &thread.steps) {
         let order = steps.len();
@@ -145,10 +145,10 @@ fn pile(group: &Group, number: usize) -> Finding {
 
 /// Those that are alike are one.
 fn failures(trace: &Trace, detail: Detail) -> Vec<Finding> {
-    let (mut kinds, mut indices) = (Vec::<(&Failure, u64)>::new(), HashMap::new());
+    let (mut kinds, mut indices) = (Vec::<(&FailureReport, u64)>::new(), HashMap::new());
     for failure in &trace.failures {
         // The cause has figures that drift, but its remedy stays the same.
-        let Failure { program, call, errno, remedy, created_at, .. } = failure;
+        let FailureReport { program, call, errno, remedy, created_at, .. } = failure;
         let key = (program, call, errno, remedy, frames::place(created_at));
         let index = *indices.entry(key).or_insert(kinds.len());
         kinds.extend((index == kinds.len()).then_some((failure, 0)));
@@ -184,14 +184,14 @@ fn leaks(groups: &[Group]) -> Option<Finding> {
 }
 
 /// The size of all their stacks, if each is known.
-fn stacks(threads: &[&Thread]) -> Option<String> {
-    let add = |sum: u64, thread: &&Thread| Some(sum.saturating_add(thread.stack_size?));
+fn stacks(threads: &[&ThreadReport]) -> Option<String> {
+    let add = |sum: u64, thread: &&ThreadReport| Some(sum.saturating_add(thread.stack_size?));
     threads.iter().try_fold(0, add).map(rough_size)
 }
 
 /// A leak takes no task, only memory. It is why a stack did not fit if most stacks were leaked.
-fn leaks_behind(failure: &Failure, threads: &[Thread]) -> Option<String> {
-    let is_earlier = |it: &&Thread| it.pid == failure.pid && it.began() <= failure.time_ns;
+fn leaks_behind(failure: &FailureReport, threads: &[ThreadReport]) -> Option<String> {
+    let is_earlier = |it: &&ThreadReport| it.pid == failure.pid && it.began() <= failure.time_ns;
     let (ended, alive): (Vec<_>, Vec<_>) = (threads.iter().filter(is_earlier))
         .partition(|thread| thread.ended().is_some_and(|ended| ended <= failure.time_ns));
     let leaked: Vec<_> =
@@ -203,7 +203,12 @@ fn leaks_behind(failure: &Failure, threads: &[Thread]) -> Option<String> {
 }
 
 /// A creation that failed in the same way `times` times, among `threads`.
-pub fn failure(failure: &Failure, times: u64, threads: &[Thread], detail: Detail) -> Finding {
+pub fn failure(
+    failure: &FailureReport,
+    times: u64,
+    threads: &[ThreadReport],
+    detail: Detail,
+) -> Finding {
     const NO_CAUSE: &str =
         "unknown: no limit that could be read was full. A container hides those outside it.";
     let times = if times > 1 { format!(", {times} times") } else { String::new() };
@@ -234,7 +239,7 @@ pub fn failure(failure: &Failure, times: u64, threads: &[Thread], detail: Detail
     Finding { title, facts }
 }
 
-fn crash(crash: &Crash, trace: &Trace, detail: Detail) -> Finding {
+fn crash(crash: &CrashReport, trace: &Trace, detail: Detail) -> Finding {
     const MOST_FRAMES: usize = 6;
     let is_main = crash.tid == crash.pid;
     let threads = if is_main { &trace.main_threads } else { &trace.threads };
@@ -273,7 +278,7 @@ fn crash(crash: &Crash, trace: &Trace, detail: Detail) -> Finding {
 }
 
 /// glibc takes the thread-locals out of the stack that was asked for.
-fn taken_by_thread_locals(thread: &Thread) -> Option<String> {
+fn taken_by_thread_locals(thread: &ThreadReport) -> Option<String> {
     let (left, tls) =
         (thread.stack_size?, thread.memory.iter().find(|it| *it.name == *Part::Tls.name())?);
     (thread.made_by == Some(Maker::Glibc) && tls.size > left).then(|| {

@@ -5,7 +5,7 @@ use std::ptr;
 use super::table::UNKNOWN;
 pub use crate::report::code::file_name;
 use crate::report::code::{self, plain};
-use crate::report::{Frame, Thread};
+use crate::report::{Frame, ThreadReport};
 use crate::terminal::printable;
 
 /// `main (leak.c:13)`; without debug information `main (leak)`; without symbols `leak+0x11c9`.
@@ -31,7 +31,7 @@ pub fn long(frame: &Frame) -> String {
     })
 }
 
-pub fn start_routine(thread: &Thread) -> String {
+pub fn start_routine(thread: &ThreadReport) -> String {
     let name = || thread.start_routine.as_deref().map(printable);
     thread.start_frame.as_deref().map(short).or_else(name).unwrap_or_else(|| UNKNOWN.to_owned())
 }

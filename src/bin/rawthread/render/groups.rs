@@ -9,7 +9,7 @@ use crate::event::Bound;
 use crate::model::Fate;
 use crate::report::code::is_dependency;
 use crate::report::names::{pattern, shape};
-use crate::report::{Group, StackAdvice, Thread, Trend, peak_alive};
+use crate::report::{Group, StackAdvice, ThreadReport, Trend, peak_alive};
 use crate::terminal::printable;
 use crate::units::rough_size;
 
@@ -25,7 +25,7 @@ pub fn only_program(groups: &[Group]) -> Option<String> {
 /// The cells under [`HEADING`], for these groups together.
 pub fn figures(groups: &[Group]) -> [String; 5] {
     let threads: Vec<_> = groups.iter().flat_map(|group| &group.threads).copied().collect();
-    let among = |test: fn(&Thread) -> bool| threads.iter().filter(|it| test(it)).count();
+    let among = |test: fn(&ThreadReport) -> bool| threads.iter().filter(|it| test(it)).count();
     let leaked = among(|it| it.fate == Some(Fate::Leaked));
     let leaked = match (among(|it| it.unjoined), among(|it| it.fate.is_some())) {
         (0, 0) => UNKNOWN.to_owned(),
@@ -37,13 +37,13 @@ pub fn figures(groups: &[Group]) -> [String; 5] {
         [Group { trend: Some(Trend::Level), alive: 2.., .. }] => ", level",
         _ => "",
     };
-    let alive = format!("{}{trend}", among(Thread::is_alive));
+    let alive = format!("{}{trend}", among(ThreadReport::is_alive));
     [threads.len().to_string(), peak_alive(&threads).to_string(), leaked, alive, deepest(&threads)]
 }
 
 /// If any thread may have gone deeper than was seen, so may the group.
-fn deepest(threads: &[&Thread]) -> String {
-    let depth = |it: &&&Thread| (it.stack_used, it.stack_used_bound.is_none());
+fn deepest(threads: &[&ThreadReport]) -> String {
+    let depth = |it: &&&ThreadReport| (it.stack_used, it.stack_used_bound.is_none());
     let Some(deepest) = threads.iter().max_by_key(depth) else { return String::new() };
     let is_open = threads.iter().any(|it| it.stack_used_bound == Some(Bound::AtLeast));
     let is_exact = deepest.stack_used.is_some() && deepest.stack_used_bound.is_none();
@@ -61,7 +61,7 @@ pub fn title(group: &Group, with_program: bool) -> String {
 }
 
 /// `"io-*"`, or `"io-*", "audit", 6 more`: the commonest first.
-pub fn names(threads: &[&Thread]) -> Option<String> {
+pub fn names(threads: &[&ThreadReport]) -> Option<String> {
     const MOST: usize = 2;
     let mut shapes = BTreeMap::<_, Vec<_>>::new();
     for name in threads.iter().filter_map(|thread| thread.given_name()) {
@@ -109,12 +109,12 @@ pub fn advice(&StackAdvice { size, saves, is_uncertain, is_probing }: &StackAdvi
 }
 
 /// `3.0 MiB`, or `at least 3.0 MiB`.
-pub fn stack_used(thread: &Thread) -> Option<String> {
+pub fn stack_used(thread: &ThreadReport) -> Option<String> {
     Some(format!("{}{}", Bound::prefix(thread.stack_used_bound), rough_size(thread.stack_used?)))
 }
 
 /// `3.0 MiB of 8.0 MiB`.
-pub fn stack_use(thread: &Thread) -> String {
+pub fn stack_use(thread: &ThreadReport) -> String {
     match (stack_used(thread), thread.stack_size.map(rough_size)) {
         (Some(used), Some(size)) => format!("{used} of {size}"),
         _ => UNKNOWN.to_owned(),

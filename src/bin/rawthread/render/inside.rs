@@ -4,7 +4,7 @@ use super::comparison::Shown;
 use super::table::{Table, UNKNOWN};
 use crate::model::Lane;
 use crate::model::inside::{Aside, Field, Function, Inside, KernelWork};
-use crate::report::{Idle, Thread};
+use crate::report::{Idle, ThreadReport};
 use crate::terminal::printable;
 use crate::units::{nanos, rough_size, size, thousands};
 
@@ -117,18 +117,18 @@ pub fn kernel_functions(work: &KernelWork, most: usize) -> String {
 }
 
 /// What the kernel's lane is called for this thread.
-pub fn kernel_lane(thread: &Thread) -> &'static str {
+pub fn kernel_lane(thread: &ThreadReport) -> &'static str {
     let is_borrowed = thread.inside.as_ref().is_some_and(|it| it.kernel_from.is_some());
     if is_borrowed { "recorded" } else { "kernel" }
 }
 
-fn insides(thread: &Thread, lane: Option<Lane>) -> impl Iterator<Item = &Inside> {
+fn insides(thread: &ThreadReport, lane: Option<Lane>) -> impl Iterator<Item = &Inside> {
     let steps = thread.steps.iter().filter(move |step| lane.is_none_or(|lane| step.lane == lane));
     steps.filter_map(|step| step.inside.as_deref())
 }
 
 /// One count over all steps of a lane, or of both. `None` if the thread was not stepped.
-fn total(thread: &Thread, lane: Option<Lane>, count: fn(&Inside) -> u64) -> Option<String> {
+fn total(thread: &ThreadReport, lane: Option<Lane>, count: fn(&Inside) -> u64) -> Option<String> {
     let sum = insides(thread, lane).map(count).reduce(u64::saturating_add)?;
     Some(thousands(sum))
 }
@@ -169,7 +169,7 @@ fn heading(all: &[Shown]) -> Vec<String> {
 }
 
 fn instructions<'a>(all: &[Shown<'a>]) -> Summary {
-    let spawn = |title: &str, thread: fn(&Shown<'a>) -> Option<&'a Thread>| {
+    let spawn = |title: &str, thread: fn(&Shown<'a>) -> Option<&'a ThreadReport>| {
         let count = |label, lane, count| row(all, label, |it| total(thread(it)?, lane, count));
         [
             vec![title.to_owned()],

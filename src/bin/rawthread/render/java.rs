@@ -3,7 +3,7 @@
 use super::Detail;
 use super::frames::{file_name, short};
 use crate::model::StepKind;
-use crate::report::{Frame, Step, Thread};
+use crate::report::{Frame, StepReport, ThreadReport};
 use crate::terminal::{harmless, printable};
 
 #[derive(Default)]
@@ -22,7 +22,7 @@ pub struct Caller {
 }
 
 /// The way to `thread`'s step number `index`, from where its lane was at the step before.
-pub fn way(thread: &Thread, index: usize, detail: Detail) -> Way {
+pub fn way(thread: &ThreadReport, index: usize, detail: Detail) -> Way {
     const DEEPEST: usize = 16;
     let step = &thread.steps[index];
     let Some(java) = &step.java else { return Way::default() };
@@ -43,7 +43,7 @@ pub fn way(thread: &Thread, index: usize, detail: Detail) -> Way {
 }
 
 /// The outermost first. The brief view follows a call into libc only on the way to the clone.
-fn stack(step: &Step, detail: Detail) -> Vec<&Frame> {
+fn stack(step: &StepReport, detail: Detail) -> Vec<&Frame> {
     let frames = step.java.as_ref().map_or(&[][..], |java| &java.frames);
     let is_libcs = |frame: &&Frame| {
         let file = frame.module.as_deref().map_or("", file_name);

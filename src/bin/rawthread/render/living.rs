@@ -11,7 +11,7 @@ use super::waits::{Living, doing, place, queues, several, who};
 use super::{Detail, frames};
 use crate::event::State;
 use crate::report::code::{self, Line};
-use crate::report::{Thread, Trace, names};
+use crate::report::{ThreadReport, Trace, names};
 use crate::terminal::printable;
 use crate::units::{count, nanos, rough_size};
 
@@ -33,7 +33,7 @@ pub fn are_wanted(trace: &Trace, detail: Detail) -> bool {
 
 /// Threads by the pattern of their names, the largest first.
 pub fn pools(trace: &Trace, detail: Detail) -> Table {
-    let key = |thread: &'_ Thread| {
+    let key = |thread: &'_ ThreadReport| {
         let shape = thread.given_name().map(names::shape);
         let routine = thread.start_frame.clone().filter(|_| shape.is_none());
         (thread.tid == thread.pid, shape, routine)
@@ -44,8 +44,8 @@ pub fn pools(trace: &Trace, detail: Detail) -> Table {
         Reverse((pool[0].tid == pool[0].pid, pool.len(), is_blocked, cpu(pool)))
     });
     let rest = cut(&mut pools, 8, detail);
-    let row = |threads: &[&Thread], name: String| {
-        let sum = |bytes: fn(&Thread) -> Option<u64>| total(threads, bytes).map(rough_size);
+    let row = |threads: &[&ThreadReport], name: String| {
+        let sum = |bytes: fn(&ThreadReport) -> Option<u64>| total(threads, bytes).map(rough_size);
         let stack = sum(|it| it.stack_used).zip(sum(|it| it.stack_size));
         vec![
             threads.len().to_string(),
@@ -64,7 +64,7 @@ pub fn pools(trace: &Trace, detail: Detail) -> Table {
     Table { rows, words: &[1, 4] }
 }
 
-fn pool_name(pool: &[&Thread]) -> String {
+fn pool_name(pool: &[&ThreadReport]) -> String {
     let first = pool[0];
     match names::pattern(pool.iter().filter_map(|thread| thread.given_name())) {
         _ if first.tid == first.pid => "the main thread".to_owned(),
@@ -75,7 +75,7 @@ fn pool_name(pool: &[&Thread]) -> String {
 }
 
 /// `sleeping`, or `2 running, 6 sleeping`.
-fn states(threads: &[&Thread]) -> String {
+fn states(threads: &[&ThreadReport]) -> String {
     let mut counts = BTreeMap::<_, usize>::new();
     for thread in threads {
         let is_blocked = thread.waits_for.is_some() && thread.state == Some(State::Sleeping);
@@ -123,7 +123,7 @@ fn busiest(trace: &Trace, detail: Detail) -> Section {
     let mut busy: Vec<_> = trace.living().filter(|it| it.cpu_percent > Some(IDLE)).collect();
     busy.sort_by_key(|thread| Reverse((thread.cpu_percent, thread.cpu_ns)));
     let rest = cut(&mut busy, 3, detail).len();
-    let entry = |thread: &Thread| {
+    let entry = |thread: &ThreadReport| {
         let (percent, time) = (thread.cpu_percent.unwrap_or(0), nanos(thread.cpu_ns.unwrap_or(0)));
         (format!("{}: {percent}% of a CPU, and {time} in all", who(thread)), vec![place(thread)])
     };
@@ -145,7 +145,7 @@ fn stacks(trace: &Trace, detail: Detail) -> Section {
         });
         (*number, doing(thread))
     });
-    let is_dull = |alike: &[&Thread]| {
+    let is_dull = |alike: &[&ThreadReport]| {
         alike[0].tid != alike[0].pid && code::is_housekeeping(None, &alike[0].frames)
     };
     stacks.sort_by_cached_key(|alike| {
@@ -154,7 +154,7 @@ fn stacks(trace: &Trace, detail: Detail) -> Section {
     });
     let most = stacks.iter().take(6).take_while(|alike| !is_dull(alike)).count();
     let rest = cut(&mut stacks, most, detail);
-    let entry = |alike: &Vec<&Thread>| {
+    let entry = |alike: &Vec<&ThreadReport>| {
         let lines = match detail {
             Detail::Brief => vec![place(alike[0])],
             Detail::Full => alike[0].frames.iter().map(frames::long).collect(),
@@ -173,9 +173,9 @@ fn stacks(trace: &Trace, detail: Detail) -> Section {
 
 /// `threads` by their `key`, in the order of each one's first.
 fn merged<'a, K: Hash + Eq>(
-    threads: impl Iterator<Item = &'a Thread>,
-    mut key: impl FnMut(&'a Thread) -> K,
-) -> Vec<Vec<&'a Thread>> {
+    threads: impl Iterator<Item = &'a ThreadReport>,
+    mut key: impl FnMut(&'a ThreadReport) -> K,
+) -> Vec<Vec<&'a ThreadReport>> {
     let (mut all, mut indices) = (Vec::<Vec<_>>::new(), HashMap::new());
     for thread in threads {
         let index = *indices.entry(key(thread)).or_insert(all.len());
@@ -191,11 +191,11 @@ fn cut<T>(list: &mut Vec<T>, most: usize, detail: Detail) -> Vec<T> {
     list.split_off(if is_whole { list.len() } else { most })
 }
 
-fn cpu(threads: &[&Thread]) -> Option<u64> {
+fn cpu(threads: &[&ThreadReport]) -> Option<u64> {
     total(threads, |thread| thread.cpu_ns)
 }
 
 /// `None` unless each is known.
-fn total(threads: &[&Thread], figure: fn(&Thread) -> Option<u64>) -> Option<u64> {
+fn total(threads: &[&ThreadReport], figure: fn(&ThreadReport) -> Option<u64>) -> Option<u64> {
     threads.iter().try_fold(0_u64, |sum, thread| Some(sum.saturating_add(figure(thread)?)))
 }

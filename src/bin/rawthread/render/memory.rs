@@ -4,7 +4,7 @@ use std::slice;
 
 use crate::event::Span;
 use crate::model;
-use crate::report::{Part, Thread};
+use crate::report::{PartReport, ThreadReport};
 use crate::terminal::{harmless, printable};
 use crate::units::size;
 
@@ -29,12 +29,12 @@ pub enum Look {
 }
 
 /// The map from high addresses to low, the way that a stack grows.
-pub fn rows(thread: &Thread) -> Vec<Row> {
-    fn boxes(part: &Part) -> &[Part] {
+pub fn rows(thread: &ThreadReport) -> Vec<Row> {
+    fn boxes(part: &PartReport) -> &[PartReport] {
         if part.zones.is_empty() { slice::from_ref(part) } else { &part.zones }
     }
     let mut above = None;
-    let row = |part: &Part| {
+    let row = |part: &PartReport| {
         let span = part.start..part.start.saturating_add(part.size);
         Row {
             name: printable(&part.name),
@@ -60,7 +60,7 @@ fn look(name: &str) -> Look {
 }
 
 /// The child's two registers, as a sentence.
-pub fn registers(thread: &Thread) -> Option<String> {
+pub fn registers(thread: &ThreadReport) -> Option<String> {
     let thread_pointer = match thread.thread_pointer? {
         0 => "null (a thread-local faults)".to_owned(),
         shared if Some(shared) == thread.creator_thread_pointer => {

@@ -14,7 +14,7 @@ use super::json;
 use super::threads::DELAY;
 use crate::event::{Tid, signal_name};
 use crate::model::StepKind;
-use crate::report::{Failure, Frames, Report, Thread};
+use crate::report::{FailureReport, Frames, Report, ThreadReport};
 
 #[derive(Default, Serialize)]
 struct Event<'a> {
@@ -105,8 +105,8 @@ impl Events<'_> {
     }
 
     /// A thread that outlived the trace is drawn up to `length`.
-    fn thread(&mut self, thread: &Thread, length: u64) -> Result<()> {
-        let Thread { pid, tid, .. } = *thread;
+    fn thread(&mut self, thread: &ThreadReport, length: u64) -> Result<()> {
+        let ThreadReport { pid, tid, .. } = *thread;
         let (began, name) = (thread.began(), thread.name.as_deref().unwrap_or("thread"));
         self.name("thread_name", pid, tid, name)?;
         let args = json!({
@@ -144,7 +144,7 @@ impl Events<'_> {
         self.push(Event { name, cat, ph: "f", id, ..at(pid, tid, began) })
     }
 
-    fn failure(&mut self, failure: &Failure) -> Result<()> {
+    fn failure(&mut self, failure: &FailureReport) -> Result<()> {
         let name = format!("creation failed: {} from {}", failure.errno, failure.call);
         let created_at = lines(&failure.created_at);
         let args = json!({"call": failure.text, "limit": failure.limit, "created_at": created_at});

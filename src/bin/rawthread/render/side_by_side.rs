@@ -1,7 +1,7 @@
 //! What is said of two machines' threads, side by side.
 
 use crate::model::Lane;
-use crate::report::{Aspect, Side, SideBySide, Step};
+use crate::report::{Aspect, Side, SideBySide, StepReport};
 use crate::terminal::printable;
 
 pub const METHOD: &str = "Each side is the first thread of a fresh process. The instructions leave out \
@@ -42,7 +42,7 @@ pub fn values(lines: &[String]) -> Vec<String> {
 
 pub struct Pair<'a> {
     pub name: String,
-    pub steps: [Option<&'a Step>; 2],
+    pub steps: [Option<&'a StepReport>; 2],
     /// Whether one side lacks the step, or makes other calls in it.
     pub differs: bool,
 }

@@ -7,14 +7,14 @@ use super::frames;
 use super::groups::{stack_use, stack_used};
 use super::table::{Table, UNKNOWN, optional_size};
 use crate::model::{Fate, Maker, StepKind};
-use crate::report::{Group, Step, Text, Thread};
+use crate::report::{Group, StepReport, Text, ThreadReport};
 use crate::terminal::{harmless, printable};
 use crate::units::{count, nanos};
 
 pub const DELAY: &str = "Times include the tracer's delay.";
 
 /// A row for each thread, and the sets of flags that the rows refer to by number.
-pub fn table(threads: &[Thread], groups: &[Group]) -> (Table, Vec<String>) {
+pub fn table(threads: &[ThreadReport], groups: &[Group]) -> (Table, Vec<String>) {
     let heading =
         ["tid", "creator", "stack", "guard", "flags", "lifetime", "name", "fate", "used", "group"];
     let numbered = groups.iter().zip(1..).flat_map(|(group, number)| {
@@ -54,8 +54,8 @@ pub fn table(threads: &[Thread], groups: &[Group]) -> (Table, Vec<String>) {
 }
 
 /// A row for each process.
-pub fn main_table(main_threads: &[Thread]) -> Table {
-    let row = |thread: &Thread| {
+pub fn main_table(main_threads: &[ThreadReport]) -> Table {
+    let row = |thread: &ThreadReport| {
         let program = thread.program.as_deref().map_or(UNKNOWN, frames::file_name);
         vec![
             thread.tid.to_string(),
@@ -73,7 +73,7 @@ pub fn main_table(main_threads: &[Thread]) -> Table {
 /// One thread for each way in which threads were made, and how many were made that way.
 ///
 /// It is the last of its kind: a runtime makes its own threads before the program's.
-pub fn representatives(threads: &[Thread]) -> Vec<(&Thread, usize)> {
+pub fn representatives(threads: &[ThreadReport]) -> Vec<(&ThreadReport, usize)> {
     let telling = [StepKind::CreateGuardZones, StepKind::SetSignalStack, StepKind::ReuseStack];
     let mut kinds = HashMap::new();
     for (index, thread) in threads.iter().enumerate().filter(|(_, it)| it.creator.is_some()) {
@@ -94,7 +94,7 @@ pub fn label(tid: i32, name: Option<&str>) -> String {
 }
 
 /// The heading of a traced thread, of which `alike` were made the same way.
-pub fn title(thread: &Thread, alike: usize) -> (String, String) {
+pub fn title(thread: &ThreadReport, alike: usize) -> (String, String) {
     let runtime =
         if thread.runtime.as_deref() == Some("hotspot") { "a HotSpot thread, " } else { "" };
     let creator =
@@ -105,7 +105,7 @@ pub fn title(thread: &Thread, alike: usize) -> (String, String) {
 }
 
 /// The answers about one traced thread, each under a label. The backtrace has a line a frame.
-pub fn facts(thread: &Thread) -> [(&'static str, Vec<String>); 5] {
+pub fn facts(thread: &ThreadReport) -> [(&'static str, Vec<String>); 5] {
     let maker = thread.made_by.map_or(UNKNOWN, |maker| match maker {
         Maker::Glibc => "glibc's pthread_create",
         Maker::Musl => "musl's pthread_create",
@@ -130,7 +130,7 @@ pub fn facts(thread: &Thread) -> [(&'static str, Vec<String>); 5] {
 }
 
 /// A step's calls, a line each.
-pub fn calls(step: &Step) -> Vec<String> {
+pub fn calls(step: &StepReport) -> Vec<String> {
     let omitted =
         (step.omitted_calls > 0).then(|| count(step.omitted_calls, "call") + " seen and not kept");
     step.calls.iter().map(|call| harmless(&call.text)).chain(omitted).collect()

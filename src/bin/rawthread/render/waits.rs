@@ -9,18 +9,18 @@ use super::frames;
 use super::groups::names;
 use super::threads::label;
 use crate::event::{Awaited, State, Tid};
-use crate::report::{Thread, Trace, code, deadlocks};
+use crate::report::{ThreadReport, Trace, code, deadlocks};
 use crate::terminal::printable;
 use crate::units::count;
 
 /// The threads that were seen at the end, by their ids.
-pub struct Living<'a>(HashMap<(Tid, Tid), &'a Thread>);
+pub struct Living<'a>(HashMap<(Tid, Tid), &'a ThreadReport>);
 
 /// Threads that wait for the same thing.
 pub struct Queue<'a> {
     /// Never empty.
-    pub waiters: Vec<&'a Thread>,
-    pub owner: Option<&'a Thread>,
+    pub waiters: Vec<&'a ThreadReport>,
+    pub owner: Option<&'a ThreadReport>,
 }
 
 impl<'a> Living<'a> {
@@ -28,12 +28,12 @@ impl<'a> Living<'a> {
         Self(trace.living().map(|thread| ((thread.pid, thread.tid), thread)).collect())
     }
 
-    fn owner(&self, waiter: &Thread) -> Option<&'a Thread> {
+    fn owner(&self, waiter: &ThreadReport) -> Option<&'a ThreadReport> {
         self.0.get(&(waiter.pid, waiter.waits_for?)).copied()
     }
 
     /// `for the mutex at 0x4040, which thread 7 "audit" holds`.
-    pub fn awaited(&self, waiter: &Thread) -> Option<String> {
+    pub fn awaited(&self, waiter: &ThreadReport) -> Option<String> {
         let wait = waiter.wait.as_deref()?;
         let owner =
             waiter.waits_for.map(|tid| self.owner(waiter).map_or_else(|| label(tid, None), who));
@@ -62,12 +62,12 @@ impl<'a> Living<'a> {
 /// One for each cycle.
 pub fn deadlock_findings(trace: &Trace) -> Vec<Finding> {
     let living = Living::new(trace);
-    let finding = |cycle: Vec<&Thread>| {
+    let finding = |cycle: Vec<&ThreadReport>| {
         let title = match cycle.len() {
             1 => "Deadlock: a thread waits for itself.".to_owned(),
             length => format!("Deadlock: {length} threads wait for each other."),
         };
-        let fact = |thread: &Thread| {
+        let fact = |thread: &ThreadReport| {
             let awaited = living.awaited(thread).unwrap_or_default();
             ("", vec![format!("{} waits{awaited}", who(thread)), place(thread)])
         };
@@ -107,13 +107,13 @@ pub fn queues<'a>(trace: &'a Trace, living: &Living<'a>, detail: Detail) -> Vec<
 }
 
 /// `thread 7 "audit"`, or `main thread 5`.
-pub fn who(thread: &Thread) -> String {
+pub fn who(thread: &ThreadReport) -> String {
     let main = if thread.tid == thread.pid { "main " } else { "" };
     format!("{main}{}", label(thread.tid, thread.given_name()))
 }
 
 /// The same for any number: `200 threads "exec-*"`. A few without a name are told by their ids.
-pub fn several(threads: &[&Thread]) -> String {
+pub fn several(threads: &[&ThreadReport]) -> String {
     const MOST_IDS: usize = 4;
     if let [one] = threads {
         return who(one);
@@ -127,7 +127,7 @@ pub fn several(threads: &[&Thread]) -> String {
 }
 
 /// `running`, `sleeping in read`, or `waiting for a mutex`.
-pub fn doing(thread: &Thread) -> String {
+pub fn doing(thread: &ThreadReport) -> String {
     let state = thread.state.map_or("unknown", State::name);
     match (thread.wait.as_deref().map(|wait| wait.on), &thread.call) {
         _ if thread.state == Some(State::Stopped) => state.to_owned(),
@@ -142,6 +142,6 @@ pub fn doing(thread: &Thread) -> String {
 }
 
 /// `at pthread_mutex_lock (libc.so.6) < transfer (bank.c:5)`.
-pub fn place(thread: &Thread) -> String {
+pub fn place(thread: &ThreadReport) -> String {
     format!("at {}", frames::chain(&frames::position(&thread.frames)))
 }

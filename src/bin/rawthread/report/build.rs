@@ -8,7 +8,7 @@ use nix::errno::Errno;
 
 use super::call::describe;
 use super::notes::{RED_ZONE, YELLOW_ZONE, notes};
-use super::{Call, Crash, Failure, Part, Step, Text, Thread};
+use super::{CallReport, CrashReport, FailureReport, PartReport, StepReport, Text, ThreadReport};
 use crate::event::{self, AltStack, Op};
 use crate::model;
 
@@ -20,18 +20,18 @@ pub struct Builder {
 }
 
 impl Builder {
-    pub fn thread(&mut self, thread: &model::Thread) -> Thread {
+    pub fn thread(&mut self, thread: &model::Life) -> ThreadReport {
         let (origin, first) = (&thread.origin, thread.first_instruction.as_ref());
         let (start_frame, position) = (origin.start_routine.clone(), thread.position.as_deref());
         let flags = thread.request.as_ref().map(|request| request.flags.names());
-        let parts = thread.map.parts().iter().map(|(part, span)| Part {
+        let parts = thread.map.parts().iter().map(|(part, span)| PartReport {
             name: self.text(part.name()),
             start: span.start,
             size: span.end - span.start,
             notes: self.list(notes(thread, *part)),
             zones: Box::default(),
         });
-        Thread {
+        ThreadReport {
             memory: parts.collect(),
             kind: None,
             spawn: None,
@@ -74,10 +74,14 @@ impl Builder {
         }
     }
 
-    pub fn failure(&mut self, failure: &model::Failure, child: Option<&model::Thread>) -> Failure {
+    pub fn failure(
+        &mut self,
+        failure: &model::FailedCreation,
+        child: Option<&model::Life>,
+    ) -> FailureReport {
         let errno = Errno::from_raw(failure.call.errno().unwrap_or(0));
-        let stillborn = |child| Box::new(Thread { fate: None, ..self.thread(child) });
-        Failure {
+        let stillborn = |child| Box::new(ThreadReport { fate: None, ..self.thread(child) });
+        FailureReport {
             thread: child.map(stillborn),
             kind: None,
             creator: failure.creator.tid,
@@ -94,8 +98,8 @@ impl Builder {
         }
     }
 
-    pub fn crash(&mut self, crash: &model::Crash) -> Crash {
-        Crash {
+    pub fn crash(&mut self, crash: &model::Crash) -> CrashReport {
+        CrashReport {
             tid: crash.task.tid,
             pid: crash.task.pid,
             name: crash.name.as_deref().map(Into::into),
@@ -109,8 +113,8 @@ impl Builder {
         }
     }
 
-    fn step(&mut self, step: &model::Step, thread: &model::Thread) -> Step {
-        Step {
+    fn step(&mut self, step: &model::LifeStep, thread: &model::Life) -> StepReport {
+        StepReport {
             name: self.text(step.kind.name()),
             lane: step.lane,
             why: self.text(step.kind.why()),
@@ -123,7 +127,7 @@ impl Builder {
         }
     }
 
-    fn call(&mut self, call: &event::Call, thread: &model::Thread) -> Call {
+    fn call(&mut self, call: &event::Call, thread: &model::Life) -> CallReport {
         let span = match &call.op {
             Op::Clone(request) => request.stack_bottom.map(|bottom| bottom..request.stack_top),
             Op::AltStack(AltStack::Set(span)) => Some(span.clone()),
@@ -133,7 +137,7 @@ impl Builder {
             Ok(value) => value as i64,
             Err(errno) => -i64::from(errno),
         };
-        Call {
+        CallReport {
             name: self.text(call.op.name()),
             tid: call.tid,
             time_ns: nanoseconds(call.at),
@@ -158,15 +162,15 @@ impl Builder {
     }
 }
 
-impl Thread {
+impl ThreadReport {
     /// Says that the lowest `red` bytes of the guard are the red zone, and the rest the yellow.
     /// One call closes both, so a tracer cannot see that.
     pub fn divide_guard(&mut self, red: u64) {
-        let is_guard = |part: &&mut Part| *part.name == *model::Part::Guard.name();
+        let is_guard = |part: &&mut PartReport| *part.name == *model::Part::Guard.name();
         let Some(guard) = self.memory.iter_mut().find(is_guard).filter(|it| it.size >= red) else {
             return;
         };
-        let zone = |(name, note): (&str, &str), start, size| Part {
+        let zone = |(name, note): (&str, &str), start, size| PartReport {
             name: name.into(),
             start,
             size,

@@ -7,13 +7,13 @@ use syscalls::Sysno;
 use crate::event::{
     AltStack, Call, CloneFlags, CloneRequest, Futex, Op, Signals, Span, signal_name,
 };
-use crate::model::{MemoryMap, Thread};
+use crate::model::{Life, MemoryMap};
 use crate::terminal::printable;
 use crate::units::{size, time};
 
 /// A call of `thread` or for it, such as `mprotect(guard, 4 KiB, PROT_NONE)`. A result that
 /// says nothing new, such as 0, is left out.
-pub fn describe(call: &Call, thread: Option<&Thread>) -> String {
+pub fn describe(call: &Call, thread: Option<&Life>) -> String {
     let nowhere = MemoryMap::default();
     let names = Names { thread, map: thread.map_or(&nowhere, |thread| &thread.map) };
     let result = match (call.outcome, call.span()) {
@@ -32,7 +32,7 @@ pub fn describe(call: &Call, thread: Option<&Thread>) -> String {
 }
 
 struct Names<'a> {
-    thread: Option<&'a Thread>,
+    thread: Option<&'a Life>,
     map: &'a MemoryMap,
 }
 

@@ -2,16 +2,16 @@
 
 use std::collections::HashMap;
 
-use super::{Thread, Trace};
+use super::{ThreadReport, Trace};
 
 /// Each cycle is in the order of the waits, and begins with its lowest tid.
-pub fn deadlocks(trace: &Trace) -> Vec<Vec<&Thread>> {
-    let is_stuck = |it: &&Thread| it.wait.as_ref().is_some_and(|wait| !wait.has_timeout);
+pub fn deadlocks(trace: &Trace) -> Vec<Vec<&ThreadReport>> {
+    let is_stuck = |it: &&ThreadReport| it.wait.as_ref().is_some_and(|wait| !wait.has_timeout);
     let stuck = || trace.living().filter(is_stuck);
     let mut unvisited: HashMap<_, _> = stuck().map(|it| ((it.pid, it.tid), it)).collect();
     let mut cycles = Vec::new();
     for start in stuck() {
-        let (mut path, mut next) = (Vec::<&Thread>::new(), Some(start.tid));
+        let (mut path, mut next) = (Vec::<&ThreadReport>::new(), Some(start.tid));
         while let Some(thread) = next.and_then(|tid| unvisited.remove(&(start.pid, tid))) {
             path.push(thread);
             next = thread.waits_for;

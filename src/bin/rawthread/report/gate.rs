@@ -4,7 +4,7 @@ use clap::Args;
 use wildmatch::WildMatch;
 
 use super::groups::{Group, by_process, groups};
-use super::{Text, Thread, Trace};
+use super::{Text, ThreadReport, Trace};
 use crate::model::Fate;
 use crate::terminal::printable;
 use crate::units::count;
@@ -41,7 +41,7 @@ impl Rules {
                 let (threads, name) = (count(threads as u64, "thread"), printable(&group.name));
                 broken.push(format!("{rule}: {threads} {what} in group #{number}, {name}.").into());
             };
-            let among = |test: fn(&Thread) -> bool, threads: &[&Thread]| {
+            let among = |test: fn(&ThreadReport) -> bool, threads: &[&ThreadReport]| {
                 threads.iter().filter(|it| test(it)).count()
             };
             let held = among(|it| it.is_alive() || it.unjoined, &threads);
@@ -52,7 +52,8 @@ impl Rules {
             if self.fail_on_leak && leaked > 0 {
                 tell("--fail-on-leak", leaked, "leaked");
             }
-            let alive = by_process(&threads).iter().map(|it| among(Thread::is_alive, it)).max();
+            let alive =
+                by_process(&threads).iter().map(|it| among(ThreadReport::is_alive, it)).max();
             if let Some((alive, most)) =
                 alive.zip(self.max_alive).filter(|(alive, most)| alive > most)
             {
@@ -62,7 +63,7 @@ impl Rules {
         broken
     }
 
-    fn not_ignored<'a>(&self, group: &Group<'a>) -> Vec<&'a Thread> {
+    fn not_ignored<'a>(&self, group: &Group<'a>) -> Vec<&'a ThreadReport> {
         let matches = |text: &str| self.ignore.iter().any(|pattern| pattern.matches(text));
         let frames = group.threads[0]
             .start_frame

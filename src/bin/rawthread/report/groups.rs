@@ -12,7 +12,7 @@ use serde::{Serialize, Serializer};
 use super::code::{self, Line};
 use super::stack_advice::StackAdvice;
 use super::trend::{self, Trend};
-use super::{Frame, Thread, Trace, names};
+use super::{Frame, ThreadReport, Trace, names};
 use crate::model::Fate;
 
 #[derive(Serialize)]
@@ -20,7 +20,7 @@ pub struct Group<'a> {
     pub name: String,
     /// Never empty, and in the order of their creation.
     #[serde(rename = "tids", serialize_with = "tids")]
-    pub threads: Vec<&'a Thread>,
+    pub threads: Vec<&'a ThreadReport>,
     pub alive: usize,
     pub peak_alive: usize,
     pub leaked: usize,
@@ -46,7 +46,7 @@ enum Key<'a> {
 
 /// Those that pile up come first, then those with leaks, then the user's largest.
 pub fn groups(trace: &Trace) -> Vec<Group<'_>> {
-    let (mut members, mut indices) = (Vec::<Vec<&Thread>>::new(), HashMap::new());
+    let (mut members, mut indices) = (Vec::<Vec<&ThreadReport>>::new(), HashMap::new());
     let (mut by_frames, mut places) = (HashMap::new(), HashMap::new());
     for thread in &trace.threads {
         let start = thread.start_frame.as_deref();
@@ -108,7 +108,7 @@ fn forks(places: Vec<Vec<Line>>) -> Vec<BTreeSet<usize>> {
 impl<'a> Group<'a> {
     /// The trace lasted until `end`.
     fn new(
-        threads: Vec<&'a Thread>,
+        threads: Vec<&'a ThreadReport>,
         forks: BTreeSet<usize>,
         end: u64,
         cpus: Option<usize>,
@@ -150,16 +150,16 @@ impl<'a> Group<'a> {
 }
 
 /// A script may run one program many times, and each run's threads go with it.
-pub(super) fn by_process<'a>(threads: &[&'a Thread]) -> Vec<Vec<&'a Thread>> {
+pub(super) fn by_process<'a>(threads: &[&'a ThreadReport]) -> Vec<Vec<&'a ThreadReport>> {
     let mut threads = threads.to_vec();
     threads.sort_by_key(|thread| thread.pid);
     threads.chunk_by(|a, b| a.pid == b.pid).map(Vec::from).collect()
 }
 
 /// The most of `threads` that were alive at once.
-pub fn peak_alive(threads: &[&Thread]) -> usize {
+pub fn peak_alive(threads: &[&ThreadReport]) -> usize {
     let changes =
-        |thread: &&Thread| [(thread.began(), 1), (thread.ended().unwrap_or(u64::MAX), -1)];
+        |thread: &&ThreadReport| [(thread.began(), 1), (thread.ended().unwrap_or(u64::MAX), -1)];
     let mut changes: Vec<_> =
         threads.iter().filter(|it| !it.was_gone()).flat_map(changes).collect();
     changes.sort_unstable_by_key(|&(at, change)| (at, -change));
@@ -171,7 +171,7 @@ pub fn peak_alive(threads: &[&Thread]) -> usize {
 }
 
 /// The pattern of their names; or else the function that they run, or the one that is their `maker`.
-fn name(threads: &[&Thread], maker: Option<&Frame>) -> String {
+fn name(threads: &[&ThreadReport], maker: Option<&Frame>) -> String {
     let start = threads[0].start_frame.as_deref();
     let own_start = start.filter(|&it| code::own(std::slice::from_ref(it)).next().is_some());
     let mut frames = own_start.into_iter().chain(maker).chain(start);
@@ -181,6 +181,6 @@ fn name(threads: &[&Thread], maker: Option<&Frame>) -> String {
         .unwrap_or_else(|| "unknown".to_owned())
 }
 
-fn tids<S: Serializer>(threads: &[&Thread], out: S) -> Result<S::Ok, S::Error> {
+fn tids<S: Serializer>(threads: &[&ThreadReport], out: S) -> Result<S::Ok, S::Error> {
     out.collect_seq(threads.iter().map(|thread| thread.tid))
 }

@@ -30,6 +30,8 @@ pub use java::InJava;
 pub use saved::{Saved, TOO_NEW};
 pub use side_by_side::{Aspect, Side, SideBySide};
 pub use stack_advice::StackAdvice;
-pub use thread::{Call, Crash, Failure, Kind, Part, Spawn, Step, Text, Thread};
+pub use thread::{
+    CallReport, CrashReport, FailureReport, Kind, PartReport, Spawn, StepReport, Text, ThreadReport,
+};
 pub use trend::Trend;
-pub use whole::{Explanation, Held, Refusal, Report, Trace, ending};
+pub use whole::{Explanation, Held, RefusedKind, Report, Trace, ending};

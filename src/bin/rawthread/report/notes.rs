@@ -1,13 +1,13 @@
 //! What to say of each part of a thread's memory.
 
-use crate::model::{FirstInstruction, Part, Thread};
+use crate::model::{FirstInstruction, Life, Part};
 use crate::units::count;
 
 pub const RED_ZONE: (&str, &str) = ("red zone", "never opened: an overflow this far is fatal");
 pub const YELLOW_ZONE: (&str, &str) =
     ("yellow zone", "opened on an overflow, as room to recover in");
 
-pub fn notes(thread: &Thread, part: Part) -> Vec<String> {
+pub fn notes(thread: &Life, part: Part) -> Vec<String> {
     let unread = FirstInstruction::default();
     let first = thread.first_instruction.as_ref().unwrap_or(&unread);
     let is_here = |address: &u64| thread.map.find(part).is_some_and(|span| span.contains(address));

@@ -10,8 +10,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 use super::deadlocks::deadlocks;
 use super::groups::{Group, groups};
 use super::{
-    Crash, Explanation, Failure, Held, Recorded, Refusal, Report, Side, SideBySide, Text, Thread,
-    Trace,
+    CrashReport, Explanation, FailureReport, Held, Recorded, RefusedKind, Report, Side, SideBySide,
+    Text, ThreadReport, Trace,
 };
 use crate::event::Tid;
 use crate::machine::Machine;
@@ -49,7 +49,7 @@ impl Report {
             Self::Trace(_) => TRACE,
         };
         let trace = if let Self::Trace(trace) = self { Some(trace) } else { None };
-        let tids = |cycle: Vec<&Thread>| cycle.iter().map(|thread| thread.tid).collect();
+        let tids = |cycle: Vec<&ThreadReport>| cycle.iter().map(|thread| thread.tid).collect();
         let deadlocks = trace.map(|trace| deadlocks(trace).into_iter().map(tids).collect());
         Labelled { format, version: VERSION, deadlocks, groups: trace.map(groups), report: self }
     }
@@ -73,15 +73,15 @@ pub struct Saved {
     #[serde(default, rename = "version", deserialize_with = "refuse_newer")]
     _version: (),
 
-    threads: Vec<Thread>,
+    threads: Vec<ThreadReport>,
     #[serde(default)]
-    main_threads: Vec<Thread>,
+    main_threads: Vec<ThreadReport>,
     #[serde(default)]
-    failures: Vec<Failure>,
+    failures: Vec<FailureReport>,
 
     machine: Option<Machine>,
     #[serde(default)]
-    refused: Vec<Refusal>,
+    refused: Vec<RefusedKind>,
     #[serde(default)]
     notes: Vec<String>,
     recorded: Option<Recorded>,
@@ -102,7 +102,7 @@ pub struct Saved {
     broken_rules: Vec<Text>,
     #[serde(default)]
     warnings: Vec<Text>,
-    crash: Option<Crash>,
+    crash: Option<CrashReport>,
 }
 
 impl Saved {
@@ -144,7 +144,7 @@ impl Saved {
 
     fn into_explanation(self) -> Result<Explanation> {
         let machine = self.machine.context("it has no `machine`")?;
-        let is_whole = |thread: &Thread| thread.kind.is_some() && thread.spawn.is_some();
+        let is_whole = |thread: &ThreadReport| thread.kind.is_some() && thread.spawn.is_some();
         ensure!(self.threads.iter().all(is_whole), "a thread lacks its `kind` or `spawn`");
         Ok(Explanation {
             machine,

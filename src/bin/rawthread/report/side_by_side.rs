@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
 use super::inside::Recorded;
-use super::thread::{Part, Thread};
+use super::thread::{PartReport, ThreadReport};
 use crate::event;
 use crate::machine::Machine;
 use crate::model::inside::{Holding, align};
@@ -17,7 +17,7 @@ pub struct SideBySide {
     pub aspects: Vec<Aspect>,
     /// The indices of like steps in the two threads: the creator's, and then the child's.
     pub pairs: Vec<[Option<usize>; 2]>,
-    pub threads: [Thread; 2],
+    pub threads: [ThreadReport; 2],
 }
 
 #[derive(Serialize, Deserialize)]
@@ -36,7 +36,7 @@ pub struct Aspect {
     pub differs: Option<bool>,
 }
 
-type Reading = fn(&Thread, &Machine) -> Option<Vec<String>>;
+type Reading = fn(&ThreadReport, &Machine) -> Option<Vec<String>>;
 
 /// What the processor and the libc decide comes first.
 const ASPECTS: &[(&str, Reading)] = &[
@@ -85,12 +85,12 @@ fn lines(holdings: &[Holding]) -> Vec<String> {
     holdings.iter().map(|it| format!("{}: {}", it.register, it.holds)).collect()
 }
 
-fn part(thread: &Thread, part: event::Part) -> Option<&Part> {
+fn part(thread: &ThreadReport, part: event::Part) -> Option<&PartReport> {
     thread.memory.iter().find(|it| *it.name == *part.name())
 }
 
 impl SideBySide {
-    pub fn new(sides: [Side; 2], threads: [Thread; 2]) -> Result<Self> {
+    pub fn new(sides: [Side; 2], threads: [ThreadReport; 2]) -> Result<Self> {
         /// Pairing takes time and memory by the square of this. A real thread has about 30.
         const MOST_STEPS: usize = 1000;
         if threads.iter().any(|thread| thread.steps.len() > MOST_STEPS) {

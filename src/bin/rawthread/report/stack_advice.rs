@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::Thread;
+use super::ThreadReport;
 use crate::event::{Bound, Part};
 
 const SMALLEST: u64 = 64 << 10;
@@ -25,7 +25,7 @@ pub struct StackAdvice {
 
 impl StackAdvice {
     /// `None` unless half of the present size would do.
-    pub(super) fn new(threads: &[&Thread], peak_alive: usize) -> Option<Self> {
+    pub(super) fn new(threads: &[&ThreadReport], peak_alive: usize) -> Option<Self> {
         let deepest = threads.iter().max_by_key(|thread| thread.stack_used)?;
         let (used, present) = (deepest.stack_used?, deepest.stack_size?);
         let is_inside = |name: &str| {
@@ -37,8 +37,9 @@ impl StackAdvice {
         let size = used.checked_mul(2)?.checked_add(overhead)?.checked_next_power_of_two()?;
         let size = size.max(if is_java { SMALLEST_IN_JAVA } else { SMALLEST });
         let asked = present.saturating_add(overhead);
-        let is_open =
-            |it: &&Thread| it.stack_used.is_none() || it.stack_used_bound == Some(Bound::AtLeast);
+        let is_open = |it: &&ThreadReport| {
+            it.stack_used.is_none() || it.stack_used_bound == Some(Bound::AtLeast)
+        };
         (size <= asked.div_ceil(2)).then(|| Self {
             size,
             saves: (asked - size).saturating_mul(peak_alive as u64),

@@ -62,7 +62,7 @@ pub enum Spawn {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Thread {
+pub struct ThreadReport {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kind: Option<Kind>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -120,8 +120,8 @@ pub struct Thread {
     pub frames: Frames,
     pub wait: Option<Box<Wait>>,
     pub waits_for: Option<Tid>,
-    pub memory: Box<[Part]>,
-    pub steps: Box<[Step]>,
+    pub memory: Box<[PartReport]>,
+    pub steps: Box<[StepReport]>,
 }
 
 fn yes() -> bool {
@@ -129,7 +129,7 @@ fn yes() -> bool {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Part {
+pub struct PartReport {
     pub name: Text,
     pub start: u64,
     pub size: u64,
@@ -137,17 +137,17 @@ pub struct Part {
     pub notes: Arc<[Text]>,
     /// What the part is divided into, from low to high.
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
-    pub zones: Box<[Part]>,
+    pub zones: Box<[PartReport]>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Step {
+pub struct StepReport {
     pub name: Text,
     pub lane: Lane,
     pub why: Text,
     pub time_ns: Option<u64>,
     pub duration_ns: Option<u64>,
-    pub calls: Box<[Call]>,
+    pub calls: Box<[CallReport]>,
     pub omitted_calls: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub inside: Option<Box<Inside>>,
@@ -156,7 +156,7 @@ pub struct Step {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Call {
+pub struct CallReport {
     pub name: Text,
     pub tid: Tid,
     pub time_ns: u64,
@@ -167,7 +167,7 @@ pub struct Call {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Failure {
+pub struct FailureReport {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kind: Option<Kind>,
     pub creator: Tid,
@@ -183,11 +183,11 @@ pub struct Failure {
     pub remedy: Option<Text>,
     pub created_at: Frames,
     /// The thread that had been cloned by then, and exited without running.
-    pub thread: Option<Box<Thread>>,
+    pub thread: Option<Box<ThreadReport>>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Crash {
+pub struct CrashReport {
     pub tid: Tid,
     pub pid: Tid,
     pub name: Option<Text>,
@@ -200,7 +200,7 @@ pub struct Crash {
     pub frames: Frames,
 }
 
-impl Thread {
+impl ThreadReport {
     pub fn has(&self, kind: StepKind) -> bool {
         self.steps.iter().any(|step| *step.name == *kind.name())
     }
@@ -223,7 +223,7 @@ impl Thread {
     }
 
     /// The call that made it.
-    pub fn clone_call(&self) -> Option<&Call> {
+    pub fn clone_call(&self) -> Option<&CallReport> {
         self.steps.iter().rfind(|step| *step.name == *StepKind::Clone.name())?.calls.last()
     }
 
@@ -237,7 +237,7 @@ impl Thread {
     }
 }
 
-impl Step {
+impl StepReport {
     /// `None` for a step that a later version has named.
     pub fn kind(&self) -> Option<StepKind> {
         StepKind::named(&self.name)
@@ -248,7 +248,7 @@ impl Step {
     }
 }
 
-impl Call {
+impl CallReport {
     pub fn succeeded(&self) -> bool {
         self.result.is_some_and(|result| result >= 0)
     }

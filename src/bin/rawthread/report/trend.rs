@@ -8,7 +8,7 @@ use std::collections::HashSet;
 
 use serde::Serialize;
 
-use super::Thread;
+use super::ThreadReport;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -34,16 +34,16 @@ struct Life {
 }
 
 /// Whether it still has its stack at the end.
-pub fn is_held(thread: &Thread) -> bool {
+pub fn is_held(thread: &ThreadReport) -> bool {
     thread.is_alive() || thread.unjoined
 }
 
 /// Of the `threads` that one process made at one place, in a trace that lasted until `end`.
-pub fn of(threads: &[&Thread], end: u64, cpus: Option<usize>) -> Option<Trend> {
+pub fn of(threads: &[&ThreadReport], end: u64, cpus: Option<usize>) -> Option<Trend> {
     threads.iter().find(|thread| is_held(thread))?.creator?;
     // If the process has ended, so have these.
     let end = threads.iter().filter(|it| it.is_alive()).find_map(|it| it.ended()).unwrap_or(end);
-    let life = |(index, thread): (usize, &&Thread)| Life {
+    let life = |(index, thread): (usize, &&ThreadReport)| Life {
         began: thread.began(),
         ended: thread.ended().filter(|_| !is_held(thread)),
         burst: thread.burst.unwrap_or(index),

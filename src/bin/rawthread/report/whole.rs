@@ -5,7 +5,7 @@ use std::process::ExitStatus;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Crash, Failure, Kind, Recorded, SideBySide, Text, Thread};
+use super::{CrashReport, FailureReport, Kind, Recorded, SideBySide, Text, ThreadReport};
 use crate::event::{Tid, signal_name};
 use crate::machine::Machine;
 
@@ -25,15 +25,15 @@ pub struct Explanation {
     /// Sentences on the run: what could not be seen and what would help, or which JVM it was.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
-    pub refused: Vec<Refusal>,
-    pub failures: Vec<Failure>,
+    pub refused: Vec<RefusedKind>,
+    pub failures: Vec<FailureReport>,
     /// Two of each kind, made in turn in a fresh process.
-    pub threads: Vec<Thread>,
+    pub threads: Vec<ThreadReport>,
 }
 
 /// A kind of thread that could not be made here.
 #[derive(Serialize, Deserialize)]
-pub struct Refusal {
+pub struct RefusedKind {
     pub kind: Kind,
     pub reason: String,
 }
@@ -60,11 +60,11 @@ pub struct Trace {
     /// Sentences on what `--fail-on-leak` and `--max-alive` found.
     pub broken_rules: Vec<Text>,
     pub warnings: Vec<Text>,
-    pub crash: Option<Crash>,
+    pub crash: Option<CrashReport>,
     /// One for each process. `threads` leaves them out.
-    pub main_threads: Vec<Thread>,
-    pub failures: Vec<Failure>,
-    pub threads: Vec<Thread>,
+    pub main_threads: Vec<ThreadReport>,
+    pub failures: Vec<FailureReport>,
+    pub threads: Vec<ThreadReport>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -75,7 +75,7 @@ pub struct Held {
 
 impl Trace {
     /// Those that were seen at the end, main threads first.
-    pub fn living(&self) -> impl Iterator<Item = &Thread> {
+    pub fn living(&self) -> impl Iterator<Item = &ThreadReport> {
         self.main_threads.iter().chain(&self.threads).filter(|thread| thread.state.is_some())
     }
 
@@ -87,7 +87,7 @@ impl Trace {
 
     /// How long it lasted, or at least when the last thing in it happened.
     pub fn length(&self) -> u64 {
-        let last = |thread: &Thread| thread.ended().unwrap_or_else(|| thread.began());
+        let last = |thread: &ThreadReport| thread.ended().unwrap_or_else(|| thread.began());
         self.threads.iter().map(last).chain(self.duration_ns).max().unwrap_or(0)
     }
 }

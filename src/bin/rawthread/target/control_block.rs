@@ -62,7 +62,7 @@ pub struct ControlBlock {
 
 /// What a control block says of a thread that has ended and was not detached then.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Afterlife {
+pub enum AfterExit {
     /// libc keeps the stack for a join.
     Kept,
     Joined,
@@ -247,26 +247,26 @@ impl ControlBlock {
     }
 
     /// For a thread that ended with the id `tid`. `None` if the memory cannot be read.
-    pub fn afterlife(&self, tid: Tid, memory: &impl Memory) -> Option<Afterlife> {
+    pub fn after_exit(&self, tid: Tid, memory: &impl Memory) -> Option<AfterExit> {
         let now = memory.int(self.tid_field)?;
         let is_same = [0, -1, tid].contains(&now);
         if self.libc == Libc::Musl {
             // A join unmaps what musl mapped, and does nothing else.
             let is_mapped = memory.word(self.tid_field + musl::STACK)? != 0;
             return Some(match () {
-                _ if !is_same => Afterlife::Reused,
-                _ if is_mapped => Afterlife::Kept,
-                _ => Afterlife::Unknown,
+                _ if !is_same => AfterExit::Reused,
+                _ if is_mapped => AfterExit::Kept,
+                _ => AfterExit::Unknown,
             });
         }
         let keys = memory.word(self.tid_field + glibc::KEY_TABLE)?;
         let is_freed = self.is_freed(memory)?;
         Some(match () {
-            _ if !is_same || keys != self.tid_field + glibc::FIRST_KEYS => Afterlife::Reused,
-            _ if now == -1 => Afterlife::Joined,
-            _ if self.is_detached(memory) => Afterlife::Detached,
-            _ if is_freed => Afterlife::Joined,
-            _ => Afterlife::Kept,
+            _ if !is_same || keys != self.tid_field + glibc::FIRST_KEYS => AfterExit::Reused,
+            _ if now == -1 => AfterExit::Joined,
+            _ if self.is_detached(memory) => AfterExit::Detached,
+            _ if is_freed => AfterExit::Joined,
+            _ => AfterExit::Kept,
         })
     }
 
@@ -278,7 +278,7 @@ impl ControlBlock {
                 .int(self.tid_field + glibc::CANCEL_HANDLING)
                 .is_some_and(|bits| bits & glibc::EXITING != 0),
         };
-        has_ended && self.afterlife(0, memory) == Some(Afterlife::Kept)
+        has_ended && self.after_exit(0, memory) == Some(AfterExit::Kept)
     }
 
     /// Whether a join has marked it, as glibc's did up to 2.42.
@@ -337,9 +337,9 @@ mod tests {
             assert!(found.exits_detached(&memory));
             memory.set(start - 24, 0);
             assert!(!found.exits_detached(&memory));
-            assert_eq!(found.afterlife(101, &memory), Some(Afterlife::Kept));
+            assert_eq!(found.after_exit(101, &memory), Some(AfterExit::Kept));
             memory.set(offset, joined);
-            assert_eq!(found.afterlife(101, &memory), Some(Afterlife::Joined));
+            assert_eq!(found.after_exit(101, &memory), Some(AfterExit::Joined));
         }
     }
 }

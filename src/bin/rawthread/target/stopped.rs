@@ -1,5 +1,7 @@
 //! A traced thread's memory and registers.
 
+#![allow(unsafe_code)]
+
 use std::io::IoSliceMut;
 
 use nix::errno::Errno;

@@ -1,6 +1,8 @@
 //! The inside of a `pthread_attr_t`. glibc's getters do not tell a value that was set from a default,
 //! and `pthread_create` goes by that.
 
+#![allow(unsafe_code)]
+
 use std::ffi::c_int;
 use std::ops::Range;
 use std::{mem, ptr};
@@ -11,7 +13,7 @@ use linux_raw_sys::general::{
 };
 
 use crate::host::glibc::library::Library;
-use crate::host::refusal::{Refusal, check};
+use crate::host::refusal::{LibcRefusal, check};
 use crate::raw::{Error, SignalSet, Step, syscall};
 
 /// `struct pthread_attr`.
@@ -64,7 +66,7 @@ pub(crate) struct Scheduling {
 impl PthreadAttributes {
     /// Sets each attribute through glibc, and looks for it here.
     /// Setting the last two would allocate, so those go the other way.
-    pub(super) fn check_layout(library: &Library) -> Result<(), Refusal> {
+    pub(super) fn check_layout(library: &Library) -> Result<(), LibcRefusal> {
         type Opaque = libc::pthread_attr_t;
         // Looked up, so that the stand-in still loads on a glibc that is too old to have them.
         // SAFETY: these are their types.

@@ -5,6 +5,8 @@
 //! cancelhandling* | flags    result | schedparam* | schedpolicy | start_routine* | arg    res | sigmask
 //! ```
 
+#![allow(unsafe_code)]
+
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
@@ -19,7 +21,7 @@ use crate::host::glibc::library::Library;
 use crate::host::glibc::member::TERMINATED;
 use crate::host::glibc::probe::Glibc;
 use crate::host::glibc::versions::Version;
-use crate::host::refusal::{Refusal, check};
+use crate::host::refusal::{LibcRefusal, check};
 use crate::host::{Area, Libc};
 use crate::raw::futex::{self, Kind};
 use crate::raw::{Guard, TidWord, page_size, syscall};
@@ -54,7 +56,7 @@ pub(crate) struct JoinRules {
 
 impl ControlBlocks {
     /// Checks the libc, and tells it that there are threads.
-    pub(crate) fn find() -> Result<Self, Refusal> {
+    pub(crate) fn find() -> Result<Self, LibcRefusal> {
         let (library, _) = Library::open()?;
         PthreadAttributes::check_layout(&library)?;
         let priority = library.offset(c"_thread_db_pthread_schedparam_sched_priority", 4)?;
@@ -95,8 +97,8 @@ impl ControlBlocks {
         if self.glibc.version >= Version(42) { Guard::Region } else { Guard::Mprotect }
     }
 
-    pub(crate) fn annex(&self, area: Area) -> *mut u8 {
-        self.glibc.annex(area)
+    pub(crate) fn record_place(&self, area: Area) -> *mut u8 {
+        self.glibc.record_place(area)
     }
 
     pub(crate) fn join_rules(&self) -> JoinRules {

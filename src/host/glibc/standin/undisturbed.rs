@@ -1,5 +1,7 @@
 //! Using glibc in the middle of a program's call, and leaving no trace.
 
+#![allow(unsafe_code)]
+
 use std::ffi::c_int;
 use std::ptr::null_mut;
 

@@ -1,5 +1,7 @@
 //! The subject's process, held by ptrace from its first instruction.
 
+#![allow(unsafe_code)]
+
 use std::io::{self, PipeReader};
 use std::os::unix::process::CommandExt;
 use std::process::Command;

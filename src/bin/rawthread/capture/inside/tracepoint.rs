@@ -1,5 +1,7 @@
 //! The kernel's tracepoints, as tracefs describes them, and the names of the kernel's functions.
 
+#![allow(unsafe_code)]
+
 use std::collections::HashMap;
 use std::ffi::c_long;
 use std::fs;

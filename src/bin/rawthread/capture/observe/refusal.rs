@@ -3,14 +3,14 @@
 use libc::ENOSYS;
 use syscalls::Sysno;
 
-use crate::event::{Backtrace, Call, Frames, MapFlags, Op, Refusal, Span};
+use crate::event::{Backtrace, Call, Frames, MapFlags, Op, RefusedCall, Span};
 use crate::target::Tracee;
 
 /// The memory that a thread's last call mapped, and with which flags.
 pub type Mapped = (Span, MapFlags);
 
 /// `call` has just returned to `creator`.
-pub fn of(call: &Call, previous: Option<&Mapped>, creator: &mut Tracee) -> Option<Refusal> {
+pub fn of(call: &Call, previous: Option<&Mapped>, creator: &mut Tracee) -> Option<RefusedCall> {
     /// From here the numbers are the kernel's own, for a call that it will start again.
     const RESTARTS: i32 = 512;
     let errno = call.errno().filter(|&errno| errno < RESTARTS)?;
@@ -29,7 +29,7 @@ pub fn of(call: &Call, previous: Option<&Mapped>, creator: &mut Tracee) -> Optio
         }
         _ => return None,
     };
-    Some(Refusal {
+    Some(RefusedCall {
         call: call.clone(),
         // Before the names, which may take long: the other threads run on meanwhile.
         circumstances: creator.circumstances(call),

@@ -14,7 +14,7 @@ use syscalls::Sysno;
 use super::Scene;
 use super::attempts::{Attempt, Crowding};
 use crate::capture::event::Event;
-use crate::event::{Call, Circumstances, Code, Gap, Memory, Op, Refusal, ThreadLocals, What};
+use crate::event::{Call, Circumstances, Code, Gap, Memory, Op, RefusedCall, ThreadLocals, What};
 use crate::target::Tracee;
 use crate::target::breakpoint::{Breakpoint, MOST_HITS};
 use crate::target::maps::mappings;
@@ -123,7 +123,7 @@ impl Scene<'_> {
         let Crowding::Large { thread_locals, .. } = &self.process.crowding else { return None };
         let (op, outcome) = (Op::CreatePthread { stack_size }, Some(Err(libc::EINVAL)));
         let thread_locals = ThreadLocals::clone(thread_locals);
-        let refusal = Refusal {
+        let refusal = RefusedCall {
             call: Call { at, tid: self.live.task.tid, op, outcome, took: None },
             circumstances: Circumstances { thread_locals, ..Circumstances::default() },
             frames: self.thread.inspect.frames(&backtrace),

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use super::log::Log;
 use crate::event::{Libc, Serial, Span, Tid, What};
 use crate::target::Tracee;
-use crate::target::control_block::{Afterlife, ControlBlock};
+use crate::target::control_block::{AfterExit, ControlBlock};
 
 #[derive(Debug, Default)]
 pub struct Unjoined {
@@ -73,13 +73,13 @@ impl Unjoined {
     /// Returns the thread, if it is seen to wait still.
     fn look_at(&mut self, place: u64, reader: &mut Tracee, log: &mut Log) -> Option<Serial> {
         let (thread, tid, control_block) = self.threads.get(&place)?;
-        let what = match control_block.afterlife(*tid, reader) {
-            Some(Afterlife::Kept) => return Some(*thread),
-            Some(Afterlife::Joined) => What::Joined,
-            Some(Afterlife::Detached) => What::Detached,
-            Some(Afterlife::Reused) => released_unseen(control_block, reader),
+        let what = match control_block.after_exit(*tid, reader) {
+            Some(AfterExit::Kept) => return Some(*thread),
+            Some(AfterExit::Joined) => What::Joined,
+            Some(AfterExit::Detached) => What::Detached,
+            Some(AfterExit::Reused) => released_unseen(control_block, reader),
             None if reader.faults_at(place) => released_unseen(control_block, reader),
-            Some(Afterlife::Unknown) | None => return None,
+            Some(AfterExit::Unknown) | None => return None,
         };
         log.tell(*thread, what);
         self.threads.remove(&place);

@@ -1,5 +1,7 @@
 //! How many more threads of one kind fit: we make one, measure it, and divide.
 
+#![allow(unsafe_code)]
+
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;

@@ -1,5 +1,7 @@
 //! `rawthread doctor`: what this machine supports, and how many threads fit.
 
+#![allow(unsafe_code)]
+
 mod capacity;
 
 use std::ffi::c_void;

@@ -1,11 +1,13 @@
 //! The five flags that make a thread, one at a time.
 
+#![allow(unsafe_code)]
+
 use std::{env, mem, process, ptr};
 
 use anyhow::Result;
 use linux_raw_sys::general::{__NR_chdir, __NR_dup, __NR_getpid, __NR_rt_sigaction};
 use nix::errno::Errno;
-use rawthread::raw::{self, CloneFlags, syscall};
+use rawthread::raw::{CloneFlags, syscall};
 
 use super::task;
 use super::trial::Experiment;
@@ -126,7 +128,5 @@ fn ask_pid(flags: CloneFlags) -> Result<String> {
 
 /// The kernel's refusal is an observation, not a failure.
 pub fn refusal(error: anyhow::Error) -> Result<String> {
-    let errno = error.downcast::<raw::Errno>()?;
-    let rule = errno.rule().map(|rule| format!(": {rule}")).unwrap_or_default();
-    Ok(format!("the kernel refuses the clone with {:?}{rule}", Errno::from_raw(errno.code())))
+    Ok(error.downcast::<task::Refused>()?.to_string())
 }

@@ -1,5 +1,7 @@
 //! A stack with nothing between it and its neighbour.
 
+#![allow(unsafe_code)]
+
 use std::ffi::c_void;
 use std::hint::black_box;
 use std::slice;

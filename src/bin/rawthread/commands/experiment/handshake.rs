@@ -1,5 +1,7 @@
 //! A thread that does not wait to be started.
 
+#![allow(unsafe_code)]
+
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -31,7 +33,9 @@ fn look_up(handshake: Option<&Handshake>) -> Result<String> {
         let waits = || handshake.is_some_and(|gate| gate.phase() == Phase::Initialized);
         task::until(|| waits() || task::is_gone(tid));
         record.store(tid, Relaxed);
-        handshake.inspect(|gate| gate.start());
+        if let Some(gate) = handshake {
+            gate.start();
+        }
     };
     // SAFETY: the body uses only atomics and the raw layer.
     unsafe { task::beside(|stack| CloneArgs::new(CloneFlags::MINIMAL, stack), body, set_up) }?;

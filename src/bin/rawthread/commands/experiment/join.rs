@@ -1,5 +1,7 @@
 //! Two ways for a join to sleep for ever.
 
+#![allow(unsafe_code)]
+
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::thread;

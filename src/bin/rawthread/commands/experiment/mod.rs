@@ -2,6 +2,8 @@
 //!
 //! Each trial runs in a process of its own, since some crash it.
 
+#![allow(unsafe_code)]
+
 mod flag_list;
 mod flags;
 mod guard;

@@ -1,6 +1,8 @@
 //! What a task made with any flags shares with its creator. The task changes each thing, and its
 //! creator then looks for the change.
 
+#![allow(unsafe_code)]
+
 use std::ffi::{CStr, c_int};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};

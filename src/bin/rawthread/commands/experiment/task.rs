@@ -1,16 +1,32 @@
 //! A task made by `clone` with any flags, which the library's own threads would not allow.
 
+#![allow(unsafe_code)]
+
 use std::ffi::c_void;
-use std::fs;
 use std::ops::Range;
 use std::thread::sleep;
 use std::time::Duration;
+use std::{error, fmt, fs};
 
-use anyhow::{Context, Result};
-use linux_raw_sys::general::{__NR_tkill, CLONE_PARENT};
+use anyhow::Result;
+use linux_raw_sys::general::__NR_tkill;
+use nix::errno::Errno;
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
-use rawthread::raw::{self, CloneArgs, CloneFlags, Guard, Stack, StackSizes};
+use rawthread::raw::{self, CloneArgs, CloneCall, CloneFlags, Guard, Stack, StackSizes};
+
+/// The kernel's answer to a clone, and the rule that was broken.
+#[derive(Debug)]
+pub struct Refused(raw::Errno, Option<&'static str>);
+
+impl fmt::Display for Refused {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the kernel refuses the clone with {:?}", Errno::from_raw(self.0.code()))?;
+        self.1.map_or(Ok(()), |rule| write!(f, ": {rule}"))
+    }
+}
+
+impl error::Error for Refused {}
 
 /// Runs `body` in a task made with `flags`, and waits until the task is gone.
 ///
@@ -42,11 +58,11 @@ pub unsafe fn beside<Body: FnMut(), T>(
     let arguments = arguments(stack.layout().usable());
     // SAFETY: the stack and the closure outlive the task, and the caller vouches for the body.
     let tid = unsafe { raw::clone(&arguments, entry::<Body>, (&raw mut body).cast()) }
-        .context("clone failed")?;
+        .map_err(|errno| Refused(errno, arguments.broken_rule(CloneCall::Clone, errno)))?;
     let result = meanwhile(tid);
     if arguments.flags.contains(CloneFlags::THREAD) {
         until(|| is_gone(tid));
-    } else if arguments.flags.bits() & CLONE_PARENT != 0 {
+    } else if arguments.flags.contains(CloneFlags::PARENT) {
         // It is our sibling, and not ours to reap.
         until(|| {
             fs::read_to_string(format!("/proc/{tid}/stat")).map_or(true, |it| it.contains(") Z "))

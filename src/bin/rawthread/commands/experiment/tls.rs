@@ -1,5 +1,7 @@
 //! A thread that shares its creator's thread pointer.
 
+#![allow(unsafe_code)]
+
 use std::hint::black_box;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};

@@ -1,6 +1,8 @@
 //! The subject's part in finding what an idle thread costs: it makes threads that sleep for good,
 //! and reads `/proc` before and after.
 
+#![allow(unsafe_code)]
+
 use std::fs;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};

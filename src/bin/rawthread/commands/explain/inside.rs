@@ -16,7 +16,7 @@ use crate::commands::helper;
 use crate::event::{Flow, Part, Place, Stepped, Task};
 use crate::machine::Machine;
 use crate::model::inside::{self, Convention, Outline, kept_by_each, median_wait};
-use crate::report::{Cost, Idle, InsideThread, Report, Thread};
+use crate::report::{Cost, Idle, InsideThread, Report, ThreadReport};
 use crate::target::{Inspector, Tracee};
 
 /// Gives the command that runs the subject for a purpose.
@@ -55,7 +55,7 @@ impl Probe {
     }
 
     /// Looks inside the first and the warm thread of one kind.
-    pub fn look(&mut self, threads: &mut [Thread; 2], subjects: Subjects) -> Result<()> {
+    pub fn look(&mut self, threads: &mut [ThreadReport; 2], subjects: Subjects) -> Result<()> {
         self.step(threads, subjects).context("cannot follow the thread's instructions")?;
         if let Err(error) = self.watch(threads, subjects) {
             self.kernel = Err(error);
@@ -70,7 +70,7 @@ impl Probe {
     }
 
     /// Fills in what could not be seen here, and says what the reader should know of that.
-    pub fn finish(mut self, threads: &mut [Thread]) -> Vec<String> {
+    pub fn finish(mut self, threads: &mut [ThreadReport]) -> Vec<String> {
         self.notes.dedup();
         self.notes.extend(self.lacks_symbols.then(|| NO_SYMBOLS.to_owned()));
         if let Err(error) = &self.kernel {
@@ -92,7 +92,7 @@ impl Probe {
         self.notes
     }
 
-    fn step(&mut self, threads: &mut [Thread; 2], subjects: Subjects) -> Result<()> {
+    fn step(&mut self, threads: &mut [ThreadReport; 2], subjects: Subjects) -> Result<()> {
         let subject = Subject::launch(subjects(Purpose::Trace)?)?;
         let mut stepper = Stepper::new(subject, control_block(&threads[0]))?;
         let mut spawns = [stepper.next_spawn()?, Stepped::default()];
@@ -129,7 +129,7 @@ impl Probe {
         Ok(())
     }
 
-    fn watch(&mut self, threads: &mut [Thread; 2], subjects: Subjects) -> Result<()> {
+    fn watch(&mut self, threads: &mut [ThreadReport; 2], subjects: Subjects) -> Result<()> {
         let Ok(kernel) = &mut self.kernel else { return Ok(()) };
         let spawns = kernel.watch(Subject::launch(subjects(Purpose::Trace)?)?)?;
         for (thread, watched) in threads.iter_mut().zip(&spawns) {
@@ -167,11 +167,12 @@ impl Probe {
 }
 
 /// Gives the pthreads the kernel's work of the recording `name`, and says what machine that is of.
-fn borrow_kernel(name: &str, threads: &mut [Thread]) -> Option<Machine> {
+fn borrow_kernel(name: &str, threads: &mut [ThreadReport]) -> Option<Machine> {
     let Report::Explanation(recording) = recording(name)?.ok()? else { return None };
     let mut is_used = false;
     for recorded in &recording.threads {
-        let is_like = |it: &&mut Thread| (it.kind, it.spawn) == (recorded.kind, recorded.spawn);
+        let is_like =
+            |it: &&mut ThreadReport| (it.kind, it.spawn) == (recorded.kind, recorded.spawn);
         let Some(thread) = threads.iter_mut().find(is_like) else { continue };
         for step in &mut thread.steps {
             let like =
@@ -193,13 +194,13 @@ fn borrow_kernel(name: &str, threads: &mut [Thread]) -> Option<Machine> {
 }
 
 /// Where it lies from the thread pointer, which is the same in each run.
-fn control_block(thread: &Thread) -> Option<Range<i64>> {
+fn control_block(thread: &ThreadReport) -> Option<Range<i64>> {
     let part = thread.memory.iter().find(|part| *part.name == *Part::ControlBlock.name())?;
     let start = part.start.wrapping_sub(thread.thread_pointer?) as i64;
     Some(start..start + part.size as i64)
 }
 
-fn outline(thread: &Thread) -> Vec<Outline<'_>> {
+fn outline(thread: &ThreadReport) -> Vec<Outline<'_>> {
     let steps = thread.steps.iter().map(|step| Outline {
         lane: step.lane,
         kind: step.kind(),

@@ -19,7 +19,9 @@ use crate::commands::helper;
 use crate::event::{Tid, What, Whereabouts};
 use crate::machine::Machine;
 use crate::model::{Keep, Recorder, StepKind};
-use crate::report::{Builder, Call, Explanation, InJava, Kind, Spawn, Step, Thread, nanoseconds};
+use crate::report::{
+    Builder, CallReport, Explanation, InJava, Kind, Spawn, StepReport, ThreadReport, nanoseconds,
+};
 use crate::target::Inspector;
 
 const RECORDING: &str = "`rawthread show java` plays a recording";
@@ -48,16 +50,16 @@ pub fn explanation() -> Result<Explanation> {
         notes: [about].into_iter().chain(inspector.warnings()).collect(),
         refused: Vec::new(),
         failures: Vec::new(),
-        threads: vec![Thread { kind: Some(Kind::Java), spawn: Some(Spawn::First), ..thread }],
+        threads: vec![ThreadReport { kind: Some(Kind::Java), spawn: Some(Spawn::First), ..thread }],
     })
 }
 
 /// The steps that make the thread `child`, each with the place of its first call.
-fn located(steps: Box<[Step]>, child: Tid, mut places: Places) -> Box<[Step]> {
+fn located(steps: Box<[StepReport]>, child: Tid, mut places: Places) -> Box<[StepReport]> {
     use StepKind::*;
     let (mut kept, mut in_run) = (Vec::new(), Vec::new());
     for mut step in steps {
-        let is_in_run = |call: &Call| {
+        let is_in_run = |call: &CallReport| {
             let place = places.get(&(call.tid, call.time_ns)).filter(|_| call.tid == child);
             place.is_some_and(|it| it.frames.iter().any(|frame| frame.language.is_some()))
         };
@@ -125,7 +127,7 @@ fn start(folder: &Path) -> Result<(Child, String)> {
     Ok((jvm, release.with_context(|| format!("the JVM did not start. {RECORDING}"))?))
 }
 
-fn trace(mut jvm: Child, inspector: &mut Inspector) -> Result<(Thread, Places)> {
+fn trace(mut jvm: Child, inspector: &mut Inspector) -> Result<(ThreadReport, Places)> {
     const PATIENCE: Duration = Duration::from_secs(120);
     let plan = Plan { calls: Calls::All, pace: Pace::InTurns, signals: SigSet::empty() };
     let mut tracer = Target::find(jvm.id() as Tid)?.trace(plan, inspector)?;

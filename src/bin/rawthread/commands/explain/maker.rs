@@ -1,5 +1,7 @@
 //! The four ways to make a thread.
 
+#![allow(unsafe_code)]
+
 use std::ffi::c_void;
 use std::{io, mem, ptr};
 

@@ -1,5 +1,7 @@
 //! `rawthread explain`: traces one thread of each kind, each in a fresh process.
 
+#![allow(unsafe_code)]
+
 pub mod attributes;
 mod idle;
 mod inside;
@@ -21,7 +23,9 @@ use super::output::{Output, ReportOptions, Stream};
 use crate::capture::{Launched, Pace};
 use crate::machine::Machine;
 use crate::model::{Keep, Recorder, Recording};
-use crate::report::{Builder, Explanation, Failure, Kind, Refusal, Report, Spawn, Thread, ending};
+use crate::report::{
+    Builder, Explanation, FailureReport, Kind, RefusedKind, Report, Spawn, ThreadReport, ending,
+};
 use crate::target::Inspector;
 
 #[derive(Args)]
@@ -81,11 +85,13 @@ pub fn explanation(
             }
             Err(reason) => {
                 failures.extend(bench.failure(kind)?);
-                refused.push(Refusal { kind, reason: format!("{reason:#}") });
+                refused.push(RefusedKind { kind, reason: format!("{reason:#}") });
             }
         }
     }
-    if let ([], [], [Refusal { kind, reason }, ..]) = (&threads[..], &failures[..], &refused[..]) {
+    if let ([], [], [RefusedKind { kind, reason }, ..]) =
+        (&threads[..], &failures[..], &refused[..])
+    {
         bail!("cannot make a thread with {}: {reason}", kind.title());
     }
     let machine = Machine::this()?;
@@ -114,27 +120,29 @@ impl Bench<'_> {
         Ok(serde_json::from_slice(&output.stdout)?)
     }
 
-    fn threads(&mut self, kind: Kind, measured: &Measured) -> Result<[Thread; 2]> {
+    fn threads(&mut self, kind: Kind, measured: &Measured) -> Result<[ThreadReport; 2]> {
         let (status, recording) = self.trace(kind, Stdio::inherit())?;
         ensure!(status.success(), "the traced process {}", ending(status));
         let threads: Vec<_> =
             recording.threads.map(|thread| self.builder.thread(&thread)).collect();
-        let Ok([mut first, mut warm]) = <[Thread; 2]>::try_from(threads) else {
+        let Ok([mut first, mut warm]) = <[ThreadReport; 2]>::try_from(threads) else {
             bail!("the traced process did not make exactly two threads");
         };
         (first.spawn, first.untraced_ns) = (Some(Spawn::First), Some(measured.first_ns));
         (warm.spawn, warm.untraced_ns) = (Some(Spawn::Warm), Some(measured.warm_ns));
         warm.untraced_handshake_ns = measured.handshake_ns;
         Ok([first, warm].map(|mut thread| {
-            measured.red_zone.into_iter().for_each(|red| thread.divide_guard(red));
-            Thread { kind: Some(kind), ..thread }
+            if let Some(red) = measured.red_zone {
+                thread.divide_guard(red);
+            }
+            ThreadReport { kind: Some(kind), ..thread }
         }))
     }
 
     /// How the creation fails, if it is the kernel that refuses it.
-    fn failure(&mut self, kind: Kind) -> Result<Option<Failure>> {
+    fn failure(&mut self, kind: Kind) -> Result<Option<FailureReport>> {
         let (_, mut recording) = self.trace(kind, Stdio::null())?;
-        Ok(recording.failures.pop().map(|(failure, child)| Failure {
+        Ok(recording.failures.pop().map(|(failure, child)| FailureReport {
             kind: Some(kind),
             ..self.builder.failure(&failure, child.as_ref())
         }))

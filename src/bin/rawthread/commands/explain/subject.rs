@@ -1,5 +1,7 @@
 //! The program that `explain` watches: it makes threads of one kind, and does nothing else.
 
+#![allow(unsafe_code)]
+
 use std::os::unix::fs::MetadataExt;
 use std::time::Instant;
 use std::{fs, hint, io, thread};

@@ -1,5 +1,7 @@
 //! `rawthread run`: becomes a command that has the stand-in preloaded.
 
+#![allow(unsafe_code)]
+
 mod preload;
 mod program;
 

@@ -1,5 +1,7 @@
 //! Whether a program can take a preloaded library. The loader would ignore it in silence.
 
+#![allow(unsafe_code)]
+
 use std::ffi::{CString, OsStr};
 use std::fs::File;
 use std::io::Read;

@@ -1,5 +1,7 @@
 //! Traces a command that we start, and stays out of its way.
 
+#![allow(unsafe_code)]
+
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitCode, ExitStatus};
@@ -64,7 +66,9 @@ pub fn run(
                 forward(&sent, pid);
                 if sent.signal == SIGINT {
                     report_at.get_or_insert(Instant::now() + GRACE);
-                    unreported.iter_mut().for_each(|(session, _)| session.is_cut_short = true);
+                    if let Some((session, _)) = &mut unreported {
+                        session.is_cut_short = true;
+                    }
                 }
             }
             None => {}

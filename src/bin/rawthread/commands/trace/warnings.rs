@@ -2,11 +2,11 @@
 
 use crate::event::Gap;
 use crate::model::Recording;
-use crate::report::Thread;
+use crate::report::ThreadReport;
 use crate::units::{count, rough_size};
 
 /// For `found`, whose threads have been taken out as `threads`.
-pub fn warnings(found: &Recording, threads: &[Thread]) -> Vec<String> {
+pub fn warnings(found: &Recording, threads: &[ThreadReport]) -> Vec<String> {
     let mut warnings = Vec::new();
     for gap in &found.gaps {
         let sentence = match gap {
@@ -54,7 +54,7 @@ pub fn warnings(found: &Recording, threads: &[Thread]) -> Vec<String> {
     warnings
 }
 
-fn unjoined(threads: &[Thread]) -> Option<String> {
+fn unjoined(threads: &[ThreadReport]) -> Option<String> {
     let sizes = threads.iter().filter(|it| it.unjoined).map(|it| it.stack_size.unwrap_or(0));
     let (number, bytes) = sizes.fold((0, 0u64), |(n, sum), size| (n + 1, sum.saturating_add(size)));
     (number > 0).then(|| {

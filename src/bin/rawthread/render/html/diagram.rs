@@ -12,11 +12,11 @@ use crate::render::java::{self, Caller, Way};
 use crate::render::memory::{self, Look};
 use crate::render::table::UNKNOWN;
 use crate::render::threads::{self, DELAY};
-use crate::report::{Step, Thread};
+use crate::report::{StepReport, ThreadReport};
 use crate::terminal::{harmless, printable};
 use crate::units::nanos;
 
-pub fn diagram(out: &mut dyn Write, thread: &Thread, detail: Detail) -> Result<()> {
+pub fn diagram(out: &mut dyn Write, thread: &ThreadReport, detail: Detail) -> Result<()> {
     let inside = if thread.inside.is_some() { " inside" } else { "" };
     writeln!(out, r#"<div class="thread{inside}">"#)?;
     sequence(out, thread, detail)?;
@@ -24,7 +24,7 @@ pub fn diagram(out: &mut dyn Write, thread: &Thread, detail: Detail) -> Result<(
     writeln!(out, "</div>")
 }
 
-fn sequence(out: &mut dyn Write, thread: &Thread, detail: Detail) -> Result<()> {
+fn sequence(out: &mut dyn Write, thread: &ThreadReport, detail: Detail) -> Result<()> {
     let (creator, tid) =
         (thread.creator.map_or(UNKNOWN.to_owned(), |it| it.to_string()), thread.tid);
     writeln!(out, r#"<div class="sequence"><div class="lanes">"#)?;
@@ -73,11 +73,11 @@ fn way(Way { calls, facts }: Way) -> String {
     calls.into_iter().map(call).chain(facts.into_iter().map(fact)).collect()
 }
 
-pub fn card(step: &Step, detail: Detail) -> String {
+pub fn card(step: &StepReport, detail: Detail) -> String {
     card_with(step, "", detail)
 }
 
-fn card_with(step: &Step, more: &str, detail: Detail) -> String {
+fn card_with(step: &StepReport, more: &str, detail: Detail) -> String {
     let calls: String = threads::calls(step).iter().map(|call| code(call)).collect();
     let time =
         step.duration_ns.map(|it| format!("<small>{}</small>", nanos(it))).unwrap_or_default();
@@ -98,7 +98,7 @@ fn card_with(step: &Step, more: &str, detail: Detail) -> String {
     )
 }
 
-pub fn memory_map(out: &mut dyn Write, thread: &Thread) -> Result<()> {
+pub fn memory_map(out: &mut dyn Write, thread: &ThreadReport) -> Result<()> {
     writeln!(out, r#"<aside class="memory"><h3>Memory</h3>"#)?;
     if let Some(registers) = memory::registers(thread) {
         writeln!(out, "<p>At the first instruction: {}.</p>", text(&registers))?;

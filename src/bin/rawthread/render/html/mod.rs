@@ -16,7 +16,7 @@ use self::diagram::diagram;
 use self::elements::{code, facts, faint, finding, header, note, section, table, warning};
 use super::table::Table;
 use super::{Detail, comparison, findings, groups, living, threads};
-use crate::report::{self, Explanation, Group, Report, Thread, Trace};
+use crate::report::{self, Explanation, Group, Report, ThreadReport, Trace};
 use crate::terminal::{harmless, printable};
 
 /// A trace with more threads than this shows only one of each kind, unless all are asked for.
@@ -179,7 +179,7 @@ fn each_thread(out: &mut dyn Write, trace: &Trace, groups: &[Group]) -> Result<(
     })
 }
 
-fn traced(out: &mut dyn Write, thread: &Thread, alike: usize, open: bool) -> Result<()> {
+fn traced(out: &mut dyn Write, thread: &ThreadReport, alike: usize, open: bool) -> Result<()> {
     let (title, about) = threads::title(thread, alike);
     section(out, (&title, &about), open, |out| {
         facts(out, &threads::facts(thread))?;

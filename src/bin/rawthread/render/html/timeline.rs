@@ -14,7 +14,7 @@ use crate::render::frames;
 use crate::render::groups::{self, stack_use};
 use crate::render::table::UNKNOWN;
 use crate::render::threads::label;
-use crate::report::{Group, Thread, Trace};
+use crate::report::{Group, ThreadReport, Trace};
 use crate::terminal::printable;
 use crate::units::{count, nanos};
 
@@ -59,7 +59,12 @@ pub fn write(out: &mut dyn Write, trace: &Trace, groups: &[Group]) -> Result<()>
     writeln!(out, "</div>")
 }
 
-fn row(out: &mut dyn Write, title: &str, mut threads: Vec<&Thread>, length: u64) -> Result<()> {
+fn row(
+    out: &mut dyn Write,
+    title: &str,
+    mut threads: Vec<&ThreadReport>,
+    length: u64,
+) -> Result<()> {
     threads.sort_by_key(|thread| thread.began());
     let lanes = lanes(&threads);
     let count = lanes.iter().max().map_or(1, |last| last + 1) as f64;
@@ -101,9 +106,9 @@ fn begin_row(out: &mut dyn Write, title: &str, height: f64) -> Result<()> {
 }
 
 /// The first free lane for each of `threads`, which are in the order of their starts.
-fn lanes(threads: &[&Thread]) -> Vec<usize> {
+fn lanes(threads: &[&ThreadReport]) -> Vec<usize> {
     let (mut busy, mut free) = (BinaryHeap::new(), BinaryHeap::new());
-    let lane = |thread: &&Thread| {
+    let lane = |thread: &&ThreadReport| {
         while let Some(&Reverse((_, lane))) =
             busy.peek().filter(|it: &&Reverse<(u64, usize)>| it.0.0 < thread.began())
         {

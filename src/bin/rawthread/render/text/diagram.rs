@@ -14,7 +14,7 @@ use crate::render::inside::kernel_lane;
 use crate::render::java::{self, Caller};
 use crate::render::memory::{self, Look};
 use crate::render::{Detail, threads};
-use crate::report::{Call, Step, Text, Thread};
+use crate::report::{CallReport, StepReport, Text, ThreadReport};
 use crate::terminal::{BAD, BOLD, CHILD, CREATOR, FAINT, WIDTH};
 use crate::terminal::{hanging, harmless, paint, printable, shorten, wrap, wrap_call};
 use crate::units::nanos;
@@ -40,7 +40,7 @@ impl Diagrams {
         Self { has_times, ..Self::default() }
     }
 
-    pub fn draw(&mut self, page: &mut Page, thread: &Thread) -> Result<()> {
+    pub fn draw(&mut self, page: &mut Page, thread: &ThreadReport) -> Result<()> {
         let has_times = self.has_times && thread.steps.iter().any(|it| it.duration_ns.is_some());
         let creator =
             thread.creator.map_or("creator unknown".to_owned(), |it| format!("creator {it}"));
@@ -49,8 +49,8 @@ impl Diagrams {
         let mut child_lives = thread.creator.is_none();
         for (number, step) in thread.steps.iter().enumerate() {
             let marker = lanes(Some(step), child_lives);
-            let is_birth =
-                step.kind() == Some(StepKind::Clone) && step.calls.iter().any(Call::succeeded);
+            let is_birth = step.kind() == Some(StepKind::Clone)
+                && step.calls.iter().any(CallReport::succeeded);
             child_lives = (child_lives || is_birth) && !step.is(StepKind::ends_child);
             let rails = lanes(None, child_lives);
             let time = step.duration_ns.filter(|_| has_times).map(nanos);
@@ -92,7 +92,7 @@ impl Diagrams {
     }
 
     /// A step's lines. The brief view explains a step once, and gives a repeat of it one line.
-    fn step(&mut self, step: &Step, time: Option<&str>, detail: Detail) -> Vec<String> {
+    fn step(&mut self, step: &StepReport, time: Option<&str>, detail: Detail) -> Vec<String> {
         let (calls, name) = (threads::calls(step), printable(&step.name));
         let names =
             step.calls.iter().map(|call| printable(&call.name)).collect::<Vec<_>>().join(", ");
@@ -135,7 +135,7 @@ impl Diagrams {
 
     /// The memory map. The brief view draws it once, and after that lists where each part begins,
     /// unless the map has zones to explain.
-    fn memory(&mut self, page: &mut Page, thread: &Thread) -> Result<()> {
+    fn memory(&mut self, page: &mut Page, thread: &ThreadReport) -> Result<()> {
         let (registers, rows) = (memory::registers(thread), memory::rows(thread));
         if registers.is_some() || !rows.is_empty() {
             page.blank()?;
@@ -197,7 +197,7 @@ fn colour(lane: Lane) -> Style {
 }
 
 /// The two lanes, beside the first line of `step` or beside any other line.
-fn lanes(step: Option<&Step>, child_lives: bool) -> String {
+fn lanes(step: Option<&StepReport>, child_lives: bool) -> String {
     let child = if child_lives { "│" } else { " " };
     let (creator, between, child) = match step.map(|it| (it.lane, it.is(StepKind::crosses_lanes))) {
         None => ("│", "   ", child),

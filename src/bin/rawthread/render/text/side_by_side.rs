@@ -9,7 +9,7 @@ use super::page::Page;
 use crate::model::Lane;
 use crate::render::side_by_side::{self, METHOD, values};
 use crate::render::{Detail, inside, threads};
-use crate::report::{SideBySide, Step};
+use crate::report::{SideBySide, StepReport};
 use crate::terminal::{BAD, BOLD, FAINT, WIDTH, paint, printable, wrap, wrap_call};
 use crate::units::thousands;
 
@@ -57,7 +57,7 @@ fn wrapped(style: Style, lines: impl IntoIterator<Item = String>) -> Vec<String>
     lines.into_iter().flat_map(|line| wrap(&line, ROOM)).map(|line| paint(style, line)).collect()
 }
 
-fn step(step: &Step, kernel_lane: &str, detail: Detail) -> Vec<String> {
+fn step(step: &StepReport, kernel_lane: &str, detail: Detail) -> Vec<String> {
     let mut lines: Vec<_> =
         threads::calls(step).iter().flat_map(|call| wrap_call(call, ROOM)).collect();
     let Some(inside) = &step.inside else { return lines };

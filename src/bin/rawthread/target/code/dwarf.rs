@@ -1,5 +1,7 @@
 //! Functions, files and lines from copies of a module's DWARF sections. `addr2line` reads them.
 
+#![allow(unsafe_code)]
+
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::ops::Deref;
