@@ -64,7 +64,7 @@ impl Program {
             Self::Asleep(threads) => {
                 allow_tracers();
                 let all_started = Arc::new(Barrier::new(threads + 1));
-                for started in iter::repeat_n(&all_started, threads).cloned() {
+                for started in iter::repeat_n(Arc::clone(&all_started), threads) {
                     thread::Builder::new().stack_size(256 << 10).spawn(move || {
                         started.wait();
                         loop {

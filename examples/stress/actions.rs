@@ -40,7 +40,11 @@ pub fn one(rng: &mut Rng, pthread_share: u8) {
         49 => drop(builder.stack_size(0).stack_memory(vec![0; 512 << 10]).spawn(echo()).unwrap()),
         50..55 | 89..93 => control::one(builder, rng),
         55..62 => assert_eq!(builder.create(echo()).unwrap().start().join().unwrap(), number),
-        62..68 => {
+        62 => {
+            builder.affinity([8000]).spawn(echo()).unwrap_err();
+            Stillborn.add();
+        }
+        63..68 => {
             drop(builder.create(echo()).unwrap());
             Stillborn.add();
         }

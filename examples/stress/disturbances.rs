@@ -11,13 +11,14 @@ use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Gid, fork, getegid, geteuid, setegid};
 
 use crate::actions::BETWEEN_CHECKPOINTS;
+use crate::collector::collect;
 use crate::ledger::Count::{
     Dumps, Forks, GroupChanges, Loads, Ours, Signals, SignalsOnOurs, Stops,
 };
 use crate::ledger::{GROUP, IS_OURS, job};
 
-pub const ALL: [fn(&CStr) -> Duration; 5] =
-    [change_group, fork_and_spawn, load_and_unload, stop, dump];
+pub const ALL: [fn(&CStr) -> Duration; 6] =
+    [change_group, fork_and_spawn, load_and_unload, stop, dump, collect];
 
 /// Held around a cancellation, and around `pthread_create` as a precaution: glibc is suspected, but not
 /// shown, to deadlock when a `setegid` and a `dlclose` meet that call. Our own spawns take no such care.

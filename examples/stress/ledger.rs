@@ -9,6 +9,8 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use nix::unistd::{Gid, getegid};
 
+use crate::collector::Known;
+
 pub static LEDGER: Ledger = Ledger([const { AtomicU64::new(0) }; Count::ALL.len()]);
 /// What every thread's effective group must be, once it has been set. Written while it changes.
 pub static GROUP: RwLock<Option<Gid>> = RwLock::new(None);
@@ -34,12 +36,13 @@ pub enum Count {
     Scans,
     Reschedules,
     Dumps,
+    Collected,
 }
 
 use Count::*;
 
 impl Count {
-    const ALL: [Self; 19] = [
+    const ALL: [Self; 20] = [
         Ours,
         Std,
         Pthreads,
@@ -59,6 +62,7 @@ impl Count {
         Scans,
         Reschedules,
         Dumps,
+        Collected,
     ];
 
     pub fn add(self) {
@@ -123,6 +127,8 @@ pub fn job<T>(kind: Count, f: impl FnOnce() -> T + Send) -> impl FnOnce() -> T +
         let _dropped = dropped;
         Ran.add();
         IS_OURS.set(matches!(kind, Ours));
+        // std's signal stack is too small for one handler inside another.
+        let _known = (!matches!(kind, Std)).then(Known::new);
         assert!(!LOCAL.with(|local| local.0.replace(true)), "a thread-local was not fresh");
         assert_eq!(black_box(from_creator).last(), Some(&7));
         if let Ok(group) = GROUP.try_read() {

@@ -3,10 +3,12 @@
 //! `cargo run --release --example stress -- 30s`
 
 mod actions;
+mod collector;
 mod control;
 mod disturbances;
 mod ledger;
 mod pthreads;
+mod surroundings;
 
 use std::process::abort;
 use std::sync::atomic::AtomicBool;
@@ -35,6 +37,12 @@ struct Arguments {
     /// How many of a hundred threads come from pthread_create. Raise it under `rawthread run`.
     #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u8).range(..=90))]
     pthreads: u8,
+    /// A library to preload in place of the libc's malloc, such as libmimalloc.so.2.
+    #[arg(long)]
+    malloc: Option<String>,
+    /// Runs under a seccomp filter that kills the process on any call that it should not make.
+    #[arg(long)]
+    sandbox: bool,
 }
 
 const PHASES: u32 = 5;
@@ -42,7 +50,14 @@ const CREATORS: usize = 4;
 
 fn main() {
     let arguments = Arguments::parse();
+    if let Some(library) = &arguments.malloc {
+        surroundings::replace_malloc(library);
+    }
+    if arguments.sandbox {
+        surroundings::enter_sandbox();
+    }
     let mut rng = Rng::with_seed(arguments.seed);
+    collector::prepare();
     disturbances::prepare();
     // Only now, so that it inherits a mask that blocks the timer's signal.
     thread::spawn(abort_if_stuck);
@@ -63,6 +78,7 @@ fn main() {
         "not level: {first:?}, then {last:?}"
     );
     assert!(Count::SignalsOnOurs.get() > 0, "no signal ran on a thread of ours: {LEDGER}");
+    assert!(Count::Collected.get() > 0, "the collector stopped no thread: {LEDGER}");
     println!("seed {}: {LEDGER}; all invariants held", arguments.seed);
 }
 
@@ -93,6 +109,7 @@ fn run_phase(arguments: &Arguments, rng: &mut Rng) {
                 ours.spawn(move || {
                     IS_OURS.set(true);
                     SigSet::from(Signal::SIGALRM).thread_unblock().expect("it is a signal");
+                    let _known = collector::Known::new();
                     create();
                 });
             }
@@ -127,35 +144,6 @@ fn abort_if_stuck() {
         if LEDGER.made() == before {
             eprintln!("no thread was made for a minute: {LEDGER}");
             abort();
-        }
-    }
-}
-
-/// With `--cfg stress_jemalloc`. Linking it also replaces libc's `malloc`.
-#[cfg(stress_jemalloc)]
-mod jemalloc {
-    use std::alloc::{GlobalAlloc, Layout};
-
-    #[link(name = "jemalloc")]
-    unsafe extern "C" {
-        fn mallocx(size: usize, flags: u32) -> *mut u8;
-        fn dallocx(memory: *mut u8, flags: u32);
-    }
-
-    #[global_allocator]
-    static JEMALLOC: Jemalloc = Jemalloc;
-    struct Jemalloc;
-
-    // SAFETY: the flags are the logarithm of the alignment, and the size is never 0.
-    unsafe impl GlobalAlloc for Jemalloc {
-        unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-            // SAFETY: as above.
-            unsafe { mallocx(layout.size(), layout.align().trailing_zeros()) }
-        }
-
-        unsafe fn dealloc(&self, memory: *mut u8, _: Layout) {
-            // SAFETY: it came from `alloc`.
-            unsafe { dallocx(memory, 0) }
         }
     }
 }

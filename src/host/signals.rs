@@ -1,4 +1,6 @@
 //! Keeping signal handlers away from a thread that is being cloned.
+//!
+//! glibc does so around `create_thread`, in `nptl/pthread_create.c`.
 
 #![allow(unsafe_code)]
 

@@ -1,5 +1,7 @@
 //! The stacks of ended threads, kept for new ones. A thread on one of these makes no `mmap`, no
 //! `mprotect` for its zones and, as a rule, no page fault.
+//!
+//! It mirrors `get_cached_stack` in glibc's `nptl/allocatestack.c`, and the cache in `nptl/nptl-stack.c`.
 
 #![allow(unsafe_code)]
 

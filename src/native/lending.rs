@@ -2,6 +2,8 @@
 //!
 //! Three may race for it: the thread's own end, a join or detach through us, and a detach by the libc
 //! itself. Exactly one must free it. loom checks this file, with the handshake.
+//!
+//! It settles what `joinid` does in glibc's `nptl/pthread_detach.c`.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 

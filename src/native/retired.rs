@@ -2,6 +2,8 @@
 //!
 //! No one waits for them. Each spawn and each exit frees those before it that are gone by now, so
 //! memory goes back even if the program never spawns again.
+//!
+//! glibc keeps such stacks in its cache, and tests each with `__nptl_stack_in_use` (`nptl/nptl-stack.h`).
 
 #![allow(unsafe_code)]
 

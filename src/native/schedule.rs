@@ -1,4 +1,6 @@
 //! Where and how urgently a thread runs. A new thread gets this before it passes the gate.
+//!
+//! It mirrors what `create_thread` in glibc's `nptl/pthread_create.c` does for a thread that starts stopped.
 
 #![allow(unsafe_code)]
 
@@ -62,8 +64,8 @@ impl Schedule {
         }
     }
 
-    /// Sets it for the thread `tid`, or with 0 for the caller.
-    pub(super) fn apply(&self, tid: u32) -> Result<(), Failure> {
+    /// Sets it for the thread `tid`, or with 0 for the caller. It does not allocate.
+    pub(super) fn apply(&self, tid: u32) -> Result<(), Unscheduled> {
         if let Some(cpus) = &self.affinity {
             set_affinity(tid, cpus)?;
         }
@@ -75,12 +77,12 @@ impl Schedule {
 
     /// The same for a thread that runs, whose CPUs a failure must leave as they were.
     pub(crate) fn change(&self, tid: u32) -> Result<(), Failure> {
-        let before = self.affinity.as_ref().and_then(|_| CpuSet::of_thread(tid).ok());
+        let before = self.affinity.as_ref().and_then(|_| affinity_of(tid).ok());
         let applied = self.apply(tid);
         if let (Err(_), Some(cpus)) = (&applied, before) {
-            let _ = cpus.give_to(tid);
+            let _ = give_affinity(tid, &cpus);
         }
-        applied
+        Ok(applied?)
     }
 }
 
@@ -90,7 +92,7 @@ impl Schedule {
 /// waits for a thread that has just been given a low priority or a busy CPU.
 pub(super) struct SelfSchedule<'a> {
     schedule: &'a Schedule,
-    outcome: Cell<Result<(), Failure>>,
+    outcome: Cell<Result<(), Unscheduled>>,
 }
 
 impl<'a> SelfSchedule<'a> {
@@ -108,24 +110,46 @@ impl<'a> SelfSchedule<'a> {
     }
 
     /// Creator, once the child is at the gate.
-    pub(super) fn outcome(&self) -> Result<(), Failure> {
-        self.outcome.replace(Ok(()))
+    pub(super) fn outcome(&self) -> Result<(), Unscheduled> {
+        self.outcome.get()
     }
 }
 
-fn set_affinity(tid: u32, wanted: &CpuSet) -> Result<(), Failure> {
-    // The kernel drops the CPUs that it cannot give, and fails only if that is all of them.
-    let granted = match wanted.give_to(tid).and_then(|()| CpuSet::of_thread(tid)) {
-        Err(Errno::INVAL) if wanted.iter().next().is_some() => CpuSet::of([]),
-        answer => answer.map_err(|errno| Step::SetAffinity.failed(errno))?,
-    };
-    wanted.iter().find(|&cpu| !granted.contains(cpu)).map_or(Ok(()), |cpu| {
-        let why = format!("CPU {cpu} does not exist, is offline or is outside the cpuset");
-        Err(Failure::from(Step::SetAffinity.failed(Errno::INVAL)).because(why))
-    })
+/// What the kernel refused. It is put into words later, since a child with blocked signals may not allocate.
+#[derive(Clone, Copy)]
+pub(super) enum Unscheduled {
+    Affinity(Errno),
+    Cpu(usize),
+    Policy(Policy, Errno),
+    Nice(i32, Errno),
 }
 
-fn set_policy(tid: u32, policy: Policy) -> Result<(), Failure> {
+impl From<Unscheduled> for Failure {
+    fn from(refused: Unscheduled) -> Self {
+        let failure = |step: Step, errno| Failure::from(step.failed(errno));
+        match refused {
+            Unscheduled::Affinity(errno) => failure(Step::SetAffinity, errno),
+            Unscheduled::Cpu(cpu) => failure(Step::SetAffinity, Errno::INVAL)
+                .because(format!("CPU {cpu} does not exist, is offline or is outside the cpuset")),
+            Unscheduled::Policy(policy, errno) => failure(Step::SetPolicy, errno).because(format!(
+                "{policy:?} may need CAP_SYS_NICE, RLIMIT_RTPRIO or a cgroup with real-time budget"
+            )),
+            Unscheduled::Nice(nice, errno) => failure(Step::SetNice, errno)
+                .because(format!("lowering it to {nice} needs CAP_SYS_NICE or RLIMIT_NICE")),
+        }
+    }
+}
+
+fn set_affinity(tid: u32, wanted: &CpuSet) -> Result<(), Unscheduled> {
+    // The kernel drops the CPUs that it cannot give, and fails only if that is all of them.
+    let granted = match give_affinity(tid, &wanted.mask).and_then(|()| affinity_of(tid)) {
+        Err(Errno::INVAL) if wanted.iter().next().is_some() => NO_CPUS,
+        answer => answer.map_err(Unscheduled::Affinity)?,
+    };
+    wanted.iter().find(|&cpu| !has(&granted, cpu)).map_or(Ok(()), |cpu| Err(Unscheduled::Cpu(cpu)))
+}
+
+fn set_policy(tid: u32, policy: Policy) -> Result<(), Unscheduled> {
     let (number, priority): (u32, c_int) = match policy {
         Policy::Normal => (SCHED_NORMAL, 0),
         Policy::Batch => (SCHED_BATCH, 0),
@@ -135,61 +159,56 @@ fn set_policy(tid: u32, policy: Policy) -> Result<(), Failure> {
     };
     let arguments = [tid as usize, number as usize, &raw const priority as usize];
     // SAFETY: a `sched_param` is one `int`, which the kernel only reads.
-    unsafe { syscall(__NR_sched_setscheduler, arguments) }.map(drop).map_err(|errno| {
-        let why = format!(
-            "{policy:?} may need CAP_SYS_NICE, RLIMIT_RTPRIO or a cgroup with real-time budget"
-        );
-        Failure::from(Step::SetPolicy.failed(errno)).because(why)
-    })
+    let answer = unsafe { syscall(__NR_sched_setscheduler, arguments) };
+    answer.map(drop).map_err(|errno| Unscheduled::Policy(policy, errno))
 }
 
-fn set_nice(tid: u32, nice: i32) -> Result<(), Failure> {
+fn set_nice(tid: u32, nice: i32) -> Result<(), Unscheduled> {
     // SAFETY: the call touches no memory. On Linux it sets one thread's value.
     unsafe { syscall(__NR_setpriority, [PRIO_PROCESS as usize, tid as usize, nice as usize]) }
         .map(drop)
-        .map_err(|errno| {
-            let why = format!("lowering it to {nice} needs CAP_SYS_NICE or RLIMIT_NICE");
-            Failure::from(Step::SetNice.failed(errno)).because(why)
-        })
+        .map_err(|errno| Unscheduled::Nice(nice, errno))
 }
 
 /// The kernel's CPU mask, as wide as any kernel's.
+type Mask = [u64; 8192 / 64];
+const NO_CPUS: Mask = [0; 8192 / 64];
+
+fn affinity_of(tid: u32) -> Result<Mask, Errno> {
+    let mut mask = NO_CPUS;
+    let arguments = [tid as usize, size_of::<Mask>(), mask.as_mut_ptr() as usize];
+    // SAFETY: the mask is of the size given.
+    unsafe { syscall(__NR_sched_getaffinity, arguments) }.map(|_| mask)
+}
+
+fn give_affinity(tid: u32, mask: &Mask) -> Result<(), Errno> {
+    let arguments = [tid as usize, size_of::<Mask>(), mask.as_ptr() as usize];
+    // SAFETY: the mask is of the size given, and the kernel only reads it.
+    unsafe { syscall(__NR_sched_setaffinity, arguments) }.map(drop)
+}
+
+fn has(mask: &Mask, cpu: usize) -> bool {
+    mask[cpu / 64] & 1 << (cpu % 64) != 0
+}
+
+/// The CPUs that a caller has asked for.
 pub(crate) struct CpuSet {
-    words: Box<[u64; Self::CPUS / 64]>,
+    mask: Box<Mask>,
     too_high: Option<usize>,
 }
 
 impl CpuSet {
-    const CPUS: usize = 8192;
-
     /// Stops at the first number that is too high, so an endless range ends.
     pub(crate) fn of(cpus: impl IntoIterator<Item = usize>) -> Self {
-        let mut words = Box::new([0; Self::CPUS / 64]);
-        let mut add = |cpu: usize| words.get_mut(cpu / 64).map(|word| *word |= 1 << (cpu % 64));
+        let mut mask = Box::new(NO_CPUS);
+        let mut add = |cpu: usize| mask.get_mut(cpu / 64).map(|word| *word |= 1 << (cpu % 64));
         let too_high = cpus.into_iter().find(|&cpu| add(cpu).is_none());
-        Self { words, too_high }
-    }
-
-    fn of_thread(tid: u32) -> Result<Self, Errno> {
-        let mut cpus = Self::of([]);
-        let arguments = [tid as usize, Self::CPUS / 8, cpus.words.as_mut_ptr() as usize];
-        // SAFETY: the set is of the size given.
-        unsafe { syscall(__NR_sched_getaffinity, arguments) }.map(|_| cpus)
-    }
-
-    fn give_to(&self, tid: u32) -> Result<(), Errno> {
-        let arguments = [tid as usize, Self::CPUS / 8, self.words.as_ptr() as usize];
-        // SAFETY: the set is of the size given, and the kernel only reads it.
-        unsafe { syscall(__NR_sched_setaffinity, arguments) }.map(drop)
-    }
-
-    fn contains(&self, cpu: usize) -> bool {
-        self.words[cpu / 64] & 1 << (cpu % 64) != 0
+        Self { mask, too_high }
     }
 
     fn iter(&self) -> impl Iterator<Item = usize> {
-        let words = (0..self.words.len()).filter(|&word| self.words[word] != 0);
-        words.flat_map(|word| 64 * word..64 * (word + 1)).filter(|&cpu| self.contains(cpu))
+        let words = (0..self.mask.len()).filter(|&word| self.mask[word] != 0);
+        words.flat_map(|word| 64 * word..64 * (word + 1)).filter(|&cpu| has(&self.mask, cpu))
     }
 }
 

@@ -5,6 +5,8 @@
 //! ```text
 //! low | red zone | yellow zone | usable, filled downward | thread area | guard page | signal stack |
 //! ```
+//!
+//! It mirrors `allocate_stack` in glibc's `nptl/allocatestack.c`.
 
 #![allow(unsafe_code)]
 

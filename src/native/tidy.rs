@@ -2,6 +2,8 @@
 //!
 //! A thread starts on zeroes, so the lowest byte that is not zero is its high-water mark. Each step is
 //! taken for every thread: not every kernel counts page faults, so none can tell us that there is no need.
+//!
+//! It mirrors `advise_stack_range` in glibc's `nptl/allocatestack.c`.
 
 #![allow(unsafe_code)]
 

@@ -1,4 +1,6 @@
 //! The handler for `SIGSEGV` and `SIGBUS`.
+//!
+//! It mirrors `handle_stack_overflow` in HotSpot's `os/posix/os_posix.cpp`.
 
 #![allow(unsafe_code)]
 

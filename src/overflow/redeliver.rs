@@ -12,6 +12,8 @@
 //!   | our handler    |        | their handler  |
 //!   :                :        :                :
 //! ```
+//!
+//! It does what the kernel's `get_sigframe` would have, in `arch/*/kernel/signal.c`.
 
 #![allow(unsafe_code)]
 

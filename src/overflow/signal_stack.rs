@@ -1,4 +1,6 @@
 //! The stack that the fault handler runs on, since the thread's own is full.
+//!
+//! Rust's std maps one for the same reason, in `sys/pal/unix/stack_overflow.rs`.
 
 #![allow(unsafe_code)]
 

@@ -1,4 +1,6 @@
 //! Zones at the low end of a stack that is not ours.
+//!
+//! It mirrors `create_stack_guard_pages` in HotSpot's `share/runtime/stackOverflow.cpp`.
 
 #![allow(unsafe_code)]
 

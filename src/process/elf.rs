@@ -2,6 +2,8 @@
 //!
 //! `dlsym` will not do. It allocates, takes the loader's lock, and clears the message of `dlerror`.
 //! Before glibc 2.34 it is also in a library that the program may not have.
+//!
+//! It mirrors `do_lookup_x` in glibc's `elf/dl-lookup.c`.
 
 #![allow(unsafe_code)]
 

@@ -2,6 +2,8 @@
 //!
 //! Only the caller of `fork` lives on in the child. So each part that keeps state about threads
 //! registers a [`Reset`], which the child runs before it uses that state.
+//!
+//! glibc forgets its own threads in `reclaim_stacks`, in `sysdeps/nptl/fork.h`.
 
 #![allow(unsafe_code)]
 

@@ -29,6 +29,8 @@
 //! | `CHILD_CLEARTID` | The kernel does not know the tid word. The thread makes up for it with one more system call, `set_tid_address` |
 //! | `PARENT_SETTID` | The tid word does not hold the tid, where a debugger would look. The handle has it from `clone`'s result |
 //! | `SYSVSEM` | Its System V `SEM_UNDO` operations are undone when it exits, not when the process does. qemu-user refuses such a thread |
+//!
+//! The nearest thing in a libc is musl's `src/thread/pthread_create.c`, without its TLS and its list.
 
 #![allow(unsafe_code)]
 
@@ -61,8 +63,9 @@ struct Header {
 
 /// Makes a thread on `stack` that runs `body(argument)`.
 ///
-/// `flags` must include `VM`, `SIGHAND` and `THREAD`. The thread starts with asynchronous signals
-/// blocked. With `SETTLS` its thread pointer is null, so that a stray use of a thread-local faults.
+/// `flags` must include `VM`, `SIGHAND` and `THREAD`, and neither `VFORK` nor `PIDFD`. The thread starts
+/// with asynchronous signals blocked. With `SETTLS` its thread pointer is null, so that a stray use of a
+/// thread-local faults.
 ///
 /// # Safety
 ///
@@ -116,6 +119,9 @@ unsafe fn launch(
     }
     if flags.contains(CloneFlags::VFORK) {
         return Err(Step::CheckOptions.breaks("with CLONE_VFORK, no one could open the gate"));
+    }
+    if flags.contains(CloneFlags::PIDFD) {
+        return Err(Step::CheckOptions.breaks("CLONE_PIDFD would write over the tid word"));
     }
     let usable = stack.layout().usable();
     let header = (usable.end - size_of::<Header>().next_multiple_of(16)) as *mut Header;

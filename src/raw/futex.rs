@@ -1,4 +1,6 @@
 //! Sleeping until a word changes.
+//!
+//! The kernel's side is `kernel/futex/waitwake.c`.
 
 #![allow(unsafe_code)]
 

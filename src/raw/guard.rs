@@ -1,4 +1,6 @@
 //! The two ways to make pages fault.
+//!
+//! The kernel's side is `mm/mprotect.c`, and `madvise_guard_install` in `mm/madvise.c`.
 
 #![allow(unsafe_code)]
 

@@ -1,4 +1,6 @@
 //! The gate that a new thread waits at, and the race between its end and a detach.
+//!
+//! The gate mirrors `os::create_thread` and `thread_native_entry` in HotSpot's `os/linux/os_linux.cpp`.
 
 use core::sync::atomic::Ordering::{AcqRel, Acquire};
 

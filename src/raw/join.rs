@@ -1,4 +1,6 @@
 //! Waiting until a thread is gone.
+//!
+//! The kernel's side is `mm_release` in `kernel/fork.c`.
 
 #![allow(unsafe_code)]
 

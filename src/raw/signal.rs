@@ -1,4 +1,6 @@
 //! The calling thread's signal mask.
+//!
+//! The kernel's side is `sigprocmask` in `kernel/signal.c`.
 
 #![allow(unsafe_code)]
 

@@ -1,4 +1,6 @@
 //! A stack from `mmap`.
+//!
+//! Freeing one's own stack mirrors `__unmapself` in musl's `src/thread`.
 
 #![allow(unsafe_code)]
 

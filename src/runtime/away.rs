@@ -1,4 +1,6 @@
 //! A thread's own side of a safepoint: polling, and blocking regions.
+//!
+//! It mirrors `ThreadBlockInVM` in HotSpot's `share/runtime/interfaceSupport.inline.hpp`.
 
 use std::cell::Cell;
 
@@ -114,8 +116,13 @@ pub fn enter_blocking() {
     }
 }
 
-/// Ends the region that [`enter_blocking`] began, after waiting out any stop. Returns whether there was one.
+/// Ends the region that [`enter_blocking`] began, after waiting out any stop. Returns whether it ended
+/// one: inside a stop it does nothing.
 pub fn leave_blocking() -> bool {
+    // If the stopper were suspended, it would wait here with all other threads stopped.
+    if current::with(|thread| thread.is_some_and(Inner::is_stopper)) {
+        return false;
+    }
     let Some(state) = ENTERED_FROM.take() else { return false };
     current::with(|thread| {
         if let Some(thread) = thread.filter(|thread| thread.safepoint.is_safe()) {

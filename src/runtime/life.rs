@@ -59,7 +59,12 @@ impl Registered {
 impl Drop for Registered {
     fn drop(&mut self) {
         // SAFETY: the field is not used again.
-        registry::remove(&unsafe { ManuallyDrop::take(&mut self.0) });
+        let thread = unsafe { ManuallyDrop::take(&mut self.0) };
+        // A thread whose schedule was refused has been made, and has departed by itself.
+        match thread.inner().state.get() {
+            State::Zombie => registry::sweep(),
+            _ => registry::remove(&thread),
+        }
     }
 }
 
@@ -106,10 +111,13 @@ impl Life for Inner {
     /// Does what the thread's frames would have done, had they been unwound. musl's `pthread_exit` and
     /// cancellation leave them as they are.
     unsafe fn exiting(this: NonNull<Self>) {
-        Watch::with(Watch::stop_delivery);
-        away::leave_blocking();
         // SAFETY: the registry keeps it until ZOMBIE.
-        away::leave_abandoned_region(unsafe { this.as_ref() });
+        let thread = unsafe { this.as_ref() };
+        if has_thread_locals(thread) {
+            Watch::with(Watch::stop_delivery);
+            away::leave_blocking();
+            away::leave_abandoned_region(thread);
+        }
     }
 
     /// Announces the end to everyone who may wait for it. Signals are blocked, so it takes no lock.
@@ -118,8 +126,10 @@ impl Life for Inner {
         unsafe {
             this.as_ref().tid.end();
             this.as_ref().safepoint.enter();
-            Watch::with(Watch::forget_name);
-            current::set(ptr::null());
+            if has_thread_locals(this.as_ref()) {
+                Watch::with(Watch::forget_name);
+                current::set(ptr::null());
+            }
             registry::depart(this.as_ptr());
         }
     }
@@ -138,6 +148,11 @@ fn thread_locals_may_allocate() -> bool {
         (own, libc::getauxval(libc::AT_PHDR))
     };
     cfg!(target_env = "gnu") && own_segments != programs_segments
+}
+
+/// A stillborn thread never opens its signals, so it may have to do without.
+fn has_thread_locals(thread: &Inner) -> bool {
+    thread.state.get() != State::Initialized || !thread_locals_may_allocate()
 }
 
 /// # Safety

@@ -1,4 +1,6 @@
 //! Parking, sleeping and interrupts.
+//!
+//! It mirrors `Parker` in HotSpot's `os/posix/os_posix.cpp`, on top of std's parking.
 
 use std::time::Duration;
 use std::{error, fmt};

@@ -3,6 +3,8 @@
 //! Two rules keep its lock harmless. No allocator is called under it, since a global allocator may itself
 //! spawn, sleep or park. And an exiting thread does not take it, since that thread blocks signals, and
 //! the holder may have been stopped by one. It [`depart`]s, and the next [`sweep`] takes it off the list.
+//!
+//! It mirrors `Threads::add` and `Threads::remove` in HotSpot's `share/runtime/threads.cpp`.
 
 #![allow(unsafe_code)]
 

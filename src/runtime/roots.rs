@@ -12,8 +12,9 @@ impl Thread {
     /// safepoint by a stop or by [`suspend`](Self::suspend).
     ///
     /// In nested [`blocking`](crate::blocking) regions they are those at the start of the outermost.
-    /// Before its closure and after it, a thread has zeroes and an empty stack. The caller of a stop
-    /// has roots too, as they were at that call, if it is among [`threads`](crate::threads).
+    /// Before its closure, after it, and from [`enter_blocking`](crate::enter_blocking) to the end of that
+    /// region, a thread has zeroes and an empty stack. The caller of a stop has roots too, as they were
+    /// at that call, if it is among [`threads`](crate::threads).
     ///
     /// ```
     /// use std::{hint::black_box, time::Duration};

@@ -1,4 +1,6 @@
 //! The word by which one thread holds another.
+//!
+//! It mirrors the poll word in HotSpot's `share/runtime/safepointMechanism.cpp`.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::time::Duration;

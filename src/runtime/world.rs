@@ -1,4 +1,6 @@
 //! The holder's side of a safepoint: suspending one thread, and stopping some or all.
+//!
+//! It mirrors `SafepointSynchronize::begin` and `end` in HotSpot's `share/runtime/safepoint.cpp`.
 
 use std::sync::MutexGuard;
 use std::sync::atomic::Ordering::Relaxed;

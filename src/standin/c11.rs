@@ -1,4 +1,6 @@
 //! C11's forms. Inside glibc they call its own functions directly, so they need a stand-in too.
+//!
+//! It mirrors glibc's `sysdeps/pthread/thrd_create.c`, and the files beside it.
 
 #![allow(unsafe_code)]
 

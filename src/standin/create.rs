@@ -1,4 +1,6 @@
 //! `pthread_create`: from glibc's attributes to a native thread, and what that thread runs.
+//!
+//! It mirrors `__pthread_create_2_1` in glibc's `nptl/pthread_create.c`.
 
 #![allow(unsafe_code)]
 

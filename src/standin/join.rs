@@ -2,6 +2,8 @@
 //!
 //! Cancellation unwinds through a join, so nothing here has a destructor. Like glibc, we do not note
 //! who is joining: so there is nothing to undo after a cancellation, a timeout or a fork.
+//!
+//! It mirrors glibc's `nptl/pthread_join_common.c` and `nptl/pthread_detach.c`.
 
 #![allow(unsafe_code)]
 

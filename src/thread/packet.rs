@@ -1,4 +1,6 @@
 //! Carries a closure to its thread, and its result back, in one allocation.
+//!
+//! It mirrors `Packet` in Rust's `library/std/src/thread`.
 
 #![allow(unsafe_code)]
 

@@ -1,4 +1,6 @@
 //! Threads that may borrow from their creator's stack.
+//!
+//! It mirrors Rust's `library/std/src/thread/scoped.rs`.
 
 #![allow(unsafe_code)]
 

@@ -15,12 +15,13 @@ use rawthread::Builder;
 use crate::malloc::{
     ALLOCATIONS_AFTER_DESTRUCTORS, ALLOCATIONS_WHILE_BLOCKED, FREES_WHILE_BLOCKED, IS_DESTROYED,
 };
-use crate::support::{Case, cases, example, fixture, inapplicable, until};
+use crate::support::{Case, cases, example, fixture, inapplicable, seccomp, until};
 
 pub const TESTS: &[Case] = cases![
     the_malloc_notices_both_moments,
     a_threads_life_avoids_both,
     so_it_does_once_the_first_keys_are_taken,
+    so_it_does_where_the_child_schedules_itself,
     so_it_does_with_a_loaded_librarys_thread_locals,
     so_it_does_when_rawthread_is_in_a_loaded_library,
     so_it_does_in_the_fallback,
@@ -92,6 +93,15 @@ fn a_threads_life_avoids_both() {
 fn so_it_does_once_the_first_keys_are_taken() {
     (0..32).for_each(|_| _ = key(None));
     a_threads_life_avoids_both();
+}
+
+/// As it does under any seccomp filter.
+fn so_it_does_where_the_child_schedules_itself() {
+    seccomp::answer(libc::SYS_acct, libc::EPERM);
+    let on = |cpu| Builder::new().affinity([cpu]).spawn(|| work());
+    on(nix::sched::sched_getcpu().unwrap()).unwrap().join().unwrap();
+    on(8000).unwrap_err();
+    assert_eq!(bad_allocations(), [0, 0]);
 }
 
 fn load(library: &std::path::Path) -> *mut c_void {

@@ -318,7 +318,7 @@ fn groups_a_crowd_on_one_screen() {
         .map(|arguments| rawthread(arguments).success().stdout);
     assert_fits(&brief);
     assert!(brief.lines().count() <= 24, "{brief}");
-    let rows = ["#1 3 1 3 5".to_owned(), format!("#2 {size} {size} 0"), format!("#3 {size} 1 0")];
+    let rows = ["#1 3 1 3 0 5".to_owned(), format!("#2 {size} {size} 0"), format!("#3 {size} 1 0")];
     assert_has(&brief, &rows.each_ref().map(|row| &**row));
     assert_has(&brief, &["the threads of cli_cases", "< pool", "< in_turn", "3 leaked"]);
     assert_eq!(full.matches("━━ thread").count(), 2 * size + 3);

@@ -209,8 +209,18 @@ fn show_changed(change: impl Fn(&str, &mut Value), check: impl Fn(&[&str], &str)
 
 fn a_files_words_stay_text() {
     let change = |name: &str, value: &mut Value| {
-        let keywords =
-            ["format", "kind", "spawn", "lane", "fate", "made_by", "stack_used_bound", "aside"];
+        let keywords = [
+            "format",
+            "kind",
+            "spawn",
+            "lane",
+            "fate",
+            "made_by",
+            "stack_used_bound",
+            "aside",
+            "state",
+            "on",
+        ];
         let is_keyword = keywords.contains(&name);
         if value.is_string() && !is_keyword {
             *value = json!("\"><script>\x1b[2J\u{202e}");
@@ -229,7 +239,7 @@ fn no_number_in_a_file_is_trusted() {
                 || name.contains("size")
                 || ["start", "instructions", "lazy_binding", "malloc_set_up", "bytes", "count"]
                     .contains(&name);
-            if name == "depth" {
+            if ["depth", "cpu_percent"].contains(&name) {
                 *value = json!(extreme as u8);
             } else if value.is_number() && name != "version" {
                 *value = if is_wide { json!(extreme) } else { json!(extreme as i32 & i32::MAX) };

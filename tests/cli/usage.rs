@@ -155,7 +155,6 @@ fn bad_arguments_are_named() {
         (&["--json", "--html"], "cannot be used with"),
         (&["trace", "--perfetto", "--json", "true"], "cannot be used with"),
         (&["trace", "-p", "1", "true"], "cannot be used with"),
-        (&["trace", "--duration", "1s", "true"], "cannot be used with"),
         (&["trace", "-p", "0"], "not in 1.."),
         (&["trace", "-p", "1", "--duration", "soon"], "such as 500ms"),
         (&["explain", "--affinity", "3-1"], "such as 0 or 0,2-3"),

@@ -117,7 +117,7 @@ fn stress_makes_the_threads_that_it_counts() {
     // Each fork's child makes one. The rest are the program's own staff: a few for each phase.
     let staff =
         threads.len().checked_sub(count("Ours") + count("Std") + count("Pthreads") + forks.len());
-    assert!(staff.is_some_and(|staff| staff < 60), "{} threads", threads.len());
+    assert!(staff.is_some_and(|staff| staff < 65), "{} threads", threads.len());
     // Each change is made by at least the thread that asks for it and the main thread.
     assert!(trace.named("setresgid").len() >= 2 * count("GroupChanges"));
 }

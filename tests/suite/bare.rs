@@ -51,12 +51,15 @@ fn five_flags_are_enough() {
 }
 
 fn flags_that_make_no_thread_are_refused() {
-    let stack = stack();
-    let top = stack.layout().usable().end - 1;
-    // SAFETY: `count` keeps to the rules.
-    let error = unsafe { bare::spawn(stack, CloneFlags::VM, count, ptr::null_mut()) }.unwrap_err();
-    assert_eq!((error.step, error.errno), (Step::CheckOptions, Errno::INVAL));
-    assert!(!readable(top));
+    let with = |flag| CloneFlags::MINIMAL | flag;
+    for flags in [CloneFlags::VM, with(CloneFlags::VFORK), with(CloneFlags::PIDFD)] {
+        let stack = stack();
+        let top = stack.layout().usable().end - 1;
+        // SAFETY: `count` keeps to the rules.
+        let error = unsafe { bare::spawn(stack, flags, count, ptr::null_mut()) }.unwrap_err();
+        assert_eq!((error.step, error.errno), (Step::CheckOptions, Errno::INVAL));
+        assert!(error.rule.is_some() && !readable(top));
+    }
 }
 
 fn a_created_thread_waits_and_a_dropped_one_never_runs() {

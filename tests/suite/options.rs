@@ -21,6 +21,7 @@ pub const TESTS: &[Case] = cases![
     the_signal_mask_is_set,
     bad_values_name_their_option,
     what_is_not_permitted_names_its_step,
+    a_scope_counts_a_refused_thread_once,
     nothing_carries_over_to_the_next_thread,
 ];
 
@@ -168,4 +169,26 @@ fn nothing_carries_over_to_the_next_thread() {
         rawthread::current().suspend();
     });
     assert_eq!(on_thread(observe), plain);
+}
+
+/// Such a thread has been made, and is cancelled at the gate.
+fn a_scope_counts_a_refused_thread_once() {
+    for refusals in 1..=3 {
+        let mut has_ended = false;
+        rawthread::scope(|scope| {
+            let creator = rawthread::current();
+            let has_ended = &mut has_ended;
+            let worker = scope.spawn(move || {
+                while !rawthread::interrupted() || creator.state() == rawthread::State::Runnable {
+                    rawthread::yield_now();
+                }
+                *has_ended = true;
+            });
+            for _ in 0..refusals {
+                Builder::new().affinity([8000]).spawn_scoped(scope, || ()).unwrap_err();
+            }
+            worker.thread().interrupt();
+        });
+        assert!(has_ended && rawthread::threads().is_empty());
+    }
 }

@@ -2,6 +2,9 @@
 //!
 //! The creator builds the area and clones. The child enters, runs and exits. Whoever frees the
 //! stack releases the area.
+//!
+//! It mirrors `allocate_stack` in glibc's `nptl/allocatestack.c`, and `start_thread` in
+//! `nptl/pthread_create.c`.
 
 #![allow(unsafe_code)]
 

@@ -1,4 +1,6 @@
 //! Typed access to a `struct pthread`, whose layout is known only at run time.
+//!
+//! glibc defines it in `nptl/descr.h`.
 
 #![allow(unsafe_code)]
 

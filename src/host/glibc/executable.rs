@@ -1,4 +1,6 @@
 //! Stacks for a program that runs code on them, as GCC's nested functions do.
+//!
+//! It mirrors the choice of a stack's permissions in glibc's `nptl/allocatestack.c`.
 
 #![allow(unsafe_code)]
 

@@ -10,6 +10,8 @@
 //!
 //! glibc does tell the size of the whole. One that leaves more room than this has a field that we do not
 //! know, and would not fill in.
+//!
+//! glibc reads the flag in `nptl/pthread_kill.c`.
 
 #![allow(unsafe_code)]
 

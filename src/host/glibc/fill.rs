@@ -1,4 +1,6 @@
 //! Writing a new thread's control block, as glibc's `allocate_stack` does. The creator's side.
+//!
+//! That is in `nptl/allocatestack.c`, and the fields are in `nptl/descr.h`.
 
 #![allow(unsafe_code)]
 

@@ -1,4 +1,6 @@
 //! Two things that `libc.so.6` does not export, found in the machine code that uses them.
+//!
+//! The function is defined in glibc's `malloc/thread-freeres.c`.
 
 #![allow(unsafe_code)]
 

@@ -1,4 +1,6 @@
 //! The destructors of `pthread_key_create`, which glibc runs from a function it does not export.
+//!
+//! It mirrors glibc's `nptl/nptl_deallocate_tsd.c`.
 
 #![allow(unsafe_code)]
 

@@ -8,6 +8,8 @@
 //!        | keys used | report_events* | user stack | lock | setxid_futex | joinid or joinstate
 //!        | schedparam* | nextevent* | exception | stack block | priorities | resolver | tail
 //! ```
+//!
+//! glibc's `nptl_db/structs.def` lists what it tells debuggers, and `nptl/descr.h` has the rest.
 
 #![allow(unsafe_code)]
 

@@ -2,6 +2,8 @@
 //!
 //! `setuid` signals the threads on them, `dlopen` fills in their new thread-locals, `dlclose` waits
 //! for their symbol lookups, `fork` expects its caller there, and debuggers read it.
+//!
+//! It mirrors `__nptl_stack_list_add` and `__nptl_stack_list_del` in glibc's `nptl/nptl-stack.c`.
 
 #![allow(unsafe_code)]
 

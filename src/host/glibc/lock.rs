@@ -1,4 +1,6 @@
 //! glibc's private futex lock, which we take as it does.
+//!
+//! It mirrors `lll_lock` in glibc's `sysdeps/nptl/lowlevellock.h`.
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};

@@ -1,4 +1,6 @@
 //! A thread's own steps into and out of glibc, which mirror its `start_thread`. The child's side.
+//!
+//! That is in `nptl/pthread_create.c`.
 
 #![allow(unsafe_code)]
 

@@ -7,6 +7,8 @@
 //!
 //! So the record takes nothing from the stack that a pthread would have had. Given whole pages, an area
 //! has its busy end at a page's edge, and a thread of an ordinary program touches one page.
+//!
+//! It mirrors the arithmetic of `allocate_stack` in glibc's `nptl/allocatestack.c`.
 
 use std::ops::Range;
 

@@ -2,6 +2,8 @@
 //!
 //! It takes that back in a function that it does not export. So an exiting thread leaves its state in
 //! a pool of ours, and the next new thread starts with it, as it might have got it from glibc's.
+//!
+//! It mirrors `__getrandom_vdso_release` in glibc's `sysdeps/unix/sysv/linux/getrandom.c`.
 
 #![allow(unsafe_code)]
 

@@ -1,4 +1,6 @@
 //! The rseq area, where the kernel keeps a thread's CPU number, which `sched_getcpu` reads (glibc 2.35).
+//!
+//! It mirrors glibc's `sysdeps/unix/sysv/linux/rseq-internal.h`. The kernel's side is `kernel/rseq.c`.
 
 #![allow(unsafe_code)]
 

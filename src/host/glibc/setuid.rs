@@ -1,5 +1,7 @@
 //! The futex by which a `setuid` waits for a thread that is listed, but is still being cloned, and
 //! by which an exiting thread waits for a `setuid`.
+//!
+//! The other side is glibc's `nptl/nptl_setxid.c`.
 
 #![allow(unsafe_code)]
 

@@ -3,6 +3,8 @@
 //! While a shadow stack is on, the kernel maps one for each new thread. `clone3` tells it the size of the
 //! thread's stack. `clone` does not, so the kernel goes by `ulimit -s`, and a thread with a larger stack
 //! would overflow its shadow stack first. glibc turns them on only where the user asks, and musl never.
+//!
+//! The kernel's side is `shstk_alloc_thread_stack` in `arch/x86/kernel/shstk.c`.
 
 #![allow(unsafe_code)]
 

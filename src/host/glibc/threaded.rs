@@ -1,4 +1,6 @@
 //! Tells glibc, once, that the process has threads.
+//!
+//! The step that it sets off is `late_init` in glibc's `nptl/pthread_create.c`.
 
 #![allow(unsafe_code)]
 

@@ -2,6 +2,8 @@
 //!
 //! The creator builds the area and clones. The child runs, and leaves through musl's own
 //! `pthread_exit`. Whoever frees the stack releases the area.
+//!
+//! It mirrors `__pthread_create` and `start` in musl's `src/thread/pthread_create.c`.
 
 #![allow(unsafe_code)]
 

@@ -4,6 +4,8 @@
 //! C++'s thread-locals, and it never returns. It makes up to four rounds over the keys. So we have
 //! a key too, whose destructor gets a turn in each round, and finishes at the first turn that finds
 //! no other value left.
+//!
+//! That is in `src/thread/pthread_create.c`, and runs the destructors in `pthread_key_create.c`.
 
 #![allow(unsafe_code)]
 

@@ -4,6 +4,8 @@
 //! x86_64   | table | TLS | control block | keys | notes | record |
 //! aarch64                | keys | notes | record | control block | TLS | table |
 //! ```
+//!
+//! musl defines them in `src/internal/pthread_impl.h` and `src/internal/libc.h`.
 
 #![allow(unsafe_code)]
 

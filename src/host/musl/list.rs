@@ -3,6 +3,8 @@
 //! `setuid` signals the threads on the ring, `dlopen` gives them new thread-locals, and
 //! `pthread_key_delete` clears their values. An exiting thread takes the lock and dies with it: the
 //! kernel unlocks it, as the word that it clears. So the lock is every thread's tid word too.
+//!
+//! It mirrors `__tl_lock` and its users in musl's `src/thread/pthread_create.c`.
 
 #![allow(unsafe_code)]
 

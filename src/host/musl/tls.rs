@@ -3,6 +3,8 @@
 //! musl gives a thread those of every loaded object at its birth. A thread area has room for the
 //! objects that were there at our first look, each at its fixed distance from the thread pointer.
 //! Code reaches those of later ones only through the table, so they can lie on the heap.
+//!
+//! It mirrors `__copy_tls` in musl's `src/env/__init_tls.c`.
 
 #![allow(unsafe_code)]
 

@@ -117,3 +117,26 @@ fn the_search_passes_over_a_frame_that_has_returned() {
     image.call(OUTER + 8, INNER, STACK + 24);
     assert_eq!(image.frames_from(BARE + 0xf00), [BARE + 0xf00, INNER + 7, OUTER + 7]);
 }
+
+#[test]
+fn any_table_and_any_stack_give_a_walk_that_ends() {
+    let rounds = std::env::var("RAWTHREAD_TEST_ROUNDS").map_or(1, |it| it.parse().unwrap());
+    let mut longest = 0;
+    for seed in 0..300 * rounds {
+        let random = &mut fastrand::Rng::with_seed(seed);
+        // Low bytes are the instructions that take operands, and high ones those of expressions.
+        let byte = |_| if random.bool() { random.u8(..0x18) } else { random.u8(..) };
+        let mut image = Image::new(&Vec::from_iter((0..seed % 12).map(byte)));
+        for slot in (STACK..STACK + 256).step_by(8) {
+            match random.u8(..3) {
+                0 => image.call(random.u64(INNER + 8..STACK), random.u64(INNER..STACK), slot),
+                1 => image.write(slot, &random.u64(STACK..STACK + 256).to_le_bytes()),
+                _ => {
+                    image.write(slot, &(random.u64(..) | u64::MAX << random.u8(..64)).to_le_bytes())
+                }
+            }
+        }
+        longest = longest.max(image.frames_from([INNER, BARE][random.usize(..2)]).len());
+    }
+    assert!((3..=10).contains(&longest), "{longest}");
+}

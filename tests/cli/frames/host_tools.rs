@@ -25,6 +25,7 @@ pub const CASES: &[Case] = cases![
     a_constructor_is_traced_through_the_loader,
     a_debug_file_that_is_a_pipe_is_not_waited_for,
     a_damaged_file_does_no_harm,
+    inlining_without_end_does_no_harm,
     no_descriptor_is_kept_for_a_file,
     musl_is_walked_without_tables,
 ];
@@ -244,6 +245,11 @@ fn a_debug_file_that_is_a_pipe_is_not_waited_for() {
 
 /// The loader reads only the segments, so a program runs whatever has become of the rest.
 fn a_damaged_file_does_no_harm() {
+    let rounds = std::env::var("RAWTHREAD_TEST_ROUNDS").map_or(1, |it| it.parse().unwrap());
+    (1..=rounds).for_each(trace_damaged_copies);
+}
+
+fn trace_damaged_copies(seed: u64) {
     use object::{Object, ObjectSection};
     const COPIES: usize = 60;
     let folder = Folder::new("$OLD -o p");
@@ -253,7 +259,7 @@ fn a_damaged_file_does_no_harm() {
     let place = |name| elf.section_by_name(name).unwrap().file_range().unwrap();
     let (tables, rest) = (place(".eh_frame"), place(".comment").0 as usize);
     let tables = place(".eh_frame_hdr").0 as usize..(tables.0 + tables.1) as usize;
-    let mut random = fastrand::Rng::with_seed(1);
+    let mut random = fastrand::Rng::with_seed(seed);
     for copy in 0..COPIES {
         let mut bytes = whole.clone();
         match copy % 3 {
@@ -265,8 +271,27 @@ fn a_damaged_file_does_no_harm() {
         fs::write(path(&format!("damaged-{copy}")), bytes).unwrap();
     }
     let report = folder.trace("sh -c 'for p in ./damaged-*; do $p; done'");
-    assert_eq!(report.threads.len(), COPIES);
+    assert_eq!(report.threads.len(), COPIES, "seed {seed}");
     assert_has(&report.warnings.concat(), &["it is damaged", "more warnings like these"]);
+}
+
+fn inlining_without_end_does_no_harm() {
+    /// A unit and a function that cover all addresses, and in that a million nested inlined calls.
+    const DWARF: &str = "
+        .section .debug_abbrev
+        .byte 1, 0x11, 1, 0x11, 1, 0x12, 1, 0, 0
+        .byte 2, 0x2e, 1, 0x11, 1, 0x12, 1, 0, 0
+        .byte 3, 0x1d, 1, 0, 0, 0
+        .section .debug_info
+        .long 2f - 1f
+        1: .short 4; .long 0; .byte 8
+        .byte 1; .quad 1, 1 << 30
+        .byte 2; .quad 1, 1 << 30
+        .fill 1000000, 1, 3
+        2:
+    ";
+    let folder = Folder::new(&format!("echo '{DWARF}' >deep.s; $OLD -g0 deep.s -o p"));
+    assert_eq!(folder.trace("./p").routines(), ["old_routine"]);
 }
 
 fn no_descriptor_is_kept_for_a_file() {

@@ -137,6 +137,7 @@ fn a_region_may_begin_and_end_in_two_calls() {
         assert!(!blocking(leave_blocking) && rawthread::current().state() == State::Runnable);
         enter_blocking();
         enter_blocking();
+        assert!(!stop_the_world(FOREVER, leave_blocking).unwrap());
         COUNT.store(1, SeqCst);
         wait.recv().unwrap();
         assert!(leave_blocking() && !leave_blocking());

@@ -112,8 +112,11 @@ fn libc_buffers_do_not_pile_up() {
     let high_key = (0..40).map(|_| key(None)).max().unwrap();
     // SAFETY: each call gets valid arguments.
     let fill_buffers = || unsafe {
-        libc::strerror(12345);
-        libc::strsignal(libc::SIGRTMIN() + 1);
+        // A static glibc leaks these two on its own threads as well.
+        if cfg!(not(target_feature = "crt-static")) {
+            libc::strerror(12345);
+            libc::strsignal(libc::SIGRTMIN() + 1);
+        }
         libc::dlsym(libc::RTLD_DEFAULT, c"no such symbol".as_ptr());
         libc::pthread_setspecific(high_key, ptr::dangling());
         libc::getrandom([0u8; 8].as_mut_ptr().cast(), 8, 0);

@@ -11,7 +11,8 @@ use std::time::{Duration, Instant};
 use nix::unistd::Pid;
 
 use super::leave::PATIENCE;
-use super::observe::{Observer, Wanted};
+use super::observe::Observer;
+use super::observe::position::Wanted;
 use super::stop::Stop;
 use crate::target::stopped::Stopped;
 

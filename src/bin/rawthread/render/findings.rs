@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use super::Detail;
 use super::frames::{self, file_name};
 use super::groups::{self, stack_use, stack_used};
+use super::table::Finding;
 use super::threads::{DELAY, label};
 use super::waits;
 use crate::event::signal_name;
@@ -15,13 +16,6 @@ use crate::units::{count, nanos, rough_size};
 
 /// How many findings of one sort a brief report has.
 const MOST: usize = 3;
-
-/// Something that went wrong.
-pub struct Finding {
-    pub title: String,
-    /// Each under a label.
-    pub facts: Vec<(&'static str, Vec<String>)>,
-}
 
 /// One sentence on the whole trace.
 pub fn headline(trace: &Trace) -> String {

@@ -1,4 +1,4 @@
-//! Cells of text.
+//! Cells of text, in a table or under labels.
 
 use crate::units::size;
 
@@ -9,6 +9,13 @@ pub struct Table {
     pub rows: Vec<Vec<String>>,
     /// The columns that hold words, and so are not aligned to the right.
     pub words: &'static [usize],
+}
+
+/// Something that went wrong.
+pub struct Finding {
+    pub title: String,
+    /// Each under a label.
+    pub facts: Vec<(&'static str, Vec<String>)>,
 }
 
 pub fn optional_size(bytes: Option<u64>) -> String {

@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
 use super::Detail;
-use super::findings::Finding;
 use super::frames;
 use super::groups::names;
+use super::table::Finding;
 use super::threads::label;
 use crate::event::{Awaited, State, Tid};
 use crate::report::{ThreadReport, Trace, code, deadlocks};

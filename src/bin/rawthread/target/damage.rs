@@ -1,4 +1,4 @@
-//! For the tests of the readers of runtimes: a copy of a process's memory, damaged word by word.
+//! For the tests of the readers of libcs and runtimes: a copy of a process's memory, damaged word by word.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -90,6 +90,7 @@ impl<'a> Damaged<'a> {
         let (whole, used) = (read(self), self.reads.take());
         let mut is_noticed = false;
         for round in 0.. {
+            fastrand::seed(round as u64);
             // A test that changed nothing that matters would show nothing.
             if round >= rounds * factor && is_noticed {
                 break;

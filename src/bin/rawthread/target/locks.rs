@@ -79,3 +79,39 @@ fn owner_of_mutex(futex: Futex, memory: &impl Memory) -> Option<Tid> {
         && robust_list == [0; 16];
     Some(owner).filter(|owner| is_mutex && (1..=MOST_TIDS).contains(owner))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::thread::JoinHandleExt;
+    use std::sync::mpsc;
+
+    use nix::unistd::{Pid, gettid};
+
+    use super::*;
+    use crate::target::control_block::{ControlBlock, tid_of};
+    use crate::target::damage::Damaged;
+    use crate::target::stopped::Stopped;
+
+    #[test]
+    fn a_damaged_control_block_is_read_to_an_end() {
+        let (tell, hear) = mpsc::sync_channel(0);
+        let thread = std::thread::spawn(move || while tell.send(gettid().as_raw()).is_ok() {});
+        let (tid, id) = (hear.recv().unwrap(), thread.as_pthread_t() as u64);
+        let source = Stopped(Pid::this());
+        let memory = Damaged::new(&source);
+        assert_eq!(tid_of(id, &memory), Some(tid));
+        memory.survives(1000, |memory| {
+            let found = ControlBlock::within(&(id..id + 2048), memory)?;
+            let fate = (found.after_exit(tid, memory), found.exits_detached(memory));
+            let rest = (found.next(memory), found.argument(memory), found.awaits_join(memory));
+            // Each kind of lock is looked for in it too.
+            let waits = ["pthread_mutex_lock", "pthread_rwlock_rdlock", ""].map(|function| {
+                [2, FUTEX_WAITERS | 2].map(|value| {
+                    let futex = Futex::new([found.join_word(), 0, value.into(), 0, 0, 0]);
+                    wait_in(futex, &[function], memory)
+                })
+            });
+            Some(format!("{found:?} {fate:?} {rest:?} {waits:?}"))
+        });
+    }
+}

@@ -1,5 +1,7 @@
 //! The inside of a `pthread_attr_t`. glibc's getters do not tell a value that was set from a default,
 //! and `pthread_create` goes by that.
+//!
+//! glibc defines it in `sysdeps/nptl/internaltypes.h`.
 
 #![allow(unsafe_code)]
 

@@ -4,6 +4,8 @@
 //! ```text
 //! cancelhandling* | flags    result | schedparam* | schedpolicy | start_routine* | arg    res | sigmask
 //! ```
+//!
+//! It mirrors their use in glibc's `nptl/pthread_create.c` and `nptl/pthread_join_common.c`.
 
 #![allow(unsafe_code)]
 

@@ -17,7 +17,7 @@ mod log;
 mod old;
 mod origin;
 mod places;
-mod position;
+pub mod position;
 mod process;
 mod refusal;
 mod small_stack;
@@ -34,7 +34,6 @@ use syscalls::Sysno;
 use self::live::Live;
 use self::log::Log;
 use self::places::Places;
-pub use self::position::Wanted;
 use self::process::Process;
 use self::whereabouts::Locator;
 use super::event::Event;
@@ -91,15 +90,14 @@ impl<'a> Observer<'a> {
             scene.check_attempts(&event);
         }
         match event {
-            Event::Entered(op) => match self.locator.take() {
-                Some(mut locator) => {
-                    if let Some(scene) = self.scene(tid) {
-                        locator.enter(scene, op);
-                    }
-                    self.locator = Some(locator);
-                }
-                None => self.scene(tid)?.enter(op, true),
-            },
+            Event::Entered(op) if self.locator.is_some() => {
+                let frames = self.scene(tid)?.thread.whole_stack();
+                self.scene(tid)?.enter(op, true);
+                let live = self.live.get(&tid)?;
+                let thread = Tracee { task: live.task, inspect: self.inspector };
+                self.log.tell(live.serial, self.locator.as_mut()?.locate(thread, live, frames));
+            }
+            Event::Entered(op) => self.scene(tid)?.enter(op, true),
             Event::CaughtIn(op) => self.scene(tid)?.enter(op, false),
             Event::Returned(outcome) => self.scene(tid)?.returned(outcome),
             Event::Cloned { child, is_thread } => self.cloned(tid, child, is_thread)?,

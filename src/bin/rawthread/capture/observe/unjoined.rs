@@ -28,7 +28,8 @@ impl Unjoined {
     pub fn reclaim(&mut self, span: &Span, caller: &mut Tracee, log: &mut Log) {
         for (thread, tid, control_block) in take_range(&mut self.threads, span) {
             // Of a thread that had ended when we came, it is not known which glibc's block it has.
-            if tid == 0 && !control_block.is_marked_joined(caller) {
+            let is_old = tid == 0 && control_block.libc != Libc::Musl;
+            if is_old && !control_block.is_marked_joined(caller) {
                 log.tell(thread, released_unseen(&control_block, caller));
                 continue;
             }

@@ -2,7 +2,7 @@
 
 use std::env;
 use std::ffi::OsStr;
-use std::fs::File;
+use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -16,6 +16,7 @@ const FILE: &str = "rawthread-stand-in";
 pub fn library() -> Result<PathBuf> {
     let path =
         env::current_exe().context("cannot find this program's folder")?.with_file_name(FILE);
+    build_for_cargo_run(&path)?;
     ensure!(
         path.is_file(),
         "the stand-in is missing: {path:?}. `cargo build` and `cargo install` put it beside \
@@ -27,6 +28,30 @@ pub fn library() -> Result<PathBuf> {
         "this build has no stand-in, which needs a dynamically linked glibc: {path:?}"
     );
     Ok(path)
+}
+
+/// `cargo run` builds only the program that it runs. So there we ask for the other, if it is missing or
+/// older than the sources that Cargo has listed beside it.
+fn build_for_cargo_run(path: &Path) -> Result<()> {
+    let is_ours = env::var_os("CARGO_PKG_NAME").is_some_and(|name| name == env!("CARGO_PKG_NAME"));
+    let (Some(cargo), Some(folder)) = (env::var_os("CARGO").filter(|_| is_ours), path.parent())
+    else {
+        return Ok(());
+    };
+    let changed = |file: &Path| file.metadata().and_then(|it| it.modified()).ok();
+    let sources = fs::read_to_string(path.with_extension("d")).unwrap_or_default();
+    let newest = sources.split_whitespace().filter_map(|file| changed(file.as_ref())).max();
+    // Cargo marks each folder that it builds in.
+    if changed(path) > newest || !folder.join(".cargo-lock").exists() {
+        return Ok(());
+    }
+    let profile = folder.file_name().filter(|&name| name != "debug").unwrap_or("dev".as_ref());
+    let mut build = Command::new(cargo);
+    build.args(["build", "--bin", FILE, "--profile"]).arg(profile);
+    build.arg("--target-dir").args(folder.parent());
+    build.current_dir(env::var_os("CARGO_MANIFEST_DIR").context("Cargo names no package")?);
+    ensure!(build.status().context("cannot run Cargo")?.success(), "cannot build the stand-in");
+    Ok(())
 }
 
 fn exports(path: &Path, name: &str) -> Result<bool> {

@@ -4,8 +4,7 @@ use std::io::{Result, Write};
 
 use html_escape::encode_text as text;
 
-use crate::render::findings::Finding;
-use crate::render::table::Table;
+use crate::render::table::{Finding, Table};
 
 pub fn header(out: &mut dyn Write, title: &str, subtitle: &str) -> Result<()> {
     let (title, subtitle) = (text(title), text(subtitle));

@@ -6,8 +6,7 @@ use anstyle::Style;
 use textwrap::core::display_width;
 
 use crate::render::Detail;
-use crate::render::findings::Finding;
-use crate::render::table::Table;
+use crate::render::table::{Finding, Table};
 use crate::terminal::{BAD, BOLD, FAINT, WIDTH, hanging, paint, wrap};
 
 pub struct Page<'a> {

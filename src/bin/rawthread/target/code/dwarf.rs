@@ -1,19 +1,17 @@
 //! Functions, files and lines from copies of a module's DWARF sections. `addr2line` reads them.
 
-#![allow(unsafe_code)]
-
 use std::collections::HashMap;
 use std::ffi::OsStr;
-use std::ops::Deref;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{io, iter};
 
 use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
-use gimli::{DwarfPackage, EndianReader, LittleEndian, SectionId};
+use gimli::{DwarfPackage, SectionId};
 
 use super::file::{Elf, Packed, damaged};
+use super::reader::Reader;
 
 /// Those that say where code came from. The others are about variables, types and macros.
 const NEEDED: [SectionId; 11] = [
@@ -33,25 +31,6 @@ const NEEDED: [SectionId; 11] = [
 /// A package's index has a place in each of these too, and is refused if one is missing.
 const INDEXED: [SectionId; 4] =
     [SectionId::DebugLoc, SectionId::DebugLocLists, SectionId::DebugMacinfo, SectionId::DebugMacro];
-
-type Reader = EndianReader<LittleEndian, Shared>;
-
-/// Unlike an `Arc<[u8]>`, it is made without a second copy, which may be of a gigabyte.
-#[derive(Clone, Debug, Default)]
-struct Shared(Arc<Vec<u8>>);
-
-impl Deref for Shared {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        &self.0
-    }
-}
-
-// SAFETY: the vector is never changed, so its bytes stay where they are for as long as any clone lives.
-unsafe impl gimli::StableDeref for Shared {}
-// SAFETY: as above.
-unsafe impl gimli::CloneStableDeref for Shared {}
 
 /// The needed sections of one file.
 #[derive(Default)]
@@ -90,7 +69,7 @@ impl Sections {
 
     fn take(&mut self, id: SectionId) -> Result<Reader, Error> {
         let bytes = self.0.remove(&id).map(Packed::unpack).transpose().map_err(Error)?;
-        Ok(Reader::new(Shared(Arc::new(bytes.unwrap_or_default())), LittleEndian))
+        Ok(Reader::new(bytes.unwrap_or_default()))
     }
 }
 
@@ -140,7 +119,7 @@ impl Copied {
                 dwarf.load_sup(|id| shared.take(id))?;
             }
             dwarf.populate_abbreviations_cache(gimli::AbbreviationsCacheStrategy::Duplicates);
-            let empty = Reader::new(Shared::default(), LittleEndian);
+            let empty = Reader::new(Vec::new());
             let package =
                 package.and_then(|mut it| DwarfPackage::load(|id| it.take(id), empty).ok());
             Ok(Dwarf { context: Context::from_dwarf(dwarf)?, package })

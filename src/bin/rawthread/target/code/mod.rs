@@ -17,6 +17,7 @@ mod maps;
 mod module;
 mod modules;
 mod names;
+mod reader;
 mod symbols;
 mod walk;
 

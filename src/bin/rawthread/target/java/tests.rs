@@ -96,7 +96,8 @@ mod host_tools {
         for &tid in threads.keys() {
             memory.survives(100, |memory| {
                 jvm.threads.roster.forget();
-                dump(&mut jvm, memory, &[tid])
+                let waits = [false, true].map(|is_joining| jvm.wait(memory, tid, is_joining));
+                (dump(&mut jvm, memory, &[tid]), format!("{waits:?}"))
             });
         }
         // The JVM's description of itself may be damaged too.
