@@ -12,7 +12,9 @@ static pthread_t start(void *(*routine)(void *), void *argument) {
     return thread;
 }
 
-static void say(void *text) { puts(text); }
+// The joiner prints it, so that the order of the lines does not depend on which thread is faster.
+static void *said;
+static void say(void *text) { said = text; }
 static void *echo(void *argument) { return argument; }
 
 static void *stay(void *unused) {
@@ -31,6 +33,8 @@ static void *leave(void *other) {
 static void join(pthread_t thread) {
     void *result = NULL;
     int error = pthread_join(thread, &result);
+    if (said) puts(said);
+    said = NULL;
     printf("join: %d, %ld\n", error, (long)result);
 }
 

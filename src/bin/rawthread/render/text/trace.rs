@@ -43,8 +43,10 @@ pub fn write(page: &mut Page, trace: &Trace) -> Result<()> {
         page.heading("Main threads", "one for each process")?;
         page.table(&threads::main_table(&trace.main_threads))?;
     }
-    for warning in &trace.warnings {
+    if !trace.warnings.is_empty() {
         page.blank()?;
+    }
+    for warning in &trace.warnings {
         page.paragraph(BAD, &harmless(warning))?;
     }
     if trace.is_snapshot {
