@@ -1,11 +1,11 @@
-//! What a process keeps after a burst of threads, beside std.
+//! What a process keeps after a burst of threads, beside pthreads and std.
 
 use std::env;
 use std::hint::black_box;
 use std::process::Command;
 use std::sync::{Barrier, OnceLock};
 
-use crate::contenders::{Contender, Full, Ours, Std};
+use crate::contenders::{Contender, Full, Ours, Pthread, Std};
 use crate::measure::percentile;
 use crate::scale::footprint;
 
@@ -60,16 +60,21 @@ fn mixed(index: usize) -> usize {
 pub fn after_a_burst(_: &str) {
     if let Ok(turn) = env::var(TURN) {
         let (burst, kind) = turn.split_once(' ').unwrap();
-        let run = if kind == Ours::NAME { run::<Ours> } else { run::<Std> };
+        let run = match kind {
+            Ours::NAME => run::<Ours>,
+            Pthread::NAME => run::<Pthread>,
+            _ => run::<Std>,
+        };
         return println!("{:?}", run(&BURSTS[burst.parse::<usize>().unwrap()]));
     }
-    println!("  MiB resident, rawthread / std; medians of {RUNS} processes each");
-    println!("  {:<26}{:>18}{:>18}{:>18}", "", "threads gone", "cache emptied", "malloc_trim");
+    println!("  MiB resident, rawthread / pthread / std; medians of {RUNS} processes each");
+    println!("  {:<26}{:>24}{:>24}{:>24}", "", "threads gone", "cache emptied", "malloc_trim");
     for (index, burst) in BURSTS.iter().enumerate() {
-        let [ours, std] = [Ours::NAME, Std::NAME].map(|kind| medians(&format!("{index} {kind}")));
+        let [ours, pthread, std] =
+            [Ours::NAME, Pthread::NAME, Std::NAME].map(|kind| medians(&format!("{index} {kind}")));
         let [gone, emptied, trimmed] =
-            [0, 1, 2].map(|at| format!("{:.1} / {:.1}", ours[at], std[at]));
-        println!("  {:<26}{gone:>18}{emptied:>18}{trimmed:>18}", burst.name);
+            [0, 1, 2].map(|at| format!("{:.1} / {:.1} / {:.1}", ours[at], pthread[at], std[at]));
+        println!("  {:<26}{gone:>24}{emptied:>24}{trimmed:>24}", burst.name);
     }
 }
 
@@ -96,10 +101,14 @@ fn run<C: Full>(burst: &Burst) -> [f64; 3] {
     let before = footprint()[0];
     let added = || (footprint()[0] - before) / 1024.0;
 
-    let mut handles: Vec<_> = (0..burst.threads).map(|_| C::spawn(body)).collect();
-    if !burst.is_joined {
-        handles.clear();
-    }
+    let spawn = |_| match burst.is_joined {
+        true => Some(C::spawn(body)),
+        false => {
+            C::spawn_detached(body);
+            None
+        }
+    };
+    let handles: Vec<_> = (0..burst.threads).filter_map(spawn).collect();
     all_here.wait();
     handles.into_iter().for_each(C::join);
     while std::fs::read_dir("/proc/self/task").unwrap().nth(1).is_some() {

@@ -61,7 +61,7 @@ const SCENARIOS: &[Scenario] = {
         scenario("25,000 idle threads, guard regions", Large, scale::with_regions),
         scenario("5,000 idle threads, mprotect", Large, scale::with_mprotect),
         scenario("memory after 256 deep stacks", Large, scale::after_deep_stacks),
-        scenario("memory kept after a burst, beside std", Default, kept::after_a_burst),
+        scenario("memory kept after a burst", Default, kept::after_a_burst),
         scenario("spawn + join, 2 CPUs", Large, throughput::two_cpus),
         scenario("spawn + join, 1 CPU", Large, throughput::one_cpu),
         scenario("256 spawns, then 256 joins", Default, throughput::burst),

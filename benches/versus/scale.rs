@@ -62,15 +62,18 @@ pub fn after_deep_stacks(_: &str) {
     const THREADS: usize = 256;
     let (all_deep, before) = (Barrier::new(THREADS + 1), footprint()[0]);
     let during = rawthread::scope(|scope| {
-        for _ in 0..THREADS {
-            scope.spawn(|| {
-                black_box(&mut [1u8; 1 << 20]);
-                all_deep.wait();
-                all_deep.wait();
-            });
-        }
+        let go_deep = || {
+            black_box(&mut [1u8; 1 << 20]);
+            all_deep.wait();
+            all_deep.wait();
+        };
+        let threads = Vec::from_iter((0..THREADS).map(|_| scope.spawn(go_deep)));
         all_deep.wait();
-        (footprint()[0], all_deep.wait()).0
+        let during = footprint()[0];
+        all_deep.wait();
+        // The scope itself would not wait for them to trim their stacks.
+        threads.into_iter().for_each(|thread| thread.join().unwrap());
+        during
     });
     let [during, after] =
         [during, footprint()[0]].map(|resident| (resident - before) / THREADS as f64);

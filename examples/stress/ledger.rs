@@ -37,12 +37,13 @@ pub enum Count {
     Reschedules,
     Dumps,
     Collected,
+    Watches,
 }
 
 use Count::*;
 
 impl Count {
-    const ALL: [Self; 20] = [
+    const ALL: [Self; 21] = [
         Ours,
         Std,
         Pthreads,
@@ -63,6 +64,7 @@ impl Count {
         Reschedules,
         Dumps,
         Collected,
+        Watches,
     ];
 
     pub fn add(self) {

@@ -43,6 +43,9 @@ struct Arguments {
     /// Runs under a seccomp filter that kills the process on any call that it should not make.
     #[arg(long)]
     sandbox: bool,
+    /// The path of the rawthread command, which then takes snapshots of this process and traces it, in turns.
+    #[arg(long)]
+    watcher: Option<std::path::PathBuf>,
 }
 
 const PHASES: u32 = 5;
@@ -53,6 +56,8 @@ fn main() {
     if let Some(library) = &arguments.malloc {
         surroundings::replace_malloc(library);
     }
+    // Its thread is made first, so that it stays outside the sandbox.
+    let watcher = arguments.watcher.clone().map(surroundings::Watcher::start);
     if arguments.sandbox {
         surroundings::enter_sandbox();
     }
@@ -70,6 +75,9 @@ fn main() {
         let (mappings, resident) = level();
         println!("phase {phase}: {} threads, {mappings} mappings, {resident} KiB", LEDGER.made());
         levels.push((mappings, resident));
+    }
+    if let Some(watcher) = watcher {
+        watcher.stop();
     }
     // The slack is for malloc's arenas and glibc's cache of stacks, which fill as they go.
     let (first, last) = (levels[0], levels[levels.len() - 1]);

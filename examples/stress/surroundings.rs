@@ -1,11 +1,18 @@
-//! What the whole program may run in: another malloc, and a sandbox.
+//! What the whole program may run in: another malloc, a sandbox, and a tracer that comes and goes.
 
 use std::ffi::CStr;
 use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::path::PathBuf;
+use std::process::{self, Command};
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
 use std::{env, mem};
 
+use nix::sys::signal::{SigSet, Signal};
 use syscalls::Sysno;
+
+use crate::ledger::Count::Watches;
 
 #[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/support/seccomp.rs"]
@@ -48,4 +55,38 @@ pub fn replace_malloc(library: &str) {
     let mut again = Command::new(env::current_exe().unwrap());
     again.args(env::args_os().skip(1)).env("LD_PRELOAD", format!("{library} {preloads}"));
     panic!("cannot start again: {}", again.exec());
+}
+
+pub struct Watcher(Sender<()>, JoinHandle<()>);
+
+impl Watcher {
+    pub fn start(command: PathBuf) -> Self {
+        // SAFETY: it changes only who may trace this process. It fails where anyone may.
+        unsafe { libc::prctl(libc::PR_SET_PTRACER, libc::PR_SET_PTRACER_ANY) };
+        let (go_on, wait) = mpsc::channel();
+        let watch = move || {
+            SigSet::from(Signal::SIGALRM).thread_block().unwrap();
+            let ways =
+                ["snapshot", "trace --duration 200ms -p", "trace --calls --duration 50ms -p"];
+            for way in ways.iter().cycle() {
+                if wait.recv_timeout(Duration::from_secs(2)) != Err(RecvTimeoutError::Timeout) {
+                    return;
+                }
+                let mut watch = Command::new(&command);
+                watch.args(way.split(' ')).arg(process::id().to_string()).env_remove("LD_PRELOAD");
+                let output = watch.output().unwrap();
+                let report = [output.stdout, output.stderr].concat();
+                let report = String::from_utf8_lossy(&report);
+                let is_accused = ["deadlock", "crashed"].iter().any(|it| report.contains(it));
+                assert!(output.status.success() && !is_accused, "{way}: {report}");
+                Watches.add();
+            }
+        };
+        Self(go_on, thread::spawn(watch))
+    }
+
+    pub fn stop(self) {
+        drop(self.0);
+        self.1.join().unwrap();
+    }
 }

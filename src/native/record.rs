@@ -41,6 +41,7 @@ pub(super) struct Record {
     pub(super) stack: StackLayout,
     /// What the creator gave for the steps of its [`Life`](super::Life).
     pub(super) life: Cell<NonNull<()>>,
+    #[cfg_attr(not(stand_in), expect(dead_code, reason = "only the stand-in takes notes"))]
     notes: UnsafeCell<Notes>,
     /// The child takes it once it is through the gate. Otherwise the creator drops it, while the
     /// gate is closed or with the record. So it has one owner whatever fails.
@@ -76,6 +77,7 @@ impl Record {
         copy
     }
 
+    #[cfg(stand_in)]
     pub(super) fn notes(&self) -> NonNull<Notes> {
         NonNull::from(&self.notes).cast()
     }

@@ -18,7 +18,7 @@ use crate::host::Dtv;
 use crate::overflow::Watch;
 use crate::raw::stack::whole_pages;
 use crate::raw::valgrind::unreported;
-use crate::raw::{Errno, Guard, StackLayout, arch, guard_regions_work, page_size, syscall};
+use crate::raw::{Errno, Guard, Phase, StackLayout, arch, guard_regions_work, page_size, syscall};
 
 /// Where the top of a stack begins. What a thread has used of that stays in memory in the cache, so
 /// that the next one, if it is like it, takes no page fault.
@@ -49,7 +49,12 @@ pub(super) unsafe fn trim_own_stack(record: &Record, may_be_cached: bool) -> boo
     }
     // musl's `pthread_exit` leaves the program's frames where they are, so we may stand below the top.
     let kept = top(stack).min(page_start(here - MARGIN)).max(stack.usable().start);
-    let unused = stack.yellow_zone().start..kept;
+    // A stillborn thread may not have touched its thread-locals yet, and that can allocate.
+    let has_run = record.handshake.phase() == Phase::Runnable;
+    let has_overflowed =
+        upkeep(record) == Upkeep::Clean && has_run && Watch::with(Watch::zone_has_been_open);
+    // Within one mapping the kernel locks only that. With the zone, it would lock them all.
+    let unused = if has_overflowed { stack.yellow_zone() } else { stack.usable() }.start..kept;
     // SAFETY: the stacks are ours, and all that lives on them is above `kept`.
     unsafe {
         if upkeep(record) == Upkeep::Trim || kept != top(stack) || !may_be_cached {
@@ -57,7 +62,9 @@ pub(super) unsafe fn trim_own_stack(record: &Record, may_be_cached: bool) -> boo
             return upkeep(record) == Upkeep::Trim;
         }
         let clean = || {
-            Watch::with(|watch| watch.restore_zone())?;
+            if has_overflowed {
+                Watch::with(|watch| watch.restore_zone())?;
+            }
             // Foreign code may have left pages closed, as a JVM does.
             reopen(stack.usable().start..page_start(stack.usable().end))?;
             erase(unused, stack.usable().start)?;

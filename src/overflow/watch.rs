@@ -208,6 +208,11 @@ impl Watch {
         }
     }
 
+    /// Whether the thread has ever been let into its yellow zone.
+    pub(crate) fn zone_has_been_open(&self) -> bool {
+        self.protected.load(Relaxed) || self.zone_is_open()
+    }
+
     /// Leaves the yellow zone as the thread found it, for the stack's next user.
     ///
     /// # Safety
