@@ -7,9 +7,9 @@
 //! |---|---|---|
 //! | [`create`] | The creator | All of its steps |
 //! | [`stack`] | The creator | Map stack, guard stack |
+//! | [`run`] | The child | All of its steps, from the first instruction to the exit |
 //! | `host/glibc/area.rs` | Both | Build control block, clone; enter the libc, and leave it |
 //! | `raw/handshake.rs` | Both | The gate, where the child waits until it may run |
-//! | [`run`] | The child | All of its steps, from the first instruction to the exit |
 //! | [`tidy`] | The child | Trim stack |
 //! | [`join`] | Whoever has the thread | Start, join, detach |
 //!

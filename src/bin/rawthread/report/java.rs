@@ -41,7 +41,7 @@ fn in_rawthread(kind: StepKind) -> Option<&'static str> {
         }
         GuardStack => "the creator closes the yellow and red zones here (raw/guard.rs)",
         BuildControlBlock => "the same fields, without pthread_create (host/glibc/area.rs)",
-        BlockSignals | RestoreSignals => "the same, in make_thread (native/create.rs)",
+        BlockSignals | RestoreSignals => "the same, round the clone (native/create.rs)",
         Clone => "one plain clone (raw/clone.rs)",
         RegisterRseq | RegisterRobustList => {
             "the same, as the child enters libc (host/glibc/area.rs)"
