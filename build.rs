@@ -13,6 +13,7 @@ fn main() -> io::Result<()> {
     println!("cargo::rerun-if-env-changed=RAWTHREAD_NO_STAND_IN");
 
     let variable = |name| env::var(name).unwrap_or_default();
+    println!("cargo::rustc-env=TARGET={}", variable("TARGET"));
     let is_dynamic_glibc = variable("CARGO_CFG_TARGET_ENV") == "gnu"
         && !variable("CARGO_CFG_TARGET_FEATURE").contains("crt-static");
     let is_wanted =

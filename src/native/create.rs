@@ -33,17 +33,19 @@ pub(crate) struct Built {
 
 /// Makes all that a thread needs to run `launch`. A `setuid` waits for as long as the result is kept.
 pub(crate) fn build(attributes: &Attributes, launch: Launch) -> Result<Built, Failure> {
-    // Check libc. After the first thread, these two are a load each.
+    // Check and prepare libc, and have `fork` tell us of itself. After the first thread, a load each.
     let host = Host::get()?;
     fork::follow().map_err(|errno| Step::WatchStack.failed(errno))?;
 
     // Map stack, guard stack. Ended threads are freed first, since one of their stacks may do.
     retired::reap();
     let (mapping, stack, origin) = stack::take(host, attributes)?;
+    // A cached stack brings its last thread's DTV.
     let mut dtv = mapping.as_ref().and_then(|mapping| mapping.dtv.take());
     let record = IdleRecord::new(host, mapping, stack, launch);
 
     // Build control block. Without one, the child would share our `errno` and malloc's tcache.
+    // If memory runs out, `with_room` empties the cache of stacks and tries again.
     let listed = with_room(|| {
         // SAFETY: the area is the record's, which has no thread.
         unsafe { host.build(record.area, &stack, origin, dtv.take()) }
@@ -81,6 +83,8 @@ impl Built {
         life: NonNull<L>,
         schedule: &Schedule,
     ) -> Result<GatedThread, Failure> {
+        // Under seccomp a thread may be allowed to schedule only itself, so there the child does it. The
+        // copy of the launch is for the child of a fork to discard.
         let (by_child, launch) = (SelfSchedule::if_sandboxed(schedule), self.record.copy_launch());
         self.record.self_schedule.set(by_child.as_ref().map(|it| NonNull::from(it).cast()));
         // SAFETY: the caller vouches for the rest, and we keep `by_child` until the child has run it.
@@ -108,8 +112,9 @@ impl Built {
         let stack = record.stack.zones().start..record.stack.usable().end;
         record.life.set(life.cast());
 
-        // Block signals. The child inherits the mask, so no handler can run on it while it is half built.
-        // This comes after all that may allocate or wait, and ends before a failure is undone.
+        // Block signals, all but faults and the libc's own for `setuid`. The child inherits the mask, so
+        // none of the program's handlers runs on it while it is half built. This comes after all that may
+        // allocate or wait. Dropping `held` is "restore signals", and comes before a failure is undone.
         let held = HeldSignals::hold(Host::HELD_SIGNALS);
         record.mask.set(self.signal_mask.unwrap_or(held.before));
 

@@ -1,6 +1,8 @@
 //! The child's path: all that a new thread does, from its first instruction to its last.
 //!
-//! `pthread_exit` and cancellation unwind through [`run`] and [`exit`], so neither holds anything
+//! `L` has the four steps that the layer above adds. Those for a Rust closure are in `runtime/life.rs`.
+//!
+//! `pthread_exit` and `pthread_cancel` unwind through [`run`] and [`exit`], so neither holds anything
 //! that has a destructor.
 //!
 //! It mirrors `start_thread` in glibc's `nptl/pthread_create.c`.
@@ -47,14 +49,14 @@ unsafe extern "C-unwind" fn thread_entry<L: Life>(argument: *mut c_void) {
         // Register rseq, register robust list. Only now may the thread call into the libc.
         let tid = record.host.enter(record.area);
 
-        // Signal stack, name (see `runtime/life.rs`), affinity: all that must be in force before the function's first instruction.
+        // Signal stack, name, affinity: all that must be in force before the function's first instruction.
         let mapped = record.mapping.as_ref().map_or(record.stack, |it| it.stack.layout());
         L::initialized(record.life(), tid, &mapped);
         if let Some(self_schedule) = record.self_schedule.get() {
             self_schedule.as_ref().run();
         }
 
-        // The libc sits in between, so that a `pthread_exit` inside `run` also leads to `exit`.
+        // Calls `run` and then `exit`, both below. The libc makes a `pthread_exit` inside `run` jump to `exit`.
         record.host.run(record.area, run::<L>, exit::<L>, argument);
     }
     // Back in the assembly the thread exits, and the kernel clears the tid word.
@@ -108,15 +110,17 @@ unsafe fn finish<L: Life>(argument: *mut c_void) {
     // SAFETY: the record is the calling thread's, as it is for each call below.
     record.is_tidy.set(unsafe { tidy::trim_own_stack(record, cache::could_hold(record)) });
 
-    // Announce ZOMBIE. If no one will join us, the record is ours. In the child of a fork it just stays.
+    // Announce ZOMBIE. Every thread, lent or not, does so in `lent::finish`. True means that no one will
+    // join us, so the record is ours. In the child of a fork it just stays.
     // SAFETY: see above. Whoever had the record has left it to us.
     unsafe {
         if lent::finish(record) && record.generation.get().is_current() {
             match record.mapping {
-                // A thread cannot free the stack that it stands on, so we leave that to the next.
+                // A thread cannot free the stack that it stands on, so a later spawn or exit does.
                 Some(_) => {
                     retired::retire(OwnedRecord::from_ptr(NonNull::new_unchecked(argument.cast())))
                 }
+                // All of the thread is in the caller's memory, so the libc only has to forget it.
                 None => drop(record.host.release(record.area)),
             }
         }

@@ -37,6 +37,7 @@ pub(super) fn take(
             let stack = mapping.stack.layout();
             (Some(mapping), stack, StackOrigin::Ours)
         }
+        // Only for the stand-in, which lays a stack out as glibc does.
         #[cfg(stand_in)]
         StackSource::LikeLibcs(wanted) => {
             let sizes = StackSizes::new(wanted.size).guard_alone(wanted.guard_size);
@@ -46,6 +47,7 @@ pub(super) fn take(
             let stack = pages.with_thread_area(pages.usable().start + wanted.size, wanted.area);
             (Some(mapping), stack, StackOrigin::LikeLibcs)
         }
+        // The caller's own stack. We map only what it lacks: a thread area and a signal stack.
         StackSource::Supplied { layout, signal_stack } => {
             let area = if layout.thread_area().is_empty() { host.area_size() } else { 0 };
             let sizes = StackSizes::new(0).yellow_zone(0).red_zone(0);

@@ -53,10 +53,13 @@ pub(super) unsafe fn trim_own_stack(record: &Record, may_be_cached: bool) -> boo
     let has_run = record.handshake.phase() == Phase::Runnable;
     let has_overflowed =
         upkeep(record) == Upkeep::Clean && has_run && Watch::with(Watch::zone_has_been_open);
-    // Within one mapping the kernel locks only that. With the zone, it would lock them all.
+    // The yellow zone is taken in only if it was used: a `madvise` across two mappings has to wait for
+    // every other thread's `mmap` and `mprotect`.
     let unused = if has_overflowed { stack.yellow_zone() } else { stack.usable() }.start..kept;
     // SAFETY: the stacks are ours, and all that lives on them is above `kept`.
     unsafe {
+        // A pthread's trim ends here, fit for the cache. A stack that should be clean is not fit, if we
+        // stand too low on it or it is too large.
         if upkeep(record) == Upkeep::Trim || kept != top(stack) || !may_be_cached {
             let _ = discard(unused);
             return upkeep(record) == Upkeep::Trim;

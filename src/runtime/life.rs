@@ -68,6 +68,7 @@ impl Drop for Registered {
     }
 }
 
+/// `Inner` is what all of a thread's [`Thread`] handles point to.
 impl Life for Inner {
     /// Sets up what a thread can only set for itself. Signals are blocked, so nothing here allocates: the
     /// allocator's lock may be held by a thread that a collector has stopped, while it waits for our answer.
@@ -104,7 +105,10 @@ impl Life for Inner {
         let _ = Watch::with(Watch::show_to_handler);
         thread.state.set(State::Runnable);
         thread.safepoint.leave();
+        // Get std's handle for this thread, so that our `unpark` wakes std's `park`.
         thread.parker.connect_unless_out_of_memory();
+        // For the exit. The libc repeats key destructors while any sets its key again, and ours acts in
+        // the second round.
         wind_up_in(2);
     }
 

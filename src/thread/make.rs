@@ -34,7 +34,9 @@ where
     F: FnOnce() -> T + Send,
     T: Send,
 {
-    // SAFETY: the thread and the handle are the two halves' only holders, and a supplied stack stays
+    // `pack` puts the closure on the heap. The launch is a function that calls it there, and the packet
+    // gets its result.
+    // SAFETY: only the thread has the launch and only the handle the packet, and a supplied stack stays
     // beside the thread.
     unsafe {
         let (launch, packet) = pack(f, scope.clone());
@@ -119,7 +121,7 @@ fn build(
     scope: Option<Arc<ScopeData>>,
     launch: Launch,
 ) -> Result<(Registered, Built), Failure> {
-    // Check options, check libc, watch stack.
+    // Check options. Check and prepare libc. Watch stack, which is to install the fault handler.
     let shape = options.check()?;
     Host::get()?;
     life::prepare()?;

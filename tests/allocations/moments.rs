@@ -98,7 +98,8 @@ fn so_it_does_once_the_first_keys_are_taken() {
 /// As it does under any seccomp filter.
 fn so_it_does_where_the_child_schedules_itself() {
     seccomp::answer(libc::SYS_acct, libc::EPERM);
-    let on = |cpu| Builder::new().affinity([cpu]).spawn(|| work());
+    let work = || work();
+    let on = |cpu| Builder::new().affinity([cpu]).spawn(work);
     on(nix::sched::sched_getcpu().unwrap()).unwrap().join().unwrap();
     on(8000).unwrap_err();
     assert_eq!(bad_allocations(), [0, 0]);

@@ -72,6 +72,7 @@ impl Libc for Glibc {
             let mut listed = Listed::new(self, area);
             self.fill_tls(area, table)?;
             listed.progress = Progress::HasTls;
+            // Reuse an ended thread's state for `getrandom`.
             if let Some(state) = self.random_state {
                 state.take_over(self.control_block(area));
             }
@@ -79,11 +80,12 @@ impl Libc for Glibc {
                 rseq.reset(area.thread_pointer);
             }
 
-            // The child copies our credentials, so no `setuid` may be half done. The lock waits out one
-            // in progress; the futex holds off a later one, without making other creators wait.
+            // The child copies our credentials, so no `setuid` may be half done. The list's lock waits
+            // out one in progress. A later one sleeps on a word of this control block, until `enter`.
             let list = self.threads.lock();
             self.hold_off_setuid(area);
-            // There `dlopen` finds the stack to change it, and the child of a fork to have it back.
+            // glibc has a second list, of threads whose stacks it mapped. Only those does `dlopen` make
+            // executable, and the child of a fork reuse.
             if origin == StackOrigin::LikeLibcs
                 || is_mapped_by_us && self.stack_permissions.may_change
             {
@@ -111,6 +113,7 @@ impl Libc for Glibc {
         args.thread_pointer = area.thread_pointer as *mut c_void;
         args.parent_tid = self.control_block(area).address(fields.tid);
         args.child_tid = self.control_block(area).address(fields.tid_word);
+        // The system call, in `raw/clone.rs`. It is `clone3` only in a process with a shadow stack.
         // SAFETY: glibc knows the thread pointer, and the caller vouches for the stack and `entry`.
         let tid = unsafe { shadow_stack::clone(&args, entry, argument) }?;
         listed.progress = Progress::HasThread;
@@ -126,12 +129,15 @@ impl Libc for Glibc {
                 rseq.register();
             }
             self.register_robust_list(area);
+            // Point at the tables of `isalpha`.
             self.reset_libc_state();
             self.control_block(area).get(self.layout.fields.tid)
         }
     }
 
     unsafe fn run(&self, _: Area, body: Unwinding, exit: Unwinding, argument: *mut c_void) {
+        // `run_then_exit`, in `asm/`, does a `setjmp` and gives glibc the buffer. `pthread_exit` and
+        // `pthread_cancel` unwind to that.
         let calls =
             JumpCalls { set_jump: self.symbols.set_jump, register: self.symbols.register_cancel };
         // SAFETY: those are the two functions that the routine expects; the caller vouches for the rest.
@@ -143,16 +149,20 @@ impl Libc for Glibc {
         unsafe {
             // All that may allocate, or wait for a thread that a signal has stopped, comes first.
             self.run_destructors();
+            // That includes malloc's tcache.
             self.free_buffers();
             self.refuse_cancellation(area);
             self.hand_on_random_state(area);
+            // If the main thread has called `pthread_exit`, the last thread calls `exit`.
             self.end_process_if_last();
 
             let _ = Self::HELD_SIGNALS.block();
             // The tid is about to be free for any new thread, which `pthread_kill` must not hit.
             self.exiting.set(self.control_block(area), &self.symbols);
+            // A `setuid` that has picked us already waits for our handler, so stay until that has run.
             self.answer_setuid(area);
             finish(argument);
+            // Leave the block as glibc expects an ended thread's.
             self.clear_control_block(area);
         }
     }

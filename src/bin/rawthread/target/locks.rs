@@ -82,9 +82,9 @@ fn owner_of_mutex(futex: Futex, memory: &impl Memory) -> Option<Tid> {
 
 #[cfg(test)]
 mod tests {
-    use std::os::unix::thread::JoinHandleExt;
     use std::sync::mpsc;
 
+    use nix::sys::pthread::pthread_self;
     use nix::unistd::{Pid, gettid};
 
     use super::*;
@@ -95,8 +95,9 @@ mod tests {
     #[test]
     fn a_damaged_control_block_is_read_to_an_end() {
         let (tell, hear) = mpsc::sync_channel(0);
-        let thread = std::thread::spawn(move || while tell.send(gettid().as_raw()).is_ok() {});
-        let (tid, id) = (hear.recv().unwrap(), thread.as_pthread_t() as u64);
+        let ids = || (gettid().as_raw(), pthread_self() as usize as u64);
+        std::thread::spawn(move || while tell.send(ids()).is_ok() {});
+        let (tid, id) = hear.recv().unwrap();
         let source = Stopped(Pid::this());
         let memory = Damaged::new(&source);
         assert_eq!(tid_of(id, &memory), Some(tid));

@@ -33,7 +33,8 @@ pub fn library() -> Result<PathBuf> {
 /// `cargo run` builds only the program that it runs. So there we ask for the other, if it is missing or
 /// older than the sources that Cargo has listed beside it.
 fn build_for_cargo_run(path: &Path) -> Result<()> {
-    let is_ours = env::var_os("CARGO_PKG_NAME").is_some_and(|name| name == env!("CARGO_PKG_NAME"));
+    let is_ours = cfg!(stand_in)
+        && env::var_os("CARGO_PKG_NAME").is_some_and(|name| name == env!("CARGO_PKG_NAME"));
     let (Some(cargo), Some(folder)) = (env::var_os("CARGO").filter(|_| is_ours), path.parent())
     else {
         return Ok(());
@@ -48,7 +49,12 @@ fn build_for_cargo_run(path: &Path) -> Result<()> {
     let profile = folder.file_name().filter(|&name| name != "debug").unwrap_or("dev".as_ref());
     let mut build = Command::new(cargo);
     build.args(["build", "--bin", FILE, "--profile"]).arg(profile);
-    build.arg("--target-dir").args(folder.parent());
+    let mut above = folder.parent();
+    if above.is_some_and(|it| it.ends_with(env!("TARGET"))) {
+        build.args(["--target", env!("TARGET")]);
+        above = above.and_then(Path::parent);
+    }
+    build.arg("--target-dir").args(above);
     build.current_dir(env::var_os("CARGO_MANIFEST_DIR").context("Cargo names no package")?);
     ensure!(build.status().context("cannot run Cargo")?.success(), "cannot build the stand-in");
     Ok(())

@@ -10,9 +10,10 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use gimli::{EndianReader, Error, LittleEndian, ReaderOffsetId, Result};
+use nix::sys::resource::{Resource, getrlimit};
 
 /// Room for thousands of levels, where compilers make about a hundred at most.
-const MOST_STACK: usize = 1 << 20;
+const MOST_STACK: u64 = 1 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Reader {
@@ -46,7 +47,9 @@ fn stack_address() -> usize {
 impl Reader {
     pub fn new(bytes: Vec<u8>) -> Self {
         let inner = EndianReader::new(Shared(Arc::new(bytes)), LittleEndian);
-        Self { inner, floor: stack_address().saturating_sub(MOST_STACK) }
+        let room =
+            getrlimit(Resource::RLIMIT_STACK).map_or(MOST_STACK, |it| MOST_STACK.min(it.0 / 2));
+        Self { inner, floor: stack_address().saturating_sub(room as usize) }
     }
 
     pub fn bytes(&self) -> &[u8] {
