@@ -43,8 +43,7 @@ pub fn warnings(found: &Recording, threads: &[ThreadReport]) -> Vec<String> {
     }
     if found.main_threads.iter().any(|it| !it.is_watched) || threads.iter().any(|it| !it.watched) {
         warnings.push(
-            "To keep the program fast, not every call was followed: steps may be missing, and so \
-             may a creation that was refused far from any limit. --calls follows all."
+            "For speed, not every call was followed, so steps or a refusal may be missing. --calls has all."
                 .to_owned(),
         );
     }

@@ -43,18 +43,16 @@ pub fn write(page: &mut Page, trace: &Trace) -> Result<()> {
         page.heading("Main threads", "one for each process")?;
         page.table(&threads::main_table(&trace.main_threads))?;
     }
-    if !trace.warnings.is_empty() {
+    if !trace.warnings.is_empty() || !trace.threads.is_empty() || trace.is_snapshot {
         page.blank()?;
     }
     for warning in &trace.warnings {
         page.paragraph(BAD, &harmless(warning))?;
     }
     if trace.is_snapshot {
-        page.blank()?;
         return page.hint("-v gives every pool, every thread and whole stacks.");
     }
     if !trace.threads.is_empty() {
-        page.blank()?;
         page.hint("-v lists every thread, with its backtrace, its steps and its memory.")?;
     }
     if is_full { steps(page, trace) } else { Ok(()) }
