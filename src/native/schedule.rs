@@ -77,10 +77,11 @@ impl Schedule {
 
     /// The same for a thread that runs, whose CPUs a failure must leave as they were.
     pub(crate) fn change(&self, tid: u32) -> Result<(), Failure> {
-        let before = self.affinity.as_ref().and_then(|_| affinity_of(tid).ok());
+        let mut before = NO_CPUS;
+        let can_go_back = self.affinity.is_some() && read_affinity(tid, &mut before).is_ok();
         let applied = self.apply(tid);
-        if let (Err(_), Some(cpus)) = (&applied, before) {
-            let _ = give_affinity(tid, &cpus);
+        if applied.is_err() && can_go_back {
+            let _ = give_affinity(tid, &before);
         }
         Ok(applied?)
     }
@@ -142,10 +143,11 @@ impl From<Unscheduled> for Failure {
 
 fn set_affinity(tid: u32, wanted: &CpuSet) -> Result<(), Unscheduled> {
     // The kernel drops the CPUs that it cannot give, and fails only if that is all of them.
-    let granted = match give_affinity(tid, &wanted.mask).and_then(|()| affinity_of(tid)) {
-        Err(Errno::INVAL) if wanted.iter().next().is_some() => NO_CPUS,
+    let mut granted = NO_CPUS;
+    match give_affinity(tid, &wanted.mask).and_then(|()| read_affinity(tid, &mut granted)) {
+        Err(Errno::INVAL) if wanted.iter().next().is_some() => {}
         answer => answer.map_err(Unscheduled::Affinity)?,
-    };
+    }
     wanted.iter().find(|&cpu| !has(&granted, cpu)).map_or(Ok(()), |cpu| Err(Unscheduled::Cpu(cpu)))
 }
 
@@ -174,11 +176,10 @@ fn set_nice(tid: u32, nice: i32) -> Result<(), Unscheduled> {
 type Mask = [u64; 8192 / 64];
 const NO_CPUS: Mask = [0; 8192 / 64];
 
-fn affinity_of(tid: u32) -> Result<Mask, Errno> {
-    let mut mask = NO_CPUS;
+fn read_affinity(tid: u32, mask: &mut Mask) -> Result<(), Errno> {
     let arguments = [tid as usize, size_of::<Mask>(), mask.as_mut_ptr() as usize];
     // SAFETY: the mask is of the size given.
-    unsafe { syscall(__NR_sched_getaffinity, arguments) }.map(|_| mask)
+    unsafe { syscall(__NR_sched_getaffinity, arguments) }.map(drop)
 }
 
 fn give_affinity(tid: u32, mask: &Mask) -> Result<(), Errno> {

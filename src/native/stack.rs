@@ -22,44 +22,55 @@ use super::record::Mapping;
 use crate::host::{Host, Libc, StackOrigin};
 use crate::raw::{self, Error, Guard, StackLayout, StackSizes, Step, page_size, syscall};
 
-/// Returns what we have mapped for a new thread, and the stack that the thread is to run on.
-pub(super) fn take(
-    host: &Host,
-    attributes: &Attributes,
-) -> Result<(Option<Mapping>, StackLayout, StackOrigin), Failure> {
-    let (mapping, stack, origin) = match attributes.stack {
-        StackSource::Mapped(Shape { sizes, guard }) => {
-            let shape = Shape { sizes: sizes.thread_area(host.area_size()), guard };
-            // A stack that is all in memory is too dear to keep.
-            let is_cached = attributes.residence == Residence::OnDemand;
-            let upkeep = if is_cached { Upkeep::Clean } else { Upkeep::None };
-            let mapping = reuse_or_map(shape, upkeep, map_and_guard)?;
-            let stack = mapping.stack.layout();
-            (Some(mapping), stack, StackOrigin::Ours)
-        }
-        // Only for the stand-in, which lays a stack out as glibc does.
+/// What we have mapped for a new thread, the stack that it is to run on, and whose that is.
+type Taken = (Option<Mapping>, StackLayout, StackOrigin);
+
+/// Each source has a function of its own, since the creator's stack may be as small as 16 KiB, and an
+/// unoptimised frame holds the variables of all its branches.
+pub(super) fn take(host: &Host, attributes: &Attributes) -> Result<Taken, Failure> {
+    let taken = match attributes.stack {
+        StackSource::Mapped(shape) => ours(host, shape, attributes.residence),
         #[cfg(stand_in)]
-        StackSource::LikeLibcs(wanted) => {
-            let sizes = StackSizes::new(wanted.size).guard_alone(wanted.guard_size);
-            let map = |Shape { sizes, guard }, _| raw::Stack::map_like_libc(sizes, guard);
-            let mapping = reuse_or_map(Shape { sizes, guard: wanted.guard }, wanted.upkeep, map)?;
-            let pages = mapping.stack.layout();
-            let stack = pages.with_thread_area(pages.usable().start + wanted.size, wanted.area);
-            (Some(mapping), stack, StackOrigin::LikeLibcs)
-        }
-        // The caller's own stack. We map only what it lacks: a thread area and a signal stack.
-        StackSource::Supplied { layout, signal_stack } => {
-            let area = if layout.thread_area().is_empty() { host.area_size() } else { 0 };
-            let sizes = StackSizes::new(0).yellow_zone(0).red_zone(0);
-            let sizes = sizes.thread_area(area).signal_stack(signal_stack);
-            let map = || {
-                reuse_or_map(Shape { sizes, guard: Guard::Mprotect }, Upkeep::None, map_and_guard)
-            };
-            ((area + signal_stack != 0).then(map).transpose()?, layout, StackOrigin::Supplied)
-        }
+        StackSource::LikeLibcs(wanted) => like_libcs(wanted),
+        StackSource::Supplied { layout, signal_stack } => supplied(host, layout, signal_stack),
     };
-    make_resident(&stack, attributes.residence)?;
-    Ok((mapping, stack, origin))
+    if let Ok((_, stack, _)) = &taken {
+        make_resident(stack, attributes.residence)?;
+    }
+    taken
+}
+
+fn ours(
+    host: &Host,
+    Shape { sizes, guard }: Shape,
+    residence: Residence,
+) -> Result<Taken, Failure> {
+    let shape = Shape { sizes: sizes.thread_area(host.area_size()), guard };
+    // A stack that is all in memory is too dear to keep.
+    let upkeep = if residence == Residence::OnDemand { Upkeep::Clean } else { Upkeep::None };
+    let mapping = reuse_or_map(shape, upkeep, map_and_guard)?;
+    let stack = mapping.stack.layout();
+    Ok((Some(mapping), stack, StackOrigin::Ours))
+}
+
+/// Only for the stand-in, which lays a stack out as glibc does.
+#[cfg(stand_in)]
+fn like_libcs(wanted: super::attributes::PthreadStack) -> Result<Taken, Failure> {
+    let sizes = StackSizes::new(wanted.size).guard_alone(wanted.guard_size);
+    let map = |Shape { sizes, guard }, _| raw::Stack::map_like_libc(sizes, guard);
+    let mapping = reuse_or_map(Shape { sizes, guard: wanted.guard }, wanted.upkeep, map)?;
+    let pages = mapping.stack.layout();
+    let stack = pages.with_thread_area(pages.usable().start + wanted.size, wanted.area);
+    Ok((Some(mapping), stack, StackOrigin::LikeLibcs))
+}
+
+/// The caller's own stack. We map only what it lacks: a thread area and a signal stack.
+fn supplied(host: &Host, stack: StackLayout, signal_stack: usize) -> Result<Taken, Failure> {
+    let area = if stack.thread_area().is_empty() { host.area_size() } else { 0 };
+    let sizes = StackSizes::new(0).yellow_zone(0).red_zone(0);
+    let sizes = sizes.thread_area(area).signal_stack(signal_stack);
+    let map = || reuse_or_map(Shape { sizes, guard: Guard::Mprotect }, Upkeep::None, map_and_guard);
+    Ok(((area + signal_stack != 0).then(map).transpose()?, stack, StackOrigin::Supplied))
 }
 
 /// `map` is also told how many other stacks there are.

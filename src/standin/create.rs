@@ -131,9 +131,17 @@ unsafe fn make(request: &mut Request<'_>, launch: Launch) -> Result<(), Failure>
         signal_mask: request.attributes.signal_mask(),
     };
     let built = native::build(&attributes, launch)?;
-    // SAFETY: the program vouches for `id`.
-    unsafe { describe(request, &built) };
+    // SAFETY: the program vouches for `id`, and for a stack that it supplies.
+    unsafe {
+        describe(request, &built);
+        start(request, built)
+    }
+}
 
+/// # Safety
+///
+/// As for `pthread_create`.
+unsafe fn start(request: &Request<'_>, built: Built) -> Result<(), Failure> {
     let life = NonNull::from(&StandIn);
     let is_detached = request.attributes.is_detached();
     // A program may take its memory back as soon as a detached thread is done with it.

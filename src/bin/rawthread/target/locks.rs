@@ -63,20 +63,27 @@ fn is_by_hand(functions: &[&str]) -> bool {
     functions.first() == Some(&"syscall")
 }
 
-/// A stripped program has no name for `pthread_mutex_lock`, so glibc's mutex is known by its fields.
+/// A stripped program has no name for `pthread_mutex_lock`, nor a stripped glibc for the function that
+/// takes a robust mutex. So glibc's mutex is known by its fields.
 fn owner_of_mutex(futex: Futex, memory: &impl Memory) -> Option<Tid> {
     const CONTENDED: u32 = 2;
     /// Recursive, error-checking, shared between processes, and elided or not.
     const KINDS: i32 = 3 | 128 | 256 | 512;
+    const ROBUST: i32 = 16;
     const MOST_TIDS: i32 = 1 << 22;
-    let bytes: [u8; 40] = memory.bytes(futex.word).filter(|_| futex.value == CONTENDED)?;
+    let bytes: [u8; 40] = memory.bytes(futex.word)?;
     let (fields, robust_list) = bytes.split_at(24);
     let [_, count, owner, users, kind] =
         std::array::from_fn(|index| i32::from_ne_bytes(fields.as_chunks().0[index]));
-    let is_mutex = (count == 0 || kind & 3 == libc::PTHREAD_MUTEX_RECURSIVE)
-        && (1..=MOST_TIDS).contains(&users)
-        && kind & !KINDS == 0
-        && robust_list == [0; 16];
+    let is_held = match kind & ROBUST {
+        0 => {
+            futex.value == CONTENDED
+                && (count == 0 || kind & 3 == libc::PTHREAD_MUTEX_RECURSIVE)
+                && robust_list == [0; 16]
+        }
+        _ => futex.value == FUTEX_WAITERS | owner as u32,
+    };
+    let is_mutex = is_held && (1..=MOST_TIDS).contains(&users) && kind & !(KINDS | ROBUST) == 0;
     Some(owner).filter(|owner| is_mutex && (1..=MOST_TIDS).contains(owner))
 }
 
