@@ -162,8 +162,9 @@ fn the_kernel_made_what_slabinfo_lists() {
     };
     assert_eq!(cost("task_struct"), size_of("task_struct"));
     assert_eq!(cost("kernel stack"), page_size().max(16 << 10) as u64);
-    // A guard region takes no mapping of its own, and lets a stack's merge with the next.
-    if first.to_string().contains("mprotect(stack") {
+    // A guard region takes no mapping of its own, and lets a stack's merge with the next. Without
+    // `MAP_STACK`, as on musl, it may merge with any memory.
+    if ["mprotect(stack", "MAP_STACK"].iter().all(|call| first.to_string().contains(call)) {
         let mappings = all(first, "kernel").filter(|it| it["what"] == "vm_area_struct");
         let bytes = mappings.map(|it| it["bytes"].as_u64().unwrap()).sum();
         assert_eq!([bytes, cost("vm_area_struct")], [2 * size_of("vm_area_struct"); 2]);

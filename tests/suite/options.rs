@@ -179,7 +179,9 @@ fn a_scope_counts_a_refused_thread_once() {
             let creator = rawthread::current();
             let has_ended = &mut has_ended;
             let worker = scope.spawn(move || {
-                while !rawthread::interrupted() || creator.state() == rawthread::State::Runnable {
+                // Until the creator waits for the scope's end.
+                let own = rawthread::current();
+                while !own.is_interrupted() || creator.state() == rawthread::State::Runnable {
                     rawthread::yield_now();
                 }
                 *has_ended = true;
