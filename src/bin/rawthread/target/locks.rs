@@ -3,11 +3,15 @@
 //! To the kernel a futex is a word of memory. The libc's lock around that word may name its owner.
 //! See glibc's `struct_mutex.h` and `struct_rwlock.h`, and musl's `pthread_mutex_timedlock.c`.
 
-use linux_raw_sys::general::{FUTEX_LOCK_PI, FUTEX_LOCK_PI2, FUTEX_TID_MASK, FUTEX_WAITERS};
+use linux_raw_sys::general::{
+    FUTEX_LOCK_PI, FUTEX_LOCK_PI2, FUTEX_OWNER_DIED, FUTEX_TID_MASK, FUTEX_WAITERS,
+};
 use syscalls::Sysno;
 
 use super::control_block::joined_at;
 use crate::event::{Awaited, Futex, Memory, Tid, Wait};
+
+const MOST_TIDS: i32 = 1 << 22;
 
 /// The futex call that a thread in `call` is making, if it is one that sleeps.
 pub fn futex_of(call: Sysno, args: [u64; 6], memory: &impl Memory) -> Option<Futex> {
@@ -40,9 +44,13 @@ pub fn wait_in(futex: Futex, functions: &[&str], memory: &impl Memory) -> (Wait,
         found(Awaited::Mutex, word, memory.int(word).and_then(|it| tid_in(it as u32)))
     } else if let Some(thread) = joined_at(word, value, memory) {
         found(Awaited::Join, word, Some(thread))
-    } else if is_in("pthread_mutex_") && value & FUTEX_WAITERS != 0 {
+    } else if value & FUTEX_WAITERS != 0
+        && (is_in("pthread_mutex_") || !is_by_hand(functions) && is_musls_mutex(word, memory))
+    {
         // A robust mutex, or any of musl's. Its plain one has this number in place of an owner.
-        found(Awaited::Mutex, word, tid_in(value).filter(|&tid| tid != libc::EBUSY))
+        let (wait, owner) =
+            found(Awaited::Mutex, word, tid_in(value).filter(|&tid| tid != libc::EBUSY));
+        (Wait { is_abandoned: value & FUTEX_OWNER_DIED != 0 && owner.is_none(), ..wait }, owner)
     } else if is_in("pthread_rwlock_") && value & FUTEX_WAITERS == 0 {
         let lock = word.wrapping_sub(8) & !7;
         found(Awaited::Rwlock, lock, memory.int(lock.wrapping_add(24)).filter(|&writer| writer > 0))
@@ -63,6 +71,13 @@ fn is_by_hand(functions: &[&str]) -> bool {
     functions.first() == Some(&"syscall")
 }
 
+/// Of the kinds that have an owner. The word lies between its type and its count of waiters.
+fn is_musls_mutex(word: u64, memory: &impl Memory) -> bool {
+    const SHARED: i32 = 128;
+    let field = |offset| memory.int(word.wrapping_add_signed(offset)).unwrap_or(0);
+    word % 8 == 4 && (1..16).contains(&(field(-4) & !SHARED)) && (1..=MOST_TIDS).contains(&field(4))
+}
+
 /// A stripped program has no name for `pthread_mutex_lock`, nor a stripped glibc for the function that
 /// takes a robust mutex. So glibc's mutex is known by its fields.
 fn owner_of_mutex(futex: Futex, memory: &impl Memory) -> Option<Tid> {
@@ -70,7 +85,6 @@ fn owner_of_mutex(futex: Futex, memory: &impl Memory) -> Option<Tid> {
     /// Recursive, error-checking, shared between processes, and elided or not.
     const KINDS: i32 = 3 | 128 | 256 | 512;
     const ROBUST: i32 = 16;
-    const MOST_TIDS: i32 = 1 << 22;
     let bytes: [u8; 40] = memory.bytes(futex.word)?;
     let (fields, robust_list) = bytes.split_at(24);
     let [_, count, owner, users, kind] =
