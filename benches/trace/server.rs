@@ -25,8 +25,7 @@ pub fn launched(tracer: Tracer) -> io::Result<f64> {
 /// The same from the moment that `tracer` attaches.
 pub fn attached(tracer: Tracer) -> io::Result<f64> {
     let folder = tempfile::tempdir()?;
-    let (mut server, mut clients) = start(Tracer::None, folder.path())?;
-    ask_each(&mut clients)?;
+    let (mut server, clients) = start(Tracer::None, folder.path())?;
     let mut attached = None;
     if let Some(mut command) = tracer.command(&folder.path().join("report")) {
         command.args(["-p", &server.id().to_string()]).stderr(Stdio::null());
@@ -53,6 +52,8 @@ fn start(tracer: Tracer, folder: &Path) -> io::Result<(Child, Vec<UnixStream>)> 
         assert!(server.try_wait()?.is_none(), "the server has ended");
         clients.extend(UnixStream::connect(&socket).inspect_err(|_| thread::sleep(MOMENT)));
     }
+    // Once each has had an answer, the server has made its threads.
+    ask_each(&mut clients)?;
     Ok((server, clients))
 }
 
