@@ -28,7 +28,8 @@ const LIBRARY_CALLS: &str = "
 const PROGRAM_CALLS: &str = "
     clone3 fork wait4 exit_group setitimer getegid geteuid setresgid sched_yield nanosleep pause ppoll tkill
     set_tid_address mremap getcpu restart_syscall
-    open openat close read pread64 write lseek fcntl stat fstat newfstatat statx getdents64 readlink readlinkat getcwd";
+    open openat close read pread64 write lseek fcntl stat fstat fstatat newfstatat statx getdents64
+    readlink readlinkat getcwd";
 
 pub fn enter_sandbox() {
     let names = LIBRARY_CALLS.split_whitespace().chain(PROGRAM_CALLS.split_whitespace());

@@ -138,5 +138,13 @@ fn children_get_other_pids() -> bool {
         // SAFETY: the kernel writes no more than the length given.
         unsafe { syscall(__NR_readlinkat, arguments) }.ok().map(|_| name)
     };
-    namespace(c"/proc/thread-self/ns/pid") != namespace(c"/proc/thread-self/ns/pid_for_children")
+    // The link leads nowhere until the new namespace has a process. Under gVisor there is no link.
+    let link = c"/proc/thread-self/ns/pid_for_children";
+    let mut status = [0u64; 32];
+    let (flags, status) =
+        (super::linux::AT_SYMLINK_NOFOLLOW as usize, status.as_mut_ptr() as usize);
+    let arguments = [AT_FDCWD as usize, link.as_ptr() as usize, status, flags];
+    // SAFETY: a `stat` fits in that room.
+    let exists = unsafe { syscall(super::linux::__NR_newfstatat, arguments) }.is_ok();
+    exists && namespace(c"/proc/thread-self/ns/pid") != namespace(link)
 }
