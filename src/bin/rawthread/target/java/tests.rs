@@ -76,8 +76,10 @@ mod host_tools {
             name != "main" && frames.iter().any(|frame| frame.starts_with("Stacks"))
         });
         assert_eq!(theirs.len(), 8, "{theirs:#?}");
-        for (tid, thread) in &theirs {
-            assert_eq!(ours.get(tid), Some(thread));
+        for (tid, (name, frames)) in theirs {
+            // JDK 11 garbles this letter in its own dump.
+            let name = name.replace("\u{fffd}\u{fffd}", "é");
+            assert_eq!(ours.get(&tid), Some(&(name, frames)));
         }
         assert!(ours.values().any(|(name, _)| name == "main"));
     }
