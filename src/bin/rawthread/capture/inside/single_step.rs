@@ -24,7 +24,8 @@ use crate::model::BOUNDARY;
 use crate::target::stopped::Stopped;
 
 /// How many instructions are followed from one system call to the next. A step takes some 15 µs.
-const LONGEST_STRETCH: usize = 12_000;
+/// Unoptimised, our own spawn needs the larger number.
+const LONGEST_STRETCH: usize = if cfg!(debug_assertions) { 20_000 } else { 12_000 };
 
 pub struct Stepper {
     subject: Subject,
