@@ -107,8 +107,13 @@ fn a_snapshot_follows_each_wait_and_harms_nothing() {
             (spinner.state.as_deref(), functions(&spinner.frames)[0]),
             (Some("running"), "spin")
         );
-        assert!(functions(&report.main_threads[0].frames).contains(&"main"));
-        assert!(functions(&report.named("poller")[0].frames).contains(&"poll_nothing"));
+        let readers =
+            [(&report.main_threads[0], "main"), (report.named("poller")[0], "poll_nothing")];
+        for (thread, caller) in readers {
+            // On aarch64 their calls must not be interrupted, and their callers are in a register.
+            let is_left_alone = cfg!(target_arch = "aarch64") && !thread.frames.is_empty();
+            assert!(is_left_alone || functions(&thread.frames).contains(&caller), "{thread:#?}");
+        }
         let pools: Vec<_> = report.groups.iter().map(|it| (&*it.name, it.alive)).take(2).collect();
         assert_eq!(pools, [("http-80-exec-*", 70), ("db*", 30)]);
         hung.await_all("S");

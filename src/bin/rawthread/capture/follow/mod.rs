@@ -201,6 +201,11 @@ impl<'a> Tracer<'a> {
         self.threads.values().map(|thread| Pid::from_raw(thread.pid)).collect()
     }
 
+    /// Whether process `pid` is there only until we have looked at each of its killed threads.
+    pub fn is_dying(&self, pid: Pid) -> bool {
+        self.observer.is_dying(pid.as_raw())
+    }
+
     /// Lets go of what still runs. After this, the caller can wait for no child of its own.
     pub fn leave(self) -> Result<()> {
         for (&tid, (stop, _)) in &self.held {

@@ -168,6 +168,11 @@ impl<'a> Observer<'a> {
         is_join.then(|| self.log.tell(live.serial, What::Joined))
     }
 
+    /// Whether the kernel has begun to kill the threads of process `pid`.
+    pub fn is_dying(&self, pid: Tid) -> bool {
+        self.processes.get(&pid).is_some_and(|process| process.died.is_some())
+    }
+
     /// How long the trace has lasted.
     pub fn length(&mut self) -> Duration {
         self.log.tick()

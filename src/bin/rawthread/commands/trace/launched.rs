@@ -75,7 +75,8 @@ pub fn run(
         }
         job.stop_too()?;
         let due = ending.take_if(|(at, _)| *at <= Instant::now());
-        if (report_at.take_if(|at| *at <= Instant::now()).is_some() || due.is_some())
+        let is_late = report_at.take_if(|at| *at <= Instant::now()).is_some();
+        if (is_late && !tracer.is_dying(pid) || due.is_some())
             && let Some((mut session, verdict)) = unreported.take()
         {
             session.is_cut_short = true;
