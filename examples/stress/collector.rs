@@ -50,6 +50,12 @@ pub fn prepare() {
     unsafe { sigaction(Signal::SIGUSR1, &action) }.unwrap();
 }
 
+/// Runs `f` between two collections.
+pub fn without_collecting<T>(f: impl FnOnce() -> T) -> T {
+    let _known = KNOWN.lock().unwrap();
+    f()
+}
+
 /// The fallback may have to call `pthread_create`, which allocates, with signals blocked.
 pub fn is_possible() -> bool {
     rawthread::spawn_method().unwrap() == rawthread::SpawnMethod::RawClone

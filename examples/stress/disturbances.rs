@@ -11,7 +11,7 @@ use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Gid, fork, getegid, geteuid, setegid};
 
 use crate::actions::BETWEEN_CHECKPOINTS;
-use crate::collector::collect;
+use crate::collector::{collect, without_collecting};
 use crate::ledger::Count::{
     Dumps, Forks, GroupChanges, Loads, Ours, Signals, SignalsOnOurs, Stops,
 };
@@ -82,8 +82,9 @@ fn change_group(_: &CStr) -> Duration {
 fn fork_and_spawn(_: &CStr) -> Duration {
     let fork_once = || {
         let loader = LOADER.lock().unwrap();
+        // musl's `fork` waits for malloc's lock with signals blocked, so a real collector does this too.
         // SAFETY: the child uses only malloc and rawthread, which both allow for it.
-        let forked = unsafe { fork() }.unwrap();
+        let forked = without_collecting(|| unsafe { fork() }).unwrap();
         drop(loader);
         let ForkResult::Parent { child } = forked else {
             let sum = rawthread::spawn(|| vec![1; 1000].iter().sum()).join();
