@@ -111,6 +111,9 @@ fn survive_overflow() {
         overflow::check()?;
         Ok(black_box(if black_box(true) { recurse()? } else { 0 }) + 1)
     }
+    // musl 1.2.3 handles the signal of a `setegid` on the thread's own stack, which is about to be full.
+    let no_setegid = || rawthread::blocking(|| NO_SETEGID.read().unwrap());
+    let _no_setegid = cfg!(target_env = "musl").then(no_setegid);
     assert!(!matches!(overflow::catch(recurse), Ok(Ok(_))));
     Overflows.add();
 }
