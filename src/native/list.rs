@@ -26,6 +26,11 @@ impl List {
         self.ends[OLDER].is_none()
     }
 
+    /// Whether there are at least `count` records.
+    pub(super) fn holds(&self, count: usize) -> bool {
+        self.newest_first().take(count).count() == count
+    }
+
     /// Adds `record` as the newest.
     pub(super) fn push(&mut self, record: OwnedRecord) {
         let (newest, record) = (self.ends[NEWER], Some(record.as_ptr()));
@@ -39,10 +44,12 @@ impl List {
 
     /// Takes the newest record that is `wanted`.
     pub(super) fn take_newest(&mut self, wanted: impl Fn(&Record) -> bool) -> Option<OwnedRecord> {
-        let mut records =
-            iter::successors(self.ends[NEWER], |&record| self.get(record).links[OLDER].get());
-        let found = records.find(|&record| wanted(self.get(record)))?;
+        let found = self.newest_first().find(|&record| wanted(self.get(record)))?;
         Some(self.remove(found))
+    }
+
+    fn newest_first(&self) -> impl Iterator<Item = NonNull<Record>> {
+        iter::successors(self.ends[NEWER], |&record| self.get(record).links[OLDER].get())
     }
 
     fn remove(&mut self, record: NonNull<Record>) -> OwnedRecord {

@@ -12,10 +12,12 @@ use std::iter;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use super::cache;
 use super::list::List;
 use super::record::{IdleRecord, OwnedRecord, Record};
+use crate::host::Libc;
 use crate::process::ForkLocal;
 
 /// In the child of a fork, no kernel will say that these threads are gone.
@@ -24,6 +26,9 @@ static RETIRED: ForkLocal<Retired> = ForkLocal::new(Retired::EMPTY, |_| Retired:
 static ANY: AtomicBool = AtomicBool::new(false);
 /// Whether a thread has ever been detached with a supplied stack.
 pub(super) static ANY_SUPPLIED: AtomicBool = AtomicBool::new(false);
+
+/// How many stacks the last threads of a burst can leave behind.
+const MOST_EXITING: usize = 16;
 
 struct Retired {
     exiting: List,
@@ -43,10 +48,24 @@ fn change<T>(f: impl FnOnce(&mut Retired) -> T) -> T {
 }
 
 /// Takes the record of a detached thread that has finished, and may be the caller. Signals are then
-/// blocked, as they are when a detached pthread frees stacks. Any earlier, and a burst of threads
-/// could all pass here before the first of them is gone.
+/// blocked, as they are when a detached pthread frees stacks.
+///
+/// A whole burst can pass here before the first of them is gone, as when they queue for the lock that
+/// musl's `pthread_exit` takes. No one would be left to free them. So once [`MOST_EXITING`] are on their
+/// way, each newcomer sees the oldest out. It waits only for one that came before it, so never in a circle.
 pub(super) fn retire(record: OwnedRecord) {
-    change(|retired| retired.exiting.push(record));
+    /// For a thread that is never going to leave.
+    const PATIENCE: Duration = Duration::from_secs(60);
+    let oldest = change(|Retired { exiting, .. }| {
+        let oldest = if exiting.holds(MOST_EXITING) { exiting.take_oldest() } else { None };
+        exiting.push(record);
+        oldest
+    });
+    if let Some(oldest) = oldest {
+        // SAFETY: the record has had a thread, and is ours while it is out of the list.
+        unsafe { oldest.host.wait(oldest.area, Some(PATIENCE)) };
+        change(|retired| retired.exiting.push(oldest));
+    }
     free_gone();
 }
 

@@ -1,5 +1,6 @@
 //! The cache of stacks costs the process no more than glibc's.
 
+use std::fs;
 use std::sync::Barrier;
 
 use nix::sys::resource::{Resource, setrlimit};
@@ -8,8 +9,10 @@ use rawthread::{Builder, Guard, stack};
 
 use super::{Kept, ONE_ARENA};
 use crate::kinds::{End, burst, spawn};
-use crate::probe::{KIB, MIB, bytes, function, on, on_thread, readable, use_stack};
-use crate::support::{Case, cases, fixture, program, require_root, run, scaled};
+use crate::probe::{
+    KIB, MIB, bytes, function, on, on_thread, readable, tasks, until_alone, use_stack,
+};
+use crate::support::{Case, cases, fixture, program, require_root, run, scaled, seccomp, until};
 
 pub const TESTS: &[Case] = cases![
     the_limit_bounds_addresses_and_memory,
@@ -18,6 +21,7 @@ pub const TESTS: &[Case] = cases![
     the_heap_has_its_room_under_a_limit,
     a_burst_leaves_no_more_than_glibcs_cache,
     a_burst_of_detached_threads_needs_no_later_spawn,
+    detached_threads_that_all_leave_at_once_are_freed,
     a_stack_is_clean_whatever_the_kernel_counts,
     a_full_cache_gives_way_to_a_new_stack,
     mlockall_puts_every_kind_of_stack_in_memory,
@@ -116,14 +120,33 @@ fn a_burst_of_detached_threads_needs_no_later_spawn() {
     in_one_arena(|| {
         let before = bytes("VmSize");
         burst(scaled(1000), MIB, End::Detached, || use_stack(64 * KIB));
-        // Only a thread that was still on its way out as the last one passed can be left over.
+        // The cache, and the last few threads.
         assert!(bytes("VmSize") < before + 100 * MIB, "{before}, then {}", bytes("VmSize"));
+    });
+}
+
+/// Each has finished before the first is gone, so none finds one that it could free.
+fn detached_threads_that_all_leave_at_once_are_freed() {
+    const THREADS: usize = 100;
+    static ALL_HERE: Barrier = Barrier::new(THREADS + 1);
+    in_one_arena(|| {
+        stack::set_cache_limit(0);
+        let (before, exits) = (bytes("VmSize"), seccomp::hold(libc::SYS_exit));
+        (0..THREADS).for_each(|_| drop(spawn(MIB, || ALL_HERE.wait())));
+        ALL_HERE.wait();
+        let is_asleep = |tid: &u32| {
+            fs::read_to_string(format!("/proc/self/task/{tid}/stat")).unwrap().contains(") S ")
+        };
+        until(|| tasks().into_iter().filter(is_asleep).count() == THREADS);
+        (0..THREADS).for_each(|_| exits.let_one_through());
+        until_alone();
+        assert!(bytes("VmSize") < before + 24 * MIB, "{before}, then {}", bytes("VmSize"));
     });
 }
 
 /// Under gVisor, `getrusage` succeeds and counts no page faults.
 fn a_stack_is_clean_whatever_the_kernel_counts() {
-    crate::support::seccomp::answer(libc::SYS_getrusage, 0);
+    seccomp::answer(libc::SYS_getrusage, 0);
     let first = on_thread(|| {
         use_stack(MIB);
         let closed = stack::bounds().unwrap().start + 4 * page_size();
