@@ -18,7 +18,7 @@ use super::cache;
 use super::list::List;
 use super::record::{IdleRecord, OwnedRecord, Record};
 use crate::host::Libc;
-use crate::process::ForkLocal;
+use crate::process::{ForkLocal, Generation};
 
 /// In the child of a fork, no kernel will say that these threads are gone.
 static RETIRED: ForkLocal<Retired> = ForkLocal::new(Retired::EMPTY, |_| Retired::EMPTY);
@@ -54,19 +54,34 @@ fn change<T>(f: impl FnOnce(&mut Retired) -> T) -> T {
 /// musl's `pthread_exit` takes. No one would be left to free them. So once [`MOST_EXITING`] are on their
 /// way, each newcomer sees the oldest out. It waits only for one that came before it, so never in a circle.
 pub(super) fn retire(record: OwnedRecord) {
-    /// For a thread that is never going to leave.
-    const PATIENCE: Duration = Duration::from_secs(60);
     let oldest = change(|Retired { exiting, .. }| {
         let oldest = if exiting.holds(MOST_EXITING) { exiting.take_oldest() } else { None };
         exiting.push(record);
         oldest
     });
-    if let Some(oldest) = oldest {
-        // SAFETY: the record has had a thread, and is ours while it is out of the list.
-        unsafe { oldest.host.wait(oldest.area, Some(PATIENCE)) };
+    if let Some(oldest) = oldest.and_then(see_out) {
         change(|retired| retired.exiting.push(oldest));
     }
     free_gone();
+}
+
+/// Waits until the thread is gone, but not for ever. `None` if a signal handler has forked meanwhile, and
+/// this is the child, where the record is no longer ours.
+fn see_out(record: OwnedRecord) -> Option<OwnedRecord> {
+    /// A signal ends a sleep early. They are counted, since a pthread reads no clock as it exits.
+    const SLEEPS: u32 = 100;
+    let generation = Generation::current();
+    for _ in 0..SLEEPS {
+        if record.is_gone() {
+            break;
+        }
+        // SAFETY: the record has had a thread, and is ours while it is in no list.
+        unsafe { record.host.wait(record.area, Some(Duration::from_millis(500))) };
+        if !generation.is_current() {
+            return None;
+        }
+    }
+    Some(record)
 }
 
 /// Frees all that the threads that are gone have left. It may run the program's code.
