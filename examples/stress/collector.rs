@@ -56,15 +56,7 @@ pub fn without_collecting<T>(f: impl FnOnce() -> T) -> T {
     f()
 }
 
-/// The fallback may have to call `pthread_create`, which allocates, with signals blocked.
-pub fn is_possible() -> bool {
-    rawthread::spawn_method().unwrap() == rawthread::SpawnMethod::RawClone
-}
-
 pub fn collect(_: &CStr) -> Duration {
-    if !is_possible() {
-        return Duration::from_millis(100);
-    }
     let known = KNOWN.lock().unwrap();
     let until_stopped = |count| {
         while STOPPED.load(SeqCst) != count {

@@ -86,11 +86,7 @@ fn main() {
         "not level: {first:?}, then {last:?}"
     );
     assert!(Count::SignalsOnOurs.get() > 0, "no signal ran on a thread of ours: {LEDGER}");
-    let has_collected = Count::Collected.get() > 0;
-    assert!(
-        has_collected || !collector::is_possible(),
-        "the collector stopped no thread: {LEDGER}"
-    );
+    assert!(Count::Collected.get() > 0, "the collector stopped no thread: {LEDGER}");
     println!("seed {}: {LEDGER}; all invariants held", arguments.seed);
 }
 

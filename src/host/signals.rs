@@ -14,12 +14,16 @@ use crate::raw::SignalSet;
 pub(crate) struct HeldSignals {
     #[cfg_attr(not(any(target_env = "musl", feature = "pthread-fallback")), allow(dead_code))]
     held: SignalSet,
-    pub(crate) before: SignalSet,
+    before: SignalSet,
+    /// The mask that the new thread is to have once it is through the gate.
+    pub(crate) for_child: SignalSet,
 }
 
 impl HeldSignals {
-    pub(crate) fn hold(held: SignalSet) -> Self {
-        Self { held, before: held.block() }
+    /// Unless the child has a mask of its own, it gets the one that the caller had.
+    pub(crate) fn hold(held: SignalSet, for_child: Option<SignalSet>) -> Self {
+        let before = held.block();
+        Self { held, before, for_child: for_child.unwrap_or(before) }
     }
 
     /// Lets the signals in while `f` runs.

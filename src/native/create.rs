@@ -115,8 +115,8 @@ impl Built {
         // Block signals, all but faults and the libc's own for `setuid`. The child inherits the mask, so
         // none of the program's handlers runs on it while it is half built. This comes after all that may
         // allocate or wait. Dropping `held` is "restore signals", and comes before a failure is undone.
-        let held = HeldSignals::hold(Host::HELD_SIGNALS);
-        record.mask.set(self.signal_mask.unwrap_or(held.before));
+        let held = HeldSignals::hold(Host::HELD_SIGNALS, self.signal_mask);
+        record.mask.set(held.for_child);
 
         // Clone. The child begins in `run.rs`, and may be there before this returns. A lent one may
         // even be freed by then, so we do not look at the record again.

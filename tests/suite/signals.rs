@@ -94,7 +94,10 @@ fn no_handler_runs_on_a_half_built_thread() {
         churn();
         // And from a creator that takes the signal itself, so that the child would inherit that.
         SigSet::from(Signal::SIGPROF).thread_unblock().unwrap();
-        (0..scaled(2000)).for_each(|_| on_thread(|| ()));
+        // The fallback may have no way to block it for the child alone, unless that is for good.
+        let is_raw = rawthread::spawn_method().unwrap() == rawthread::SpawnMethod::RawClone;
+        let builder = || if is_raw { small() } else { small().signal_mask([libc::SIGPROF]) };
+        (0..scaled(2000)).for_each(|_| on(builder(), || ()));
     });
     assert_eq!(HALF_BUILT.load(SeqCst), 0);
 }

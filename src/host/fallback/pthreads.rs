@@ -155,15 +155,18 @@ impl Libc for Pthreads {
             ((*head).entry, (*head).argument) = (entry, argument);
             ((*head).exit, (*head).finish, (*head).turns) = (None, None, 0);
 
-            // The child must begin with signals blocked. Where the attributes can say so, we need not
-            // block our own while `pthread_create` allocates.
+            // `pthread_create` allocates, so our own signals are let in. The child should begin with them
+            // blocked. If the attributes cannot say so, it inherits at least those that it must never take.
             let code = match self.set_mask {
                 Some(set_mask) => {
                     let mut blocked = mem::zeroed();
                     libc::pthread_sigmask(libc::SIG_BLOCK, ptr::null(), &mut blocked);
                     held.released(|| create(head, whole, |it| set_mask(it, &blocked)))
                 }
-                None => create(head, whole, |_| 0),
+                None => held.released(|| {
+                    let _ = Self::permitted_mask(held.for_child).block();
+                    create(head, whole, |_| 0)
+                }),
             };
             if code != 0 {
                 return Err(Errno::from_code(code));
@@ -333,6 +336,8 @@ extern "C" fn start(head: *mut c_void) -> *mut c_void {
             ready = syscall(__NR_unshare, [(*head).own_flags.bits() as usize]);
         }
         let outcome = ready.and_then(|_| KEY.set(head.cast())).map(|()| raw::tid());
+        // For a libc whose attributes have no mask.
+        let _ = Pthreads::HELD_SIGNALS.block();
         (*head).signal_stack.ss_flags = libc::SS_DISABLE;
         let _ = syscall(__NR_sigaltstack, [0, &raw mut (*head).signal_stack as usize]);
         (&raw mut (*head).outcome).write(outcome);
