@@ -43,6 +43,12 @@ impl SignalSet {
         Self(self.0 & !bit(signal))
     }
 
+    /// The part of this set that is in `other` too.
+    #[cfg(feature = "pthread-fallback")]
+    pub(crate) const fn within(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+
     /// Whether `signal` is in the set.
     pub const fn contains(self, signal: i32) -> bool {
         self.0 & bit(signal) != 0

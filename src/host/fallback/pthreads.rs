@@ -164,7 +164,7 @@ impl Libc for Pthreads {
                     held.released(|| create(head, whole, |it| set_mask(it, &blocked)))
                 }
                 None => held.released(|| {
-                    let _ = Self::permitted_mask(held.for_child).block();
+                    let _ = held.for_child.within(Self::HELD_SIGNALS).block();
                     create(head, whole, |_| 0)
                 }),
             };
@@ -331,6 +331,8 @@ extern "C" fn start(head: *mut c_void) -> *mut c_void {
     // SAFETY: the head stays until the thread is joined. The stack below its top is the thread's,
     // and the creator vouched for the entry function.
     unsafe {
+        (*head).signal_stack.ss_flags = libc::SS_DISABLE;
+        let _ = syscall(__NR_sigaltstack, [0, &raw mut (*head).signal_stack as usize]);
         let mut ready = Ok(0);
         if !(*head).own_flags.is_empty() {
             ready = syscall(__NR_unshare, [(*head).own_flags.bits() as usize]);
@@ -338,8 +340,6 @@ extern "C" fn start(head: *mut c_void) -> *mut c_void {
         let outcome = ready.and_then(|_| KEY.set(head.cast())).map(|()| raw::tid());
         // For a libc whose attributes have no mask.
         let _ = Pthreads::HELD_SIGNALS.block();
-        (*head).signal_stack.ss_flags = libc::SS_DISABLE;
-        let _ = syscall(__NR_sigaltstack, [0, &raw mut (*head).signal_stack as usize]);
         (&raw mut (*head).outcome).write(outcome);
         announce(head, STARTED);
         if outcome.is_ok() {
