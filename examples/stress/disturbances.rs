@@ -1,5 +1,6 @@
 //! What goes on around the threads. Each function does its thing once, and says how long to pause.
 
+use std::env;
 use std::ffi::{CStr, c_int, c_long};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -80,16 +81,20 @@ fn change_group(_: &CStr) -> Duration {
 
 /// Every other time from one of our threads.
 fn fork_and_spawn(_: &CStr) -> Duration {
-    let fork_once = || {
+    // mimalloc 2.0 does not prepare for a fork. In the child, a thread's exit may wait for ever for one of
+    // the parent's threads, and a pthread's does too.
+    let child_may_spawn = !env::var("LD_PRELOAD").is_ok_and(|it| it.contains("mimalloc"));
+    let fork_once = move || {
         let loader = LOADER.lock().unwrap();
         // musl's `fork` waits for malloc's lock with signals blocked, so a real collector does this too.
         // SAFETY: the child uses only malloc and rawthread, which both allow for it.
         let forked = without_collecting(|| unsafe { fork() }).unwrap();
         drop(loader);
         let ForkResult::Parent { child } = forked else {
-            let sum = rawthread::spawn(|| vec![1; 1000].iter().sum()).join();
+            let spawn =
+                || rawthread::spawn(|| vec![1; 1000].iter().sum()).join().ok() == Some(1000);
             // SAFETY: it ends the process.
-            unsafe { libc::_exit(c_int::from(sum.ok() != Some(1000))) }
+            unsafe { libc::_exit(c_int::from(child_may_spawn && !spawn())) }
         };
         assert_eq!(waitpid(child, None), Ok(WaitStatus::Exited(child, 0)));
     };
