@@ -13,6 +13,7 @@ use super::library::{Library, Symbols};
 use super::list::{Node, ThreadList};
 use super::random::RandomState;
 use super::rseq::Rseq;
+use super::tls::Namespaces;
 use super::versions::Version;
 use crate::host::{Area, LibcRefusal};
 
@@ -33,8 +34,8 @@ pub(crate) struct Glibc {
     pub(super) thread_freeres: unsafe extern "C" fn(),
     pub(super) multiple_threads: Option<&'static AtomicI32>,
     pub(super) stack_permissions: StackPermissions,
-    /// The first field of the loader's `_r_debug`.
-    pub(super) rendezvous_version: Option<&'static AtomicI32>,
+    /// A static program has one only.
+    pub(super) namespaces: Option<&'static Namespaces>,
 }
 
 impl Glibc {
@@ -53,8 +54,8 @@ impl Glibc {
                 .then(|| hidden::multiple_threads(&library))
                 .flatten(),
             stack_permissions: StackPermissions::find(&library, version)?,
-            // SAFETY: it begins with an `int`.
-            rendezvous_version: unsafe { library.find(c"_r_debug") },
+            // SAFETY: it begins with 16 of them, and lasts as long as the process.
+            namespaces: unsafe { library.find(c"_rtld_global") },
             version,
             symbols,
             layout,

@@ -5,9 +5,10 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_void;
 use std::mem::ManuallyDrop;
 use std::ptr::{NonNull, null_mut};
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Acquire;
 
 use super::control_block::header;
@@ -23,8 +24,15 @@ struct Entry {
     to_free: *mut c_void,
 }
 
-/// `r_version` in `_r_debug`, which is 1 until the loader opens a second namespace (glibc 2.35).
-const ONE_NAMESPACE: c_int = 1;
+/// The start of the loader's `_rtld_global`, which is its table of namespaces. Up to glibc 2.40 an entry
+/// takes 152 to 168 bytes.
+#[repr(C)]
+pub(super) struct Namespaces {
+    _first: [AtomicUsize; 168 / 8],
+    /// As much as lies in the second entry at any of those sizes. It is zero until `dlmopen` or an auditor
+    /// first uses it, which sets up a lock here for good.
+    second: [AtomicUsize; (2 * 152 - 168) / 8],
+}
 
 /// The area points at its table's second entry.
 fn table_pointer(area: Area) -> *mut *mut Entry {
@@ -54,10 +62,11 @@ impl Glibc {
         let resolver = self.control_block(area).address(self.layout.fields.resolver);
         let resolver_pointer =
             area.thread_pointer.wrapping_add_signed(self.layout.resolver_pointer);
+        let is_reusable = |table: &Dtv| !table.holds_thread_locals && self.can_refill_a_table();
         // SAFETY: the area has the size and alignment that the loader asked for, and `Layout::find` saw
         // that `__resp` is inside it. The loader sets each entry of a table that it uses.
         unsafe {
-            match table.filter(|table| !table.holds_thread_locals).map(ManuallyDrop::new) {
+            match table.filter(is_reusable).map(ManuallyDrop::new) {
                 None if (self.symbols.allocate_tls)(area.thread_pointer) == 0 => {
                     return Err(Errno::NOMEM);
                 }
@@ -65,7 +74,7 @@ impl Glibc {
                 Some(table) => {
                     table_pointer(area).write(table.entries.cast().as_ptr());
                     libraries(area).fill_with(|| Entry { value: 0, to_free: null_mut() });
-                    self.initialize_tls(area);
+                    (self.symbols.initialize_tls)(area.thread_pointer, false);
                 }
             }
             (resolver_pointer as *mut usize).write(resolver as usize);
@@ -73,22 +82,14 @@ impl Glibc {
         Ok(())
     }
 
-    /// One value of the loader's flag skips the libraries of other namespaces. From 2.41 that is true;
-    /// before, it depends on the distribution's patches. So where it may matter, we use both.
+    /// Whether false is right for the flag of `_dl_allocate_tls_init`. It is from glibc 2.41, and in the older
+    /// ones that a distribution has patched. In the others it skips the libraries of other namespaces.
     ///
-    /// # Safety
-    ///
-    /// The area has a table, and no thread.
-    unsafe fn initialize_tls(&self, area: Area) {
-        let has_namespaces =
-            self.rendezvous_version.is_some_and(|it| it.load(Acquire) != ONE_NAMESPACE);
-        // SAFETY: each call only writes initial values.
-        unsafe {
-            (self.symbols.initialize_tls)(area.thread_pointer, false);
-            if self.version == Version(34) || self.version <= Version(40) && has_namespaces {
-                (self.symbols.initialize_tls)(area.thread_pointer, true);
-            }
-        }
+    /// True is never safe: a patched loader then writes to its list of libraries, and races with `dlclose`.
+    /// So in doubt a thread gets a new table, for which the loader chooses the flag itself.
+    fn can_refill_a_table(&self) -> bool {
+        let only_one = |it: &Namespaces| it.second.iter().all(|word| word.load(Acquire) == 0);
+        self.version > Version(40) || self.namespaces.is_none_or(only_one)
     }
 
     /// # Safety

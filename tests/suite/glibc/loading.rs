@@ -12,9 +12,11 @@ use crate::support::{Case, cases, example, fixture, inapplicable, run, scaled};
 pub const TESTS: &[Case] = cases![
     running_waiting_and_later_threads_get_a_new_librarys_tls,
     threads_that_start_during_a_dlopen_get_its_tls,
+    spawns_do_not_disturb_a_dlclose,
     a_c_program_can_load_and_close_a_library_that_uses_us,
     a_replaced_malloc_that_a_plugin_passes_by_is_no_harm,
     dlmopen_is_refused,
+    a_library_in_another_namespace_has_fresh_tls,
     stacks_are_executable_once_a_library_needs_that,
 ];
 
@@ -69,6 +71,17 @@ fn threads_that_start_during_a_dlopen_get_its_tls() {
     }
 }
 
+/// Each `dlclose` marks every library in some bit fields. A spawn that wrote to a neighbour of those
+/// could undo a mark, and the loader would abort.
+fn spawns_do_not_disturb_a_dlclose() {
+    let path = fixture("libdynamic_tls.so");
+    let load_and_close = || {
+        // SAFETY: nothing of the library is in use.
+        assert_eq!(unsafe { libc::dlclose(load(&path) as _) }, 0);
+    };
+    during(|| on_thread(|| ()), || (0..scaled(50_000)).for_each(|_| load_and_close()));
+}
+
 fn a_c_program_can_load_and_close_a_library_that_uses_us() {
     let outcome = run(Command::new(fixture("host")).arg(example("libplugin.so")));
     assert_eq!(outcome.success().stdout, "5050\n");
@@ -87,6 +100,23 @@ fn a_replaced_malloc_that_a_plugin_passes_by_is_no_harm() {
 fn dlmopen_is_refused() {
     let outcome = run(Command::new(fixture("host")).arg(example("libplugin.so")).arg("dlmopen"));
     assert!(outcome.stdout == "-1\n" && outcome.stderr.contains("loaded by dlmopen"), "{outcome}");
+}
+
+fn a_library_in_another_namespace_has_fresh_tls() {
+    #[cfg(target_env = "musl")]
+    inapplicable("musl has no namespaces");
+    #[cfg(target_env = "gnu")]
+    {
+        let path = CString::new(fixture("libtls.so").as_os_str().as_bytes()).unwrap();
+        // SAFETY: it has no constructors, and that is the function's type.
+        let take: extern "C" fn() -> c_long = unsafe {
+            let library = libc::dlmopen(libc::LM_ID_NEWLM, path.as_ptr(), libc::RTLD_NOW);
+            assert!(!library.is_null());
+            function(library as usize, c"take_values")
+        };
+        // All but the first are on a cached stack.
+        (0..3).for_each(|_| assert_eq!(on_thread(|| [take(), take()]), [42, -2]));
+    }
 }
 
 fn stacks_are_executable_once_a_library_needs_that() {
