@@ -86,7 +86,8 @@ impl Glibc {
     /// ones that a distribution has patched. In the others it skips the libraries of other namespaces.
     ///
     /// True is never safe: a patched loader then writes to its list of libraries, and races with `dlclose`.
-    /// So in doubt a thread gets a new table, for which the loader chooses the flag itself.
+    /// So in doubt a thread gets a new table, for which the loader chooses the flag itself. The area is listed
+    /// before this is asked, so a first `dlmopen` either shows here or fills in its thread-locals itself.
     fn can_refill_a_table(&self) -> bool {
         let only_one = |it: &Namespaces| it.second.iter().all(|word| word.load(Acquire) == 0);
         self.version > Version(40) || self.namespaces.is_none_or(only_one)
