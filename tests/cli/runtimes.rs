@@ -116,8 +116,13 @@ pub mod host_tools {
 
         let handshake = ["await initialized", "announce initialized", "await start", "start"];
         assert!(["clone", "await start", "start", "run"].map(position).is_sorted());
-        // JDK 8 exports no state, and there each of the two threads sleeps on a word of its own.
-        if !report["notes"][0].as_str().unwrap().contains(" 1.8.") {
+        // On JDK 8 and 11 the creator sleeps on a word of its own, and 8 exports no state.
+        let is = |release| report["notes"][0].as_str().unwrap().contains(release);
+        if !is(" 1.8.") {
+            let states = ["await start", "start"].map(|name| java(name)["state"].clone());
+            assert_eq!(states, ["INITIALIZED", "RUNNABLE"]);
+        }
+        if !is(" 1.8.") && !is(" 11.0.") {
             assert!(handshake.map(position).is_sorted());
             let states = handshake.map(|name| java(name)["state"].clone());
             assert_eq!(states, ["ALLOCATED", "INITIALIZED", "INITIALIZED", "RUNNABLE"]);
