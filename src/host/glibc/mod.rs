@@ -23,6 +23,7 @@ mod library;
 mod list;
 mod lock;
 mod member;
+mod namespaces;
 mod placement;
 mod probe;
 mod random;

@@ -11,9 +11,9 @@ use super::hidden;
 use super::layout::Layout;
 use super::library::{Library, Symbols};
 use super::list::{Node, ThreadList};
+use super::namespaces::Namespaces;
 use super::random::RandomState;
 use super::rseq::Rseq;
-use super::tls::Namespaces;
 use super::versions::Version;
 use crate::host::{Area, LibcRefusal};
 

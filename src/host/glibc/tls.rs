@@ -8,10 +8,9 @@
 use std::ffi::c_void;
 use std::mem::ManuallyDrop;
 use std::ptr::{NonNull, null_mut};
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Acquire;
 
 use super::control_block::header;
+use super::namespaces::Namespaces;
 use super::probe::Glibc;
 use super::versions::Version;
 use crate::host::{Area, Dtv};
@@ -22,16 +21,6 @@ use crate::raw::{Errno, valgrind};
 struct Entry {
     value: usize,
     to_free: *mut c_void,
-}
-
-/// The start of the loader's `_rtld_global`, which is its table of namespaces. Up to glibc 2.40 an entry
-/// takes 152 to 168 bytes.
-#[repr(C)]
-pub(super) struct Namespaces {
-    _first: [AtomicUsize; 168 / 8],
-    /// As much as lies in the second entry at any of those sizes. It is zero until `dlmopen` or an auditor
-    /// first uses it, which sets up a lock here for good.
-    second: [AtomicUsize; (2 * 152 - 168) / 8],
 }
 
 /// The area points at its table's second entry.
@@ -89,8 +78,7 @@ impl Glibc {
     /// So in doubt a thread gets a new table, for which the loader chooses the flag itself. The area is listed
     /// before this is asked, so a first `dlmopen` either shows here or fills in its thread-locals itself.
     fn can_refill_a_table(&self) -> bool {
-        let only_one = |it: &Namespaces| it.second.iter().all(|word| word.load(Acquire) == 0);
-        self.version > Version(40) || self.namespaces.is_none_or(only_one)
+        self.version > Version(40) || self.namespaces.is_none_or(Namespaces::only_one)
     }
 
     /// # Safety
