@@ -76,10 +76,13 @@ mod host_tools {
             name != "main" && frames.iter().any(|frame| frame.starts_with("Stacks"))
         });
         assert_eq!(theirs.len(), 8, "{theirs:#?}");
-        for (tid, (name, frames)) in theirs {
-            // JDK 11 garbles this letter in its own dump.
-            let name = name.replace("\u{fffd}\u{fffd}", "é");
-            assert_eq!(ours.get(&tid), Some(&(name, frames)));
+        for (tid, thread) in theirs {
+            let mut both = [&ours[&tid], &thread].map(|it| format!("{it:?}"));
+            // JDK 11's jstack decodes in blocks, and garbles a letter that lies across two.
+            if both[1].contains(char::REPLACEMENT_CHARACTER) {
+                both.iter_mut().for_each(|text| text.retain(|it| it.is_ascii()));
+            }
+            assert_eq!(both[0], both[1]);
         }
         assert!(ours.values().any(|(name, _)| name == "main"));
     }
