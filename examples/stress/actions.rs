@@ -11,6 +11,7 @@ use rawthread::overflow::{self, StackOverflow};
 use rawthread::stack::MmapMut;
 use rawthread::{Builder, Guard, Policy, checkpoint};
 
+use crate::collector::in_libcs_join;
 use crate::disturbances::NO_SETEGID;
 use crate::ledger::Count::{ExitHooks, Ours, Overflows, StartHooks, Std, Stillborn};
 use crate::ledger::{LEDGER, job};
@@ -100,7 +101,7 @@ fn with_std(number: u64) {
         let no_setegid = NO_SETEGID.read().unwrap();
         let handle = std::thread::spawn(body);
         drop(no_setegid);
-        handle.join().unwrap()
+        in_libcs_join(|| handle.join()).unwrap()
     };
     assert_eq!(rawthread::blocking(spawn_and_join), number);
 }

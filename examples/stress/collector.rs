@@ -56,6 +56,19 @@ pub fn without_collecting<T>(f: impl FnOnce() -> T) -> T {
     f()
 }
 
+/// Runs `f`, which joins or detaches one of the libc's threads. musl's join may be stopped just when it is to
+/// wake a thread that waits with signals blocked, and then a program hangs with no thread of ours in it.
+pub fn in_libcs_join<T>(f: impl FnOnce() -> T) -> T {
+    let id = pthread_self() as usize;
+    if !cfg!(target_env = "musl") || !KNOWN.lock().unwrap().contains(&id) {
+        return f();
+    }
+    drop(Known(id));
+    let result = f();
+    KNOWN.lock().unwrap().push(id);
+    result
+}
+
 pub fn collect(_: &CStr) -> Duration {
     let known = KNOWN.lock().unwrap();
     let until_stopped = |count| {

@@ -10,6 +10,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use libc::{pthread_attr_t, pthread_t};
 
+use crate::collector::in_libcs_join;
 use crate::disturbances::NO_SETEGID;
 use crate::ledger::Count::Pthreads;
 use crate::ledger::job;
@@ -61,7 +62,10 @@ pub fn one(rng: &mut Rng) {
         match way {
             0..6 => assert_eq!(join(create(end, joinable)), end as usize),
             6..10 => drop(create(end, libc::PTHREAD_CREATE_DETACHED)),
-            10..15 => assert_eq!(libc::pthread_detach(create(end, joinable)), 0),
+            10..15 => {
+                let id = create(end, joinable);
+                assert_eq!(in_libcs_join(|| libc::pthread_detach(id)), 0);
+            }
             _ => {
                 let id = create(End::Cancel, joinable);
                 // glibc and musl deadlock if one of their own threads is cancelled in the handler that
@@ -103,7 +107,7 @@ fn create(end: End, stack_size: usize, detach_state: c_int) -> pthread_t {
 unsafe fn join(id: pthread_t) -> usize {
     let mut result = null_mut();
     // SAFETY: the thread is joinable, and only we join it.
-    assert_eq!(unsafe { libc::pthread_join(id, &mut result) }, 0);
+    assert_eq!(in_libcs_join(|| unsafe { libc::pthread_join(id, &mut result) }), 0);
     result as usize
 }
 

@@ -1,4 +1,4 @@
-//! Keeping signal handlers away from a thread that is being cloned.
+//! Keeping signal handlers away from a thread that is being cloned, or that others are waiting on.
 //!
 //! glibc does so around `create_thread`, in `nptl/pthread_create.c`.
 

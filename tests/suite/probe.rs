@@ -227,6 +227,10 @@ pub fn tasks() -> Vec<u32> {
     fs::read_dir("/proc/self/task").unwrap().map(tid).collect()
 }
 
+pub fn is_asleep(tid: u32) -> bool {
+    fs::read_to_string(format!("/proc/self/task/{tid}/stat")).unwrap().contains(") S ")
+}
+
 /// Waits until the caller is the only thread.
 pub fn until_alone() {
     until(|| status("Threads") == "1");

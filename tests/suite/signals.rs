@@ -3,19 +3,22 @@
 use std::cell::Cell;
 use std::ffi::c_int;
 use std::os::unix::thread::JoinHandleExt;
-use std::ptr;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::{fs, ptr};
 
+use nix::sched::sched_getcpu;
+use nix::sys::pthread::pthread_kill;
 use nix::sys::signal::{SaFlags, SigSet, Signal, kill};
 use nix::unistd::Pid;
 use rawthread::raw::{CloneFlags, Guard, Stack, StackSizes, bare};
+use rawthread::{Builder, Policy, SpawnMethod, spawn_method};
 
 use crate::probe::{
-    KIB, blocked_signals, during, handle, on, on_thread, refused, small, until_alone,
+    KIB, blocked_signals, during, handle, is_asleep, on, on_thread, refused, small, until_alone,
 };
 use crate::seccomp;
-use crate::support::{Case, cases, in_guest, scaled, until};
+use crate::support::{Case, cases, in_guest, inapplicable, scaled, until};
 
 pub const TESTS: &[Case] = cases![
     detached_churn_survives_a_fast_timer,
@@ -26,6 +29,7 @@ pub const TESTS: &[Case] = cases![
     pthread_kill_reaches_our_thread,
     pthread_kill_passes_an_ended_thread_by,
     an_exit_waits_for_no_thread_that_a_signal_has_stopped,
+    a_stopped_joiner_keeps_no_one_from_musls_list,
 ];
 
 /// Signals that were handled on our threads, and those among them that met a thread half built.
@@ -95,7 +99,7 @@ fn no_handler_runs_on_a_half_built_thread() {
         // And from a creator that takes the signal itself, so that the child would inherit that.
         SigSet::from(Signal::SIGPROF).thread_unblock().unwrap();
         // The fallback may have no way to block it for the child alone, unless that is for good.
-        let is_raw = rawthread::spawn_method().unwrap() == rawthread::SpawnMethod::RawClone;
+        let is_raw = spawn_method().unwrap() == SpawnMethod::RawClone;
         let builder = || if is_raw { small() } else { small().signal_mask([libc::SIGPROF]) };
         (0..scaled(2000)).for_each(|_| on(builder(), || ()));
     });
@@ -141,6 +145,12 @@ fn pthread_kill_passes_an_ended_thread_by() {
     assert_eq!(kill(ours.as_pthread_t()), kill(stds.as_pthread_t()));
 }
 
+/// Whether the thread was there.
+fn tgkill(tid: u32, signal: c_int) -> bool {
+    // SAFETY: the signal is 0, or one that the test handles.
+    unsafe { libc::syscall(libc::SYS_tgkill, std::process::id(), tid, signal) == 0 }
+}
+
 /// A collector stops a thread that is listing the threads, and then waits for one that is on its way out.
 fn an_exit_waits_for_no_thread_that_a_signal_has_stopped() {
     static IS_STOPPED: AtomicBool = AtomicBool::new(false);
@@ -162,14 +172,56 @@ fn an_exit_waits_for_no_thread_that_a_signal_has_stopped() {
     for _ in 0..scaled(200) {
         let waiting = small().create(|| ()).unwrap();
         let tid = waiting.thread().tid();
-        nix::sys::pthread::pthread_kill(lister.as_pthread_t() as _, Signal::SIGUSR1).unwrap();
+        pthread_kill(lister.as_pthread_t() as _, Signal::SIGUSR1).unwrap();
         until(|| IS_STOPPED.load(SeqCst));
         let leaving = waiting.start();
-        // SAFETY: signal 0 is not sent.
-        until(|| unsafe { libc::syscall(libc::SYS_tgkill, std::process::id(), tid, 0) } != 0);
+        until(|| !tgkill(tid, 0));
         IS_STOPPED.store(false, SeqCst);
         leaving.join().unwrap();
     }
     lister.thread().interrupt();
     lister.join().unwrap();
+}
+
+/// A thread dies with musl's lock on its list, and the kernel wakes one waiter, who is to wake the next. Here
+/// the first is a joiner that a collector is stopping, and the next waits with its signals blocked.
+fn a_stopped_joiner_keeps_no_one_from_musls_list() {
+    static IS_WAITING: AtomicBool = AtomicBool::new(false);
+    extern "C" fn stop(_: c_int) {
+        until(|| !IS_WAITING.load(SeqCst));
+    }
+    if !cfg!(target_env = "musl") || spawn_method().unwrap() != SpawnMethod::RawClone {
+        inapplicable("it is about our own join, on musl");
+    }
+    handle(Signal::SIGUSR1, stop, SaFlags::empty());
+    // The joiner is to run last, so that it finds both its wake-up and its signal.
+    let _attached = Builder::new().affinity(sched_getcpu()).attach().unwrap();
+    let exits = seccomp::hold(libc::SYS_exit);
+    for _ in 0..5 {
+        let leaving = small().create(|| ()).unwrap();
+        let leaving_call = format!("/proc/self/task/{}/syscall", leaving.thread().tid());
+        let join = || (leaving.start().join().unwrap(), stop(0));
+        let joiner = small().policy(Policy::Idle).create(join).unwrap();
+        let next = small().create(|| {
+            let mut key = 0;
+            // SAFETY: the key is our own. Deleting it takes the lock.
+            unsafe { (libc::pthread_key_create(&mut key, None), libc::pthread_key_delete(key)) };
+            IS_WAITING.store(false, SeqCst);
+        });
+        IS_WAITING.store(true, SeqCst);
+        let joiner = joiner.start();
+        let exit = format!("{} ", libc::SYS_exit);
+        until(|| fs::read_to_string(&leaving_call).unwrap().starts_with(&exit));
+        until(|| is_asleep(joiner.thread().tid()));
+        let next = next.unwrap().start();
+        until(|| is_asleep(next.thread().tid()));
+
+        exits.let_one_through();
+        // `pthread_kill` would wait for a joiner that is already exiting, and so for us.
+        assert!(tgkill(joiner.thread().tid(), libc::SIGUSR1));
+        until(|| !IS_WAITING.load(SeqCst));
+        (0..2).for_each(|_| exits.let_one_through());
+        joiner.join().unwrap();
+        next.join().unwrap();
+    }
 }

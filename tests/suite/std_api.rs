@@ -12,7 +12,7 @@ use std::time::Duration;
 use rawthread as thread;
 use rayon::prelude::*;
 
-use crate::probe::{KIB, MIB, OnDrop, Token, on_thread};
+use crate::probe::{KIB, MIB, OnDrop, Token, is_asleep, on_thread};
 use crate::support::{Case, cases, program, run, until};
 
 pub const TESTS: &[Case] = cases![
@@ -233,8 +233,7 @@ fn unpark_wakes_std_park() {
             std::thread::park();
         }
     });
-    let stat = format!("/proc/self/task/{}/stat", handle.thread().tid());
-    until(|| std::fs::read_to_string(&stat).unwrap().contains(") S "));
+    until(|| is_asleep(handle.thread().tid()));
     GO.store(true, SeqCst);
     handle.thread().unpark();
     handle.join().unwrap();

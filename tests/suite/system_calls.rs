@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rawthread::Builder;
 
-use crate::probe::{on_thread, small};
+use crate::probe::{is_asleep, on_thread, small};
 use crate::support::{Call, Case, cases, mark, program, strace};
 
 pub const TESTS: &[Case] = cases![
@@ -65,8 +65,7 @@ fn the_stack_is_mapped_then_guarded_then_used() {
 fn the_handshake_comes_before_the_closure() {
     let create_then_start = || {
         let waiting = Builder::new().create(|| mark("closure")).unwrap();
-        let stat = format!("/proc/self/task/{}/stat", waiting.thread().tid());
-        crate::support::until(|| std::fs::read_to_string(&stat).unwrap().contains(") S "));
+        crate::support::until(|| is_asleep(waiting.thread().tid()));
         mark("start");
         waiting.start().join().unwrap();
     };

@@ -177,6 +177,7 @@ impl Libc for Musl {
             }
         }
         if !is_gone() {
+            let _held = HeldSignals::hold(Self::HELD_SIGNALS, None);
             self.threads.wait_for_holder();
         }
     }

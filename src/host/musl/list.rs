@@ -41,7 +41,8 @@ impl ThreadList {
         self.lock.load(Acquire) == tid
     }
 
-    /// Waits until whoever has the lock now has let go.
+    /// Waits until whoever has the lock now has let go. Signals must be blocked as for [`lock`](Self::lock):
+    /// each waiter wakes the next, so one that a collector has stopped would leave the others asleep.
     ///
     /// musl wakes only the waiters that it has counted, in a variable that we cannot reach. But this
     /// wait is the last step of `pthread_join`, so we join a thread that has exited and owns nothing.

@@ -1,6 +1,5 @@
 //! The cache of stacks costs the process no more than glibc's.
 
-use std::fs;
 use std::sync::Barrier;
 
 use nix::sys::resource::{Resource, setrlimit};
@@ -10,7 +9,7 @@ use rawthread::{Builder, Guard, stack};
 use super::{Kept, ONE_ARENA};
 use crate::kinds::{End, burst, spawn};
 use crate::probe::{
-    KIB, MIB, bytes, function, on, on_thread, readable, tasks, until_alone, use_stack,
+    KIB, MIB, bytes, function, is_asleep, on, on_thread, readable, tasks, until_alone, use_stack,
 };
 use crate::support::{Case, cases, fixture, program, require_root, run, scaled, seccomp, until};
 
@@ -134,10 +133,7 @@ fn detached_threads_that_all_leave_at_once_are_freed() {
         let (before, exits) = (bytes("VmSize"), seccomp::hold(libc::SYS_exit));
         (0..THREADS).for_each(|_| drop(spawn(MIB, || ALL_HERE.wait())));
         ALL_HERE.wait();
-        let is_asleep = |tid: &u32| {
-            fs::read_to_string(format!("/proc/self/task/{tid}/stat")).unwrap().contains(") S ")
-        };
-        until(|| tasks().into_iter().filter(is_asleep).count() == THREADS);
+        until(|| tasks().into_iter().filter(|&tid| is_asleep(tid)).count() == THREADS);
         (0..THREADS).for_each(|_| exits.let_one_through());
         until_alone();
         assert!(bytes("VmSize") < before + 24 * MIB, "{before}, then {}", bytes("VmSize"));
