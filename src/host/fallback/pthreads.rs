@@ -228,6 +228,10 @@ impl Libc for Pthreads {
                 }
                 Err(state) => return state == JOINED,
             }
+            // Once the thread is past its destructors, musl waits here in line for its list's lock. Each
+            // in that line wakes the next, so a collector must not stop us there.
+            let hold = || HeldSignals::hold(Self::HELD_SIGNALS, None);
+            let _held = cfg!(target_env = "musl").then(hold);
             let thread = (*head).thread;
             let is_gone = thread != libc::pthread_self()
                 && cancellation::disabled(|| pthread_tryjoin_np(thread, null_mut())) == 0;
