@@ -112,9 +112,10 @@ fn survive_overflow() {
         overflow::check()?;
         Ok(black_box(if black_box(true) { recurse()? } else { 0 }) + 1)
     }
-    // musl 1.2.3 handles the signal of a `setegid` on the thread's own stack, which is about to be full.
-    let no_setegid = || rawthread::blocking(|| NO_SETEGID.read().unwrap());
-    let _no_setegid = cfg!(target_env = "musl").then(no_setegid);
+    // musl 1.2.3 and glibc before 2.34 handle the signal of a `setegid` on the thread's own stack, which is
+    // about to be full.
+    let may_be_old = cfg!(any(target_env = "musl", feature = "pthread-fallback"));
+    let _no_setegid = may_be_old.then(|| rawthread::blocking(|| NO_SETEGID.read().unwrap()));
     assert!(!matches!(overflow::catch(recurse), Ok(Ok(_))));
     Overflows.add();
 }

@@ -61,8 +61,8 @@ pub fn prepare() {
     SigSet::from(Signal::SIGALRM).thread_block().unwrap();
     set_timer();
     rawthread::spawn(|| drop(rawthread::dump())).join().unwrap();
-    // That dump has no frame in libc, whose debug information may take 30 MiB.
-    backtrace::resolve(libc::malloc as *mut _, |_| {});
+    // This makes a key. The child of a fork that met it would find musl 1.2.3's keys locked for good.
+    drop(rawthread::current());
 }
 
 fn change_group(_: &CStr) -> Duration {

@@ -130,6 +130,8 @@ fn run_phase(arguments: &Arguments, rng: &mut Rng) {
 
 /// Mappings and resident KiB, once our cache is empty and malloc has given back what it can.
 fn level() -> (usize, usize) {
+    // Only some dumps have a frame in libc, whose debug information may take 30 MiB. Each level has it.
+    backtrace::resolve(libc::pause as *mut _, |_| {});
     let limit = rawthread::stack::cache_limit();
     rawthread::stack::set_cache_limit(0);
     rawthread::stack::set_cache_limit(limit);
