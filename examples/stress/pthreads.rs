@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use libc::{pthread_attr_t, pthread_t};
+use nix::sys::signal::{SigSet, Signal};
 
 use crate::collector::in_libcs_join;
 use crate::disturbances::NO_SETEGID;
@@ -119,7 +120,12 @@ extern "C-unwind" fn routine(work: *mut c_void) -> *mut c_void {
         // The first to be used is the last to be destroyed.
         FINISH.with(|_| ());
         // SAFETY: `create` gave the box to this thread.
-        unsafe { Box::from_raw(work.cast::<Work>())() }
+        let end = unsafe { Box::from_raw(work.cast::<Work>())() };
+        // A handler that interrupts `pause` can be cancelled at any instruction, and Rust's then aborts.
+        if matches!(end, End::Cancel) {
+            SigSet::from(Signal::SIGALRM).thread_block().unwrap();
+        }
+        end
     }
     match run(work) {
         End::Return => End::Return as usize as _,
