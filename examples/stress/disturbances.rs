@@ -18,6 +18,9 @@ use crate::ledger::Count::{
 };
 use crate::ledger::{GROUP, IS_OURS, job};
 
+/// It has no `take_values`.
+pub const DEFAULT_LIBRARY: &str = "libm.so.6";
+
 pub const ALL: [fn(&CStr) -> Duration; 6] =
     [change_group, fork_and_spawn, load_and_unload, stop, dump, collect];
 
@@ -116,8 +119,12 @@ fn load_and_unload(library: &CStr) -> Duration {
     unsafe {
         let handle = libc::dlopen(library.as_ptr(), libc::RTLD_NOW);
         assert!(!handle.is_null(), "cannot load {library:?}");
-        let take_values: Option<extern "C" fn() -> c_long> =
-            std::mem::transmute(libc::dlsym(handle, c"take_values".as_ptr()));
+        // On musl 1.2.3, the exit of a thread that has had a `dlerror` can deadlock with a `fork`.
+        let found = match library.to_bytes() == DEFAULT_LIBRARY.as_bytes() {
+            true => std::ptr::null_mut(),
+            false => libc::dlsym(handle, c"take_values".as_ptr()),
+        };
+        let take_values: Option<extern "C" fn() -> c_long> = std::mem::transmute(found);
         let check = move || assert!(take_values.is_none_or(|take| take() == 42));
         rawthread::spawn(job(Ours, check)).join().unwrap();
         libc::dlclose(handle);

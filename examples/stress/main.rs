@@ -32,7 +32,7 @@ struct Arguments {
     #[arg(long, default_value_t = 1)]
     seed: u64,
     /// The library to load and unload. If it has `long take_values(void)`, that must return 42.
-    #[arg(long, default_value = "libm.so.6")]
+    #[arg(long, default_value = disturbances::DEFAULT_LIBRARY)]
     library: std::ffi::CString,
     /// How many of a hundred threads come from pthread_create. Raise it under `rawthread run`.
     #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u8).range(..=90))]
