@@ -108,7 +108,15 @@ fn a_warm_spawn_makes_only_the_calls_it_needs() {
     // With musl's loader, signals are let in once more while the creator waits out any `dlopen`.
     let blocks = if MUSL && cfg!(not(target_feature = "crt-static")) { 3 } else { 1 };
     let creator = [vec!["rt_sigprocmask"; blocks], vec!["clone", "rt_sigprocmask"]].concat();
-    assert_eq!(names_of(trace.calls[0].tid), creator.repeat(SPAWNS), "{trace}");
+    let names = names_of(trace.calls[0].tid);
+    let masks: Vec<_> = names.split(|&name| name == "clone").map(<[_]>::len).collect();
+    assert!(names.iter().all(|name| creator.contains(name)), "{trace}");
+    assert_eq!((masks.len(), masks[0]), (SPAWNS + 1, blocks), "{trace}");
+    for (index, &count) in masks.iter().enumerate().skip(1) {
+        let least = if index == SPAWNS { 1 } else { 1 + blocks };
+        // On musl, a join that has to wait for the list's lock blocks signals meanwhile.
+        assert!(count == least || MUSL && count == least + 2, "{trace}");
+    }
 
     let regions: &[&str] = if rawthread::raw::guard_regions_work() { &["madvise"] } else { &[] };
     let begin = ["set_robust_list", "sigaltstack", "rt_sigprocmask"];
