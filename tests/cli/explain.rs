@@ -59,7 +59,14 @@ fn shows_the_calls_that_strace_shows() {
                 let ours = thread.calls(lane).map(|call| &*call.name).filter(is_steady);
                 let in_lane = calls.iter().filter(|c| (c.tid == trace.calls[0].tid) == is_creator);
                 let theirs = in_lane.map(|call| &*call.name).filter(is_steady);
-                assert_eq!(ours.collect::<Vec<_>>(), theirs.collect::<Vec<_>>(), "{kind}, {lane}");
+                let mut both = [ours.collect::<Vec<_>>(), theirs.collect()];
+                // On musl, a join that has to wait for the list's lock blocks signals meanwhile.
+                for names in both.iter_mut().filter(|_| cfg!(target_env = "musl") && is_creator) {
+                    if names.ends_with(&["rt_sigprocmask"; 3]) {
+                        names.truncate(names.len() - 2);
+                    }
+                }
+                assert_eq!(both[0], both[1], "{kind}, {lane}");
             }
         }
     }
