@@ -51,6 +51,7 @@ fn says_the_same_as_json() {
     setrlimit(Resource::RLIMIT_AS, 16 << 30, 16 << 30).unwrap();
     let arguments = ["doctor", "--stack-size", "1g", "--json"];
     let json: Value = serde_json::from_str(&rawthread(&arguments).success().stdout).unwrap();
+    assert_eq!((&json["format"], &json["version"]), (&json!("rawthread-doctor"), &json!(1)));
     assert_eq!(json["machine"]["page_size"], page_size());
     assert_eq!(json["guard_regions"]["ok"], guard_regions_work());
     assert_eq!(json["spawn_method"], "clone");

@@ -43,6 +43,8 @@ pub struct Options {
 /// All that `doctor` says. `docs/command-line.md` documents it as JSON.
 #[derive(Serialize)]
 struct Diagnosis {
+    format: &'static str,
+    version: u64,
     machine: Machine,
     clone3: Verdict,
     guard_regions: Verdict,
@@ -96,6 +98,8 @@ pub fn run(&Options { stack_size, json }: &Options) -> Result<()> {
         if spawn_method.is_some() { Capacity::of_threads } else { Capacity::of_bare_threads };
     let ours = count(stack_size, &limits).map_err(|error| none_fits(error, stack_size))?;
     let diagnosis = Diagnosis {
+        format: "rawthread-doctor",
+        version: 1,
         machine,
         clone3: clone3.map_err(refusal_of_clone3).into(),
         guard_regions,
