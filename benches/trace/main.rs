@@ -18,6 +18,8 @@ use tracers::{RAWTHREAD, Tracer, time};
 
 const THREADS: usize = 10_000;
 const RUNS: usize = 5;
+/// A server's rate drifts by a quarter from one second to the next, and a few per cent are sought.
+const SERVER_RUNS: usize = 21;
 
 fn main() -> io::Result<()> {
     let arguments: Vec<_> = env::args().skip(1).collect();
@@ -32,24 +34,24 @@ fn main() -> io::Result<()> {
     }
     if is_selected(&arguments, "trace alive") {
         let [small, large] = [2_000, 20_000].map(|threads| Program::Threads(threads, threads));
-        compare("2,000 threads at once, seconds", &[Tracer::Ours], |it| it.seconds(&small))?;
-        compare("20,000 threads at once, seconds", &[Tracer::Ours], |it| it.seconds(&large))?;
+        compare("2,000 threads at once, seconds", RUNS, &[Tracer::Ours], |it| it.seconds(&small))?;
+        compare("20,000 threads at once, seconds", RUNS, &[Tracer::Ours], |it| it.seconds(&large))?;
     }
     let both = [Tracer::Ours, Tracer::Strace];
     if is_selected(&arguments, "trace threads") {
         for at_once in [1, 10] {
             let title = format!("{THREADS} threads, {at_once} at a time, seconds");
-            compare(&title, &both, |it| it.seconds(&Program::Threads(THREADS, at_once)))?;
+            compare(&title, RUNS, &both, |it| it.seconds(&Program::Threads(THREADS, at_once)))?;
         }
     }
     if is_selected(&arguments, "trace calls") {
         let calls = Program::Calls(10_000_000);
-        compare("10,000,000 calls and no thread, seconds", &both, |it| it.seconds(&calls))?;
+        compare("10,000,000 calls and no thread, seconds", RUNS, &both, |it| it.seconds(&calls))?;
     }
     if is_selected(&arguments, "trace server") {
-        compare("server, launched, requests a second", &both, server::launched)?;
+        compare("server, launched, requests a second", SERVER_RUNS, &both, server::launched)?;
         // strace can filter only the calls of a program that it starts.
-        compare("server, attached, requests a second", &both, server::attached)?;
+        compare("server, attached, requests a second", SERVER_RUNS, &both, server::attached)?;
     }
     if is_selected(&arguments, "trace snapshot") {
         [1_000, 10_000].into_iter().try_for_each(snapshot::compare)?;
@@ -75,9 +77,11 @@ fn grow(threads: usize, at_once: usize) -> io::Result<(Duration, f64)> {
     Ok((taken, peak))
 }
 
-/// Prints what `measure` gives with no tracer and with each of `tracers`.
+/// Prints what `measure` gives with no tracer and with each of `tracers`. A share compares runs of
+/// the same turn, so that the machine's drift cancels out.
 fn compare(
     title: &str,
+    runs: usize,
     tracers: &[Tracer],
     measure: impl Fn(Tracer) -> io::Result<f64>,
 ) -> io::Result<()> {
@@ -85,14 +89,14 @@ fn compare(
     let (present, absent): (Vec<Tracer>, Vec<Tracer>) =
         [Tracer::None].iter().chain(tracers).partition(|tracer| tracer.is_installed());
     let mut figures = vec![Vec::new(); present.len()];
-    for _ in 0..RUNS {
+    for _ in 0..runs {
         for (tracer, figures) in present.iter().zip(&mut figures) {
             figures.push(measure(*tracer)?);
         }
     }
-    let medians: Vec<_> = figures.into_iter().map(median).collect();
-    for (tracer, figure) in present.iter().zip(&medians) {
-        println!("  {:16} {figure:10.2} {:7.2} of no tracer's", tracer.name(), figure / medians[0]);
+    for (tracer, own) in present.iter().zip(&figures) {
+        let share = median(own.iter().zip(&figures[0]).map(|(own, plain)| own / plain).collect());
+        println!("  {:16} {:10.2} {share:7.2} of no tracer's", tracer.name(), median(own.clone()));
     }
     for tracer in absent {
         println!("  {:16} not measured, because it is not installed", tracer.name());
