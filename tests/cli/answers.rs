@@ -21,6 +21,7 @@ pub const CASES: &[Case] = cases![
     tells_fates_on_stacks_of_the_programs_own,
     tells_the_fates_of_rust_threads,
     measures_stacks,
+    tells_touched_zeroes_from_pages_that_were_only_brought_in,
     names_the_limit_that_refused_a_stack,
     names_the_limit_that_refused_a_clone,
     a_creation_that_fails_after_the_clone_is_no_thread,
@@ -160,6 +161,27 @@ fn measures_stacks() {
         assert!((touched..touched + slack).contains(&used), "{used} for {touched}");
     }
     assert_has(&text(&case("depths"), &[]), &["MiB of 8.0 MiB", "deepest stack"]);
+}
+
+fn tells_touched_zeroes_from_pages_that_were_only_brought_in() {
+    let (report, outcome) = trace(&case("blank-pages"));
+    outcome.success();
+    let slack = (32 << 10) + 2 * rawthread::raw::page_size() as u64;
+    let [to_boundary, from_malloc, locked, zeroed, huge] = &report.threads[..] else {
+        panic!("{report:#?}")
+    };
+    let is_about = |thread: &Thread| {
+        let touched = thread.name.as_ref().unwrap().parse::<u64>().unwrap() << 10;
+        thread.stack_used.unwrap().abs_diff(touched) < slack
+    };
+    let is_bound = |thread: &Thread| thread.stack_used_bound.as_deref() == Some("at least");
+    for thread in [to_boundary, from_malloc] {
+        assert!(is_about(thread) && thread.stack_used_bound.is_none(), "{thread:#x?}");
+    }
+    assert!(is_about(locked) && is_bound(locked), "{locked:#x?}");
+    assert!(zeroed.stack_used < Some(500 << 10) && is_bound(zeroed), "{zeroed:#x?}");
+    // It is a bound only if the kernel had a huge page to give.
+    assert!(is_about(huge), "{huge:#x?}");
 }
 
 fn names_the_limit_that_refused_a_stack() {

@@ -1,15 +1,19 @@
 //! How much of its stack a thread has used.
 //!
 //! A stack gets its pages as they are touched, so the lowest one in memory is the high-water mark.
-//! That fails for pages that were there before the thread. Those count only if they have changed.
+//! That fails for pages that were there before the thread, or came with a huge page or a lock. Those
+//! count only if they have changed. Zeroes written over zeroes change nothing, so that gives a bound.
 //!
 //! It also fails once libc has given the pages back, which it does as the thread ends. If that was
 //! not seen coming, the deepest of the earlier looks is all that is known.
 
 use std::hash::{DefaultHasher, Hasher};
 
+use rawthread::raw::page_size;
+
 use crate::event::{Bound, Memory, Span, StackUse};
 use crate::target::Tracee;
+use crate::target::proc::Fields;
 
 /// glibc and rawthread leave the top of a stack in memory for its next thread, which most likely
 /// writes the very same bytes there. So these pages count as used.
@@ -20,8 +24,8 @@ const HUGE_PAGE: u64 = 2 << 20;
 
 #[derive(Debug, Default)]
 pub struct Depth {
-    /// The lowest page that was in memory from the start, as in a locked stack.
-    filled_from: Option<u64>,
+    /// The runs of pages that were in memory from the start, as in a locked stack, from low to high.
+    filled: Vec<Span>,
     /// The start and the hash of those that were not all zero, from low to high.
     leftovers: Vec<(u64, u64)>,
     /// Whether those are from an earlier thread, whose frames this one's may equal.
@@ -29,6 +33,8 @@ pub struct Depth {
     /// The depths at which it cannot be told whether this thread or the last one touched a page.
     in_doubt: Span,
     used: Option<u64>,
+    /// The depth of the lowest blank page of which it cannot be told whether it was touched.
+    may_have_used: u64,
 }
 
 impl Depth {
@@ -40,39 +46,60 @@ impl Depth {
         let (deep, top) = pages.split_at(pages.partition_point(is_deep));
         let depth = |page: &Span| stack.end - page.start;
         let in_doubt = top.last().zip(top.first()).map(|(high, low)| depth(high)..depth(low));
+        let runs = deep.chunk_by(|low, high| low.end == high.start);
         Self {
-            filled_from: deep.first().map(|page| page.start),
+            filled: runs.map(|run| run[0].start..run[run.len() - 1].end).collect(),
             leftovers: deep.iter().filter_map(|it| Some((it.start, hash(it, thread)?))).collect(),
             is_second_hand: is_reused,
             in_doubt: in_doubt.unwrap_or_default(),
-            used: None,
+            ..Self::default()
         }
     }
 
     /// To be called before the thread gives back pages of its stack, and at its end.
     pub fn measure(&mut self, stack: &Span, thread: &mut Tracee) {
-        let Some(pages) = thread.resident(stack) else { return };
-        let Some(lowest) = pages.first() else { return };
-        let came_untouched = self.filled_from.is_some_and(|from| from <= lowest.start)
-            || lowest.start == stack.start
-            || lowest.start.is_multiple_of(HUGE_PAGE);
-        let was_written = |page: &&Span| {
-            let before = self.leftovers.binary_search_by_key(&page.start, |&(start, _)| start);
-            hash(page, thread) != before.ok().map(|index| self.leftovers[index].1)
-        };
-        let deepest = if came_untouched { pages.iter().find(was_written) } else { Some(lowest) };
-        let deepest = deepest.map_or(stack.end, |page| page.start);
-        let may_be_deeper = self.leftovers.first().is_some_and(|&(start, _)| start < deepest);
-        if !(self.is_second_hand && may_be_deeper) {
-            self.used = self.used.max(Some(stack.end - deepest));
+        let pages = thread.resident(stack).unwrap_or_default();
+        // To read a page brings it back in, if a running thread has just given it up.
+        if pages.first().map(|lowest| stack.end - lowest.start) <= self.used {
+            return;
         }
+        let mut is_in_bulk = false;
+        let deepest = pages.iter().position(|page| {
+            let (before, now) = (self.leftover(page), hash(page, thread));
+            if now != before || self.was_filled(page) {
+                return now != before;
+            }
+            is_in_bulk = is_in_bulk || came_in_bulk(page, stack, thread);
+            !is_in_bulk
+        });
+        let (below, touched) = pages.split_at(deepest.unwrap_or(pages.len()));
+        if self.is_second_hand && below.iter().any(|page| self.leftover(page).is_some()) {
+            return;
+        }
+        let depth = |page: Option<&Span>| page.map_or(0, |page| stack.end - page.start);
+        self.used = self.used.max(Some(depth(touched.first())));
+        // A stack from malloc shares its last page with malloc's header.
+        let is_whole = |page: &&Span| page.end - page.start == page_size() as u64;
+        let blank = below.iter().filter(is_whole).find(|page| self.leftover(page).is_none());
+        self.may_have_used = self.may_have_used.max(depth(blank));
+    }
+
+    fn was_filled(&self, page: &Span) -> bool {
+        let index = self.filled.partition_point(|run| run.end <= page.start);
+        self.filled.get(index).is_some_and(|run| run.contains(&page.start))
+    }
+
+    fn leftover(&self, page: &Span) -> Option<u64> {
+        let index = self.leftovers.binary_search_by_key(&page.start, |&(start, _)| start);
+        Some(self.leftovers[index.ok()?].1)
     }
 
     /// What the measurements come to. `is_trimmed` says that pages may have gone unmeasured.
     pub fn used(&self, is_trimmed: bool) -> Option<StackUse> {
         let bytes = self.used?;
         let is_in_doubt = self.in_doubt.start < bytes && bytes <= self.in_doubt.end;
-        let (bytes, bound) = match (is_trimmed, is_in_doubt) {
+        let may_be_more = is_trimmed || self.may_have_used > bytes;
+        let (bytes, bound) = match (may_be_more, is_in_doubt) {
             (true, true) => (self.in_doubt.start, Some(Bound::AtLeast)),
             (true, false) => (bytes, Some(Bound::AtLeast)),
             (false, true) => (bytes, Some(Bound::AtMost)),
@@ -80,6 +107,17 @@ impl Depth {
         };
         Some(StackUse { bytes, bound })
     }
+}
+
+/// Whether `page`, which is blank, may have come into memory without a touch: with the whole stack,
+/// with a huge page, or as the process locked its memory.
+fn came_in_bulk(page: &Span, stack: &Span, thread: &mut Tracee) -> bool {
+    let start = page.start - page.start % HUGE_PAGE;
+    let is_huge = |pages: Vec<Span>| (pages.len() * page_size()) as u64 == HUGE_PAGE;
+    let is_locked = |status: Fields| status.bytes("VmLck") >= Some(stack.end - page.start);
+    page.start == stack.start
+        || thread.resident(&(start..start + HUGE_PAGE)).is_some_and(is_huge)
+        || Fields::status(thread.task.tid).is_some_and(is_locked)
 }
 
 /// `None` for a page that is all zero, or closed.
