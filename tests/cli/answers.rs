@@ -91,11 +91,9 @@ pub fn assert_fates_are_as_named(report: &Report) {
     for thread in &report.threads {
         let (name, fate) = (thread.name.as_deref().unwrap(), thread.fate.as_deref());
         // There a detach that comes after the end is done by a join, which nothing tells from it.
-        let is_hidden = ["detached late", "detached last"].contains(&name) && detach_joins(thread);
-        assert!(
-            fate.is_some_and(|fate| name.starts_with(fate) || is_hidden && fate == "joined"),
-            "{name}: {fate:?}"
-        );
+        let may_be_late = name.starts_with("joined") || name.starts_with("detached la");
+        let is_hidden = || may_be_late && detach_joins(thread);
+        assert!(fate.map_or_else(is_hidden, |fate| name.starts_with(fate)), "{name}: {fate:?}");
     }
 }
 

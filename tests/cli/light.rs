@@ -91,8 +91,6 @@ fn a_fate_that_was_not_seen_is_not_guessed() {
     let unknown = report.threads.extract_if(.., |it| it.fate.is_none()).collect::<Vec<_>>();
     assert!(unknown.iter().all(|it| it.name.as_deref() != Some("leaked")), "{unknown:#?}");
     assert_eq!(report.warnings.concat().contains("did not leak"), !unknown.is_empty());
-    // musl's detach of an ended thread is a join.
-    report.threads.retain(|it| it.made_by.as_deref() == Some("glibc") || it.fate != some("joined"));
     assert_fates_are_as_named(&report);
 }
 

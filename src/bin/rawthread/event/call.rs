@@ -265,6 +265,13 @@ impl Futex {
         matches!(self.command, FutexCommand::FUTEX_WAIT | FutexCommand::FUTEX_WAIT_BITSET)
     }
 
+    /// Of a wait for a pthread. musl, and glibc from 2.43, wait so in a detach too, but only for a
+    /// thread whose state says that it is exiting.
+    pub fn may_be_detach(self) -> bool {
+        const EXITING: u32 = 1;
+        self.value == EXITING
+    }
+
     pub fn wakes_all(self) -> bool {
         !self.waits() && self.value >= i32::MAX as u32
     }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::Fate;
 use super::cpu::Cpu;
 use crate::event::{
-    Birth, Call, CloneFlags, CloneRequest, FirstInstruction, Libc, Maker, MaskChange, MemoryMap,
-    Op, Origin, Position, Serial, Span, StackUse, Task, Tid,
+    Birth, Call, CloneFlags, CloneRequest, FirstInstruction, Futex, Libc, Maker, MaskChange,
+    MemoryMap, Op, Origin, Position, Serial, Span, StackUse, Task, Tid,
 };
 
 /// Which calls a thread's steps account for.
@@ -144,9 +144,22 @@ impl Record {
         }
     }
 
-    /// Whether a wait for it has ended with its end.
-    pub fn is_joined(&self) -> bool {
-        Fate::in_the_end(None, &self.late).is_some()
+    /// The last wait for it, if that has ended with its end.
+    pub fn ending_wait(&self) -> Option<Futex> {
+        let wait = self.late.iter().rfind(|call| call.futex().is_some())?;
+        wait.futex().filter(|_| wait.errno().is_none_or(|it| it == libc::EAGAIN))
+    }
+
+    /// Of a thread that has ended. A joiner that has been woken may not have got to say so in the
+    /// control block.
+    pub fn last_fate(&self) -> Option<Fate> {
+        let is_join = |wait: Futex| !(self.is_released && wait.may_be_detach());
+        match self.fate {
+            None | Some(Fate::Leaked) if self.ending_wait().is_some_and(is_join) => {
+                Some(Fate::Joined)
+            }
+            read => read,
+        }
     }
 
     pub fn is_being_set_up(&self) -> bool {

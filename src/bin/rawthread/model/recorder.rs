@@ -121,7 +121,8 @@ impl Recorder {
             record.is_stillborn &= record.unblocked_at().is_none();
         }
         waits::follow(&mut records);
-        let released = records.iter().filter(|it| it.is_released && !it.is_joined()).count();
+        let released =
+            records.iter().filter(|it| it.is_released && it.last_fate().is_none()).count();
         let build = move |record| timeline::build(record, keep, length);
         let failures = failures.into_iter().flatten().filter_map(|(failure, child)| {
             let Some(child) = child.map(|child| &mut records[child]) else {
@@ -177,7 +178,9 @@ impl Recorder {
         }
         self.forgive(thread, &call);
         // The word of a thread that has been joined may serve anything since.
-        let is_stale = |it: &Record| call.futex().is_some() && it.ended.is_some() && it.is_joined();
+        let is_stale = |it: &Record| {
+            call.futex().is_some() && it.ended.is_some() && it.ending_wait().is_some()
+        };
         let about = about.filter(|&it| !is_stale(&self.records[it]));
         if let Some(live) = self.live.get_mut(&thread) {
             live.burst.take_if(|_| is_other_work(&call.op));

@@ -351,6 +351,21 @@ fn a_fate_needs_no_call() {
 }
 
 #[test]
+fn a_wait_for_an_exiting_thread_may_be_a_detach() {
+    const EXITING: u64 = 1;
+    const JOINABLE: u64 = 2;
+    for (state, fate) in [(JOINABLE, Some(Fate::Joined)), (EXITING, None)] {
+        let mut tape = Tape::new(Keep::Recognised);
+        tape.begin(CHILD);
+        tape.tell(CHILD, What::Ended { by_itself: true });
+        tape.late(CHILD, Op::Futex(Futex::new([TID_WORD, 0, state, 0, 0, 0])));
+        tape.tell(CHILD, What::Released);
+        let [thread] = tape.threads();
+        assert_eq!(thread.fate, fate);
+    }
+}
+
+#[test]
 fn calls_before_a_gap_are_no_steps_of_a_thread_after_it() {
     let mut tape = Tape::new(Keep::Recognised);
     tape.map_guarded_stack();

@@ -51,7 +51,7 @@ pub fn build(mut record: Record, keep: Keep, length: Duration) -> Life {
     time_steps(&mut steps, &record, record.ended.unwrap_or(length));
 
     let fate = match record.has_exited {
-        true => Fate::in_the_end(record.fate, &record.late),
+        true => record.last_fate(),
         false => Some(Fate::Running),
     };
     // The zones that a program closes in its own stack are gone again by the thread's end.

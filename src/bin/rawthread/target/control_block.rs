@@ -67,8 +67,8 @@ pub enum AfterExit {
     Kept,
     Joined,
     Detached,
-    /// The control block is another thread's now, or no control block at all.
-    Reused,
+    /// It was joined or detached. The control block does not say which, or is no longer its own.
+    Released,
     /// A join would have left no sign.
     Unknown,
 }
@@ -254,7 +254,7 @@ impl ControlBlock {
             // A join unmaps what musl mapped, and does nothing else.
             let is_mapped = memory.word(self.tid_field + musl::STACK)? != 0;
             return Some(match () {
-                _ if !is_same => AfterExit::Reused,
+                _ if !is_same => AfterExit::Released,
                 _ if is_mapped => AfterExit::Kept,
                 _ => AfterExit::Unknown,
             });
@@ -262,10 +262,10 @@ impl ControlBlock {
         let keys = memory.word(self.tid_field + glibc::KEY_TABLE)?;
         let is_freed = self.is_freed(memory)?;
         Some(match () {
-            _ if !is_same || keys != self.tid_field + glibc::FIRST_KEYS => AfterExit::Reused,
+            _ if !is_same || keys != self.tid_field + glibc::FIRST_KEYS => AfterExit::Released,
             _ if now == -1 => AfterExit::Joined,
             _ if self.is_detached(memory) => AfterExit::Detached,
-            _ if is_freed => AfterExit::Joined,
+            _ if is_freed => AfterExit::Released,
             _ => AfterExit::Kept,
         })
     }
@@ -316,11 +316,11 @@ mod tests {
     /// The layouts that the other tests can meet only on a machine with that glibc.
     #[test]
     fn fates_are_read_from_each_glibcs_control_block() {
-        const JOINED: (usize, u64) = (0, u32::MAX as u64);
-        const FREED: (usize, u64) = (0x38, 1 << 5);
+        const JOINED: (usize, u64, AfterExit) = (0, u32::MAX as u64, AfterExit::Joined);
+        const FREED: (usize, u64, AfterExit) = (0x38, 1 << 5, AfterExit::Released);
         let itself = TID_FIELD - glibc::START;
         // The start routine's offset; the join state at birth, and when detached; the sign of a join.
-        for (start, joinable, detached, (offset, joined)) in
+        for (start, joinable, detached, (offset, joined, meaning)) in
             [(0x368, 0, itself, JOINED), (0x370, 0, itself, JOINED), (0x370, 2, 3, FREED)]
         {
             let mut memory = Words([0; glibc::WORDS]);
@@ -339,7 +339,7 @@ mod tests {
             assert!(!found.exits_detached(&memory));
             assert_eq!(found.after_exit(101, &memory), Some(AfterExit::Kept));
             memory.set(offset, joined);
-            assert_eq!(found.after_exit(101, &memory), Some(AfterExit::Joined));
+            assert_eq!(found.after_exit(101, &memory), Some(meaning));
         }
     }
 }

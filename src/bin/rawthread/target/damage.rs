@@ -53,7 +53,7 @@ impl Sleeper {
         let said = lines.find_map(|line| Some(line.unwrap().strip_prefix("ready")?.to_owned()));
         let (pid, mut modules) = (process.id() as Tid, Modules::default());
         for mapping in maps::mappings(pid).iter().filter(|it| it.is_executable) {
-            let file = mapping.path.rsplit('/').next().unwrap();
+            let file = mapping.path.file_name().unwrap_or_default().to_string_lossy();
             if ["libjvm", "libpython", "python"].iter().any(|name| file.starts_with(name)) {
                 modules.code_at(Task { pid, tid: pid }, mapping.span.start);
             }

@@ -16,12 +16,19 @@ pub fn detaches(name: &str) -> bool {
     matches!(name.trim_start_matches('_'), "pthread_detach" | "thrd_detach")
 }
 
+/// The same for one that joins.
+pub fn joins(name: &str) -> bool {
+    ["pthread_join", "pthread_timedjoin_np", "pthread_tryjoin_np", "thrd_join"]
+        .contains(&name.trim_start_matches('_'))
+}
+
 /// `false` only if it is known that no module of thread `tid`'s process does.
 pub fn may_detach(tid: Tid) -> bool {
-    let is_module = |mapping: &&Mapping| mapping.is_executable && mapping.path.starts_with('/');
+    let is_module = |mapping: &&Mapping| mapping.is_executable && mapping.path.is_absolute();
     let mappings = mappings(tid);
     let mut modules = mappings.iter().filter(is_module).map(|mapping| {
-        let file = ElfFile::open(Path::new(&format!("/proc/{tid}/root{}", mapping.path))).ok()?;
+        let inside = mapping.path.strip_prefix("/").ok().filter(|_| !mapping.is_deleted)?;
+        let file = ElfFile::open(&Path::new(&format!("/proc/{tid}/root")).join(inside)).ok()?;
         file.read(|elf| Ok(calls_detach(elf))).ok()?
     });
     mappings.is_empty() || modules.any(|calls| calls != Some(false))

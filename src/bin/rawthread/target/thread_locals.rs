@@ -11,14 +11,14 @@ use crate::event::{Memory, ThreadLocals};
 
 /// A module that came by `dlopen` counts too, though glibc gives it room only on first use.
 pub fn thread_locals(mappings: &[Mapping], memory: &impl Memory) -> ThreadLocals {
-    let code = mappings.iter().filter(|it| it.is_executable && it.path.starts_with('/'));
+    let code = mappings.iter().filter(|it| it.is_executable && it.path.is_absolute());
     let mut modules: HashSet<_> = code.map(|it| &it.path).collect();
     let mut all = ThreadLocals::default();
     for first in mappings.iter().filter(|it| it.offset == 0 && modules.remove(&it.path)) {
         let bytes = block_size(first.span.start, memory).unwrap_or(0);
         all.bytes = all.bytes.saturating_add(bytes);
         if bytes > all.largest.1 {
-            all.largest = (first.path.clone(), bytes);
+            all.largest = (first.path.display().to_string(), bytes);
         }
     }
     all

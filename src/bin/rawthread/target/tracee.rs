@@ -15,13 +15,13 @@ use rawthread::inspect::limits::Process;
 use rawthread::raw::{marks, page_size};
 
 use super::control_block::ControlBlock;
-use super::detaching::{detaches, may_detach};
+use super::detaching::{detaches, joins, may_detach};
 use super::inspector::Inspector;
 use super::proc::{Fields, thread_name};
 use super::stopped::Stopped;
 use crate::event::{
     Backtrace, Call, Circumstances, Code, Frame, Frames, Memory, Registers, Signals, Span, Task,
-    Tid,
+    Tid, What,
 };
 
 /// One thread, and the means to inspect it.
@@ -184,11 +184,18 @@ impl Tracee<'_> {
         code.windows(mark.len()).any(|bytes| bytes == mark)
     }
 
-    /// Whether the thread is inside `pthread_detach`, or a function that it has jumped to.
-    pub fn is_detaching(&mut self) -> bool {
-        let Some(registers) = self.registers() else { return false };
-        let callees = self.inspect.modules.recent_callees(self.task, &registers, &self.stopped());
-        callees.into_iter().filter_map(|code| self.inspect.symbol(code)).any(detaches)
+    /// What it does to another thread, if it is seen to be inside `pthread_join` or `pthread_detach`.
+    pub fn joins_or_detaches(&mut self) -> Option<What> {
+        let registers = self.registers()?;
+        let calls = self.inspect.modules.recent_calls(self.task, &registers, &self.stopped());
+        let (callers, callees): (Vec<_>, Vec<_>) = calls.into_iter().unzip();
+        let any = |places: &[Code], is_named: fn(&str) -> bool| {
+            places.iter().filter_map(|&code| self.inspect.symbol(code)).any(is_named)
+        };
+        if any(&callees, detaches) {
+            return Some(What::Detached);
+        }
+        (any(&callees, joins) && !any(&callers, detaches)).then_some(What::Joined)
     }
 
     /// `false` only if no code of the process detaches a thread.

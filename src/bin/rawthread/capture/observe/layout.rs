@@ -60,7 +60,7 @@ pub fn of_old(control_block: &ControlBlock, tls_blocks: &[u64]) -> MemoryMap {
 /// The stack that the kernel gave a main thread, as far as it may grow.
 pub fn of_main(mappings: &[Mapping], thread: &Tracee) -> MemoryMap {
     let mut map = MemoryMap::default();
-    let stack = mappings.iter().rfind(|mapping| mapping.path == "[stack]");
+    let stack = mappings.iter().rfind(|mapping| mapping.path.as_os_str() == "[stack]");
     if let Some((stack, limit)) = stack.zip(thread.stack_limit()) {
         // A limit that was raised after the start does not move what lies below.
         let below = mappings.iter().rfind(|mapping| mapping.span.end <= stack.span.start);

@@ -165,7 +165,8 @@ impl<'a> Observer<'a> {
     pub fn ends_during(&mut self, tid: Tid, call: &Op) -> Option<()> {
         let (live, Op::Futex(futex)) = (self.live.get(&tid)?, call) else { return None };
         let is_join = futex.waits() && !futex.has_timeout && live.map.join_word == Some(futex.word);
-        is_join.then(|| self.log.tell(live.serial, What::Joined))
+        let is_sure = !(live.is_pthread() && futex.may_be_detach());
+        (is_join && is_sure).then(|| self.log.tell(live.serial, What::Joined))
     }
 
     /// Whether the kernel has begun to kill the threads of process `pid`.
@@ -226,7 +227,7 @@ impl<'a> Observer<'a> {
 
     /// Finds what the living threads of process `pid` have closed of their own stacks.
     fn find_zones(&mut self, pid: Tid, mappings: &[Mapping]) -> Option<()> {
-        let by_hotspot = mappings.iter().any(|mapping| mapping.path.contains("/libjvm.so"));
+        let by_hotspot = mappings.iter().any(|mapping| mapping.path.ends_with("libjvm.so"));
         for live in self.processes.get(&pid)?.alive.iter().filter_map(|tid| self.live.get(tid)) {
             if let Some(zones) =
                 live.map.find(Part::Stack).and_then(|it| layout::zones(it, mappings))

@@ -106,7 +106,7 @@ fn control_blocks(
     mappings: &[Mapping],
     reader: &mut Tracee,
 ) -> Vec<ControlBlock> {
-    let is_anonymous = |mapping: &&Mapping| mapping.is_writable && !mapping.path.starts_with('/');
+    let is_anonymous = |mapping: &&Mapping| mapping.is_writable && !mapping.path.is_absolute();
     for mapping in mappings.iter().filter(is_anonymous) {
         let mut end = mapping.span.end;
         while let Some(found) = reader.control_block_below(mapping.span.start..end) {

@@ -2,6 +2,8 @@
 //!
 //! A join need not make a call. So what became of such a thread is read from its control block:
 //! before that is reused or unmapped, if we see it coming, and else now and then.
+//!
+//! musl, and glibc from 2.43, detach an ended thread by joining it, so both leave the same sign.
 
 use std::collections::BTreeMap;
 
@@ -28,26 +30,21 @@ impl Unjoined {
     pub fn reclaim(&mut self, span: &Span, caller: &mut Tracee, log: &mut Log) {
         for (thread, tid, control_block) in take_range(&mut self.threads, span) {
             // Of a thread that had ended when we came, it is not known which glibc's block it has.
-            let is_old = tid == 0 && control_block.libc != Libc::Musl;
-            if is_old && !control_block.is_marked_joined(caller) {
-                log.tell(thread, released_unseen(&control_block, caller));
-                continue;
-            }
-            let is_joined = match control_block.libc {
-                Libc::Musl => !caller.is_detaching(),
-                // A program knows only from a join that it may reuse its own stack.
-                Libc::Glibc => control_block.is_supplied || control_block.is_marked_joined(caller),
-                // A detach that comes this late is done by joining.
-                Libc::GlibcWithJoinState => true,
+            let marks_joins = control_block.libc == Libc::Glibc && tid != 0;
+            let seen = match control_block.libc {
+                Libc::Musl => caller.joins_or_detaches(),
+                _ if control_block.is_marked_joined(caller) => Some(What::Joined),
+                _ => (marks_joins && !control_block.is_supplied).then_some(What::Detached),
             };
-            log.tell(thread, if is_joined { What::Joined } else { What::Detached });
+            let what = seen.unwrap_or_else(|| released(&control_block, caller));
+            log.tell(thread, what);
         }
     }
 
     /// The same, where it has happened already.
     pub fn write_off(&mut self, span: &Span, reader: &mut Tracee, log: &mut Log) {
         for (thread, _, control_block) in take_range(&mut self.threads, span) {
-            log.tell(thread, released_unseen(&control_block, reader));
+            log.tell(thread, released(&control_block, reader));
         }
     }
 
@@ -78,8 +75,8 @@ impl Unjoined {
             Some(AfterExit::Kept) => return Some(*thread),
             Some(AfterExit::Joined) => What::Joined,
             Some(AfterExit::Detached) => What::Detached,
-            Some(AfterExit::Reused) => released_unseen(control_block, reader),
-            None if reader.faults_at(place) => released_unseen(control_block, reader),
+            Some(AfterExit::Released) => released(control_block, reader),
+            None if reader.faults_at(place) => released(control_block, reader),
             Some(AfterExit::Unknown) | None => return None,
         };
         log.tell(*thread, what);
@@ -88,11 +85,10 @@ impl Unjoined {
     }
 }
 
-/// Of a thread whose control block is gone. musl and newer glibcs detach an ended thread by joining it.
-fn released_unseen(control_block: &ControlBlock, reader: &mut Tracee) -> What {
-    let is_joined =
-        control_block.libc != Libc::Glibc || control_block.is_supplied || !reader.may_detach();
-    if is_joined { What::Joined } else { What::Released }
+/// Of a thread whose stack was given back, with no sign of how. A program knows only from a join that
+/// it may reuse a stack of its own.
+fn released(control_block: &ControlBlock, reader: &mut Tracee) -> What {
+    if control_block.is_supplied || !reader.may_detach() { What::Joined } else { What::Released }
 }
 
 /// Removes the entries whose addresses are in `span`.

@@ -37,7 +37,7 @@ pub fn warnings(found: &Recording, threads: &[ThreadReport]) -> Vec<String> {
     warnings.extend(unjoined(threads));
     if found.released > 0 {
         warnings.push(format!(
-            "{} of unknown fate did not leak, but whether by a join or a detach was not watched.",
+            "{} of unknown fate did not leak, but whether by a join or a detach could not be seen.",
             count(found.released as u64, "thread")
         ));
     }

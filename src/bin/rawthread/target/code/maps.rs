@@ -1,12 +1,11 @@
-//! Where a process has code, from `/proc/PID/maps`.
+//! Where a process has code, and from which files.
 
 use std::collections::HashMap;
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
+use std::io;
 use std::path::PathBuf;
-use std::{fs, io};
 
 use crate::event::{Span, Tid};
+use crate::target::maps;
 
 /// Memory that may be executed.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,34 +30,18 @@ pub struct Origin {
 
 /// In the order of their addresses. This takes time in proportion to the number of threads.
 pub fn read(tid: Tid) -> io::Result<Vec<Mapping>> {
-    let maps = fs::read(format!("/proc/{tid}/maps"))?;
-    let number = |text: &[u8], radix| u64::from_str_radix(str::from_utf8(text).ok()?, radix).ok();
-    let mut heads = HashMap::new();
-    let mapping = |line| {
-        let mut fields = <[u8]>::splitn(line, 6, |&byte| byte == b' ');
-        let (span, permissions, offset) = (fields.next()?, fields.next()?, fields.next()?);
-        let (device, inode) = (fields.next()?, fields.next()?);
-        let path = fields.next().unwrap_or_default().trim_ascii_start();
-        let (is_code, is_file) = (permissions.get(2) == Some(&b'x'), inode != b"0");
-        if !is_code && !is_file {
-            return None;
+    let (all, mut heads, mut code) = (maps::read(tid)?, HashMap::new(), Vec::new());
+    for mapping in &all {
+        let maps::Mapping { ref span, ref path, device, inode, offset, is_deleted, .. } = *mapping;
+        let file = (device, inode, path);
+        if offset == 0 && mapping.is_readable && (inode != 0 || path.as_os_str() == "[vdso]") {
+            heads.insert(file, span.start);
         }
-        let mut ends = span.split(|&byte| byte == b'-').map(|end| number(end, 16));
-        let (span, offset) = (ends.next()??..ends.next()??, number(offset, 16)?);
-        if offset == 0 && permissions.starts_with(b"r") && (is_file || path == b"[vdso]") {
-            heads.insert((device, inode, path), span.start);
+        if mapping.is_executable {
+            let origin =
+                |&head: &u64| Origin { path: path.clone(), is_deleted, inode, offset, head };
+            code.push(Mapping { span: span.clone(), origin: heads.get(&file).map(origin) });
         }
-        let origin = || {
-            let kept = path.strip_suffix(b" (deleted)");
-            Some(Origin {
-                head: *heads.get(&(device, inode, path))?,
-                path: OsStr::from_bytes(kept.unwrap_or(path)).into(),
-                is_deleted: kept.is_some(),
-                inode: number(inode, 10)?,
-                offset,
-            })
-        };
-        is_code.then(|| Mapping { span, origin: origin() })
-    };
-    Ok(maps.split(|&byte| byte == b'\n').filter_map(mapping).collect())
+    }
+    Ok(code)
 }

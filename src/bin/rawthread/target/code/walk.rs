@@ -36,26 +36,28 @@ impl Modules {
             || matches!(self.loaded[module].site(address, 0), Site::Outermost)
     }
 
-    /// The functions that the return addresses near the top of the stack followed calls of. Unlike a
+    /// The caller and the callee, for each return address near the top of the stack. Unlike a
     /// backtrace, this shows a function that has jumped to another.
-    pub fn recent_callees(
+    pub fn recent_calls(
         &mut self,
         task: Task,
         from: &Registers,
         memory: &impl Memory,
-    ) -> Vec<Code> {
+    ) -> Vec<(Code, Code)> {
         const WORDS: u64 = 32;
         let mut view = self.view(task, memory);
         let slots = (0..WORDS).map(|index| from.stack_pointer.wrapping_add(8 * index));
         let words: Vec<_> =
             from.link.into_iter().chain(slots.map_while(|it| view.word(it))).collect();
-        let callee = |address| match call_before(&mut view, address)? {
-            Call::Direct(callee) if !matches!(view.site(address), Site::Data) => Some(callee),
+        let ends = |address| match call_before(&mut view, address)? {
+            Call::Direct(callee) if !matches!(view.site(address), Site::Data) => {
+                Some((address - 1, callee))
+            }
             _ => None,
         };
-        let callees: Vec<_> =
-            words.into_iter().filter_map(code_address).filter_map(callee).collect();
-        callees.into_iter().map(|address| self.code_in_visit(task, address)).collect()
+        let calls: Vec<_> = words.into_iter().filter_map(code_address).filter_map(ends).collect();
+        let mut code = |address| self.code_in_visit(task, address);
+        calls.into_iter().map(|(caller, callee)| (code(caller), code(callee))).collect()
     }
 
     fn view<'a, M>(&'a mut self, task: Task, memory: &'a M) -> View<'a, M> {
