@@ -74,7 +74,8 @@ fn a_stripped_program_gets_module_and_offset() {
         assert!(frame.module.as_ref().unwrap().ends_with("/cli_cases_stripped"));
     }
     let routine = format!("cli_cases_stripped+{:#x}", thread.start_frame.as_ref().unwrap().address);
-    assert_has(&text(&command, &[]), &[&routine, "#3", "4 joined, 0 detached, 3 leaked"]);
+    let joined = if detach_joins(thread) { " joined" } else { "4 joined" };
+    assert_has(&text(&command, &[]), &[&routine, "#3", &format!("{joined}, 0 detached, 3 leaked")]);
 }
 
 fn a_rust_threads_place_is_not_in_std() {
@@ -88,13 +89,16 @@ fn a_rust_threads_place_is_not_in_std() {
 #[track_caller]
 pub fn assert_fates_are_as_named(report: &Report) {
     assert!(!report.threads.is_empty());
-    for thread in &report.threads {
-        let (name, fate) = (thread.name.as_deref().unwrap(), thread.fate.as_deref());
-        // There a detach that comes after the end is done by a join, which nothing tells from it.
-        let may_be_late = name.starts_with("joined") || name.starts_with("detached la");
-        let is_hidden = || may_be_late && detach_joins(thread);
-        assert!(fate.map_or_else(is_hidden, |fate| name.starts_with(fate)), "{name}: {fate:?}");
-    }
+    report.threads.iter().for_each(assert_fate_is_as_named);
+}
+
+#[track_caller]
+pub fn assert_fate_is_as_named(thread: &Thread) {
+    let (name, fate) = (thread.name.as_deref().unwrap(), thread.fate.as_deref());
+    // There a detach that comes after the end is done by a join, which nothing tells from it.
+    let may_be_late = name.starts_with("joined") || name.starts_with("detached la");
+    let is_hidden = || thread.released && may_be_late && detach_joins(thread);
+    assert!(fate.map_or_else(is_hidden, |fate| name.starts_with(fate)), "{name}: {fate:?}");
 }
 
 fn detach_joins(thread: &Thread) -> bool {
@@ -110,7 +114,7 @@ fn tells_what_became_of_each_thread() {
         assert_eq!(report.threads.len(), 19);
         assert_fates_are_as_named(&report);
     }
-    assert_has(&text(&case("fates"), &[]), &["detached, 4 leaked, 1 still running."]);
+    assert_has(&text(&case("fates"), &[]), &["detached, 4 leaked, 1 still running"]);
 }
 
 fn tells_fates_however_the_process_ends() {

@@ -11,6 +11,7 @@ use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
 use rawthread::raw::page_size;
 
+use crate::answers::assert_fate_is_as_named;
 use crate::report::{Report, assert_has, case, rawthread};
 use crate::signals::line;
 use crate::support::{Case, cases, command_line, scaled, until};
@@ -121,8 +122,9 @@ fn lists_old_threads_and_follows_new_ones() {
     let report = tracer.report();
     assert_eq!((report.exit_code, report.signal, report.failures.len()), (None, None, 1));
     let thread = |name| report.threads.iter().find(|it| it.name.as_deref() == Some(name)).unwrap();
-    let fates = ["900", "poller", "joined", "leaked"].map(|name| thread(name).fate.as_deref());
-    assert_eq!(fates, [Some("running"), Some("running"), Some("joined"), None]);
+    let fates = ["900", "poller", "leaked"].map(|name| thread(name).fate.as_deref());
+    assert_eq!(fates, [Some("running"), Some("running"), None]);
+    assert_fate_is_as_named(thread("joined"));
     assert!(thread("leaked").unjoined && !thread("joined").unjoined);
     let old = thread("900");
     assert_eq!((old.creator, old.created_at.len()), (None, 0));

@@ -89,7 +89,7 @@ fn the_answers_stay() {
 fn a_fate_that_was_not_seen_is_not_guessed() {
     let (mut report, _) = trace(&case_of(fixture("cli_busy_detaching"), "fates"));
     let unknown = report.threads.extract_if(.., |it| it.fate.is_none()).collect::<Vec<_>>();
-    assert!(unknown.iter().all(|it| it.name.as_deref() != Some("leaked")), "{unknown:#?}");
+    assert!(unknown.iter().all(|it| it.released && it.name != some("leaked")), "{unknown:#?}");
     assert_eq!(report.warnings.concat().contains("did not leak"), !unknown.is_empty());
     assert_fates_are_as_named(&report);
 }

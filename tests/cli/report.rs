@@ -80,6 +80,7 @@ pub struct Thread {
     pub created_at: Vec<Frame>,
     pub fate: Option<String>,
     pub unjoined: bool,
+    pub released: bool,
     pub watched: bool,
     pub stack_used: Option<u64>,
     pub stack_used_bound: Option<String>,

@@ -38,8 +38,6 @@ pub struct Recording {
     /// At most one for each process.
     pub crashes: Vec<Crash>,
     pub gaps: BTreeSet<Gap>,
-    /// How many threads were joined or detached, where nothing shows which.
-    pub released: usize,
 }
 
 #[derive(Debug, Default)]
@@ -121,8 +119,6 @@ impl Recorder {
             record.is_stillborn &= record.unblocked_at().is_none();
         }
         waits::follow(&mut records);
-        let released =
-            records.iter().filter(|it| it.is_released && it.last_fate().is_none()).count();
         let build = move |record| timeline::build(record, keep, length);
         let failures = failures.into_iter().flatten().filter_map(|(failure, child)| {
             let Some(child) = child.map(|child| &mut records[child]) else {
@@ -135,7 +131,7 @@ impl Recorder {
         records.retain(|record| !record.is_stillborn);
         let main_threads = records.extract_if(.., |it| it.is_main()).map(build).collect();
         let threads = Box::new(records.into_iter().map(build));
-        Recording { threads, main_threads, failures, crashes, gaps, released }
+        Recording { threads, main_threads, failures, crashes, gaps }
     }
 
     fn began(&mut self, at: Duration, thread: Serial, birth: Birth) {

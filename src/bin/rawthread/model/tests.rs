@@ -361,7 +361,7 @@ fn a_wait_for_an_exiting_thread_may_be_a_detach() {
         tape.late(CHILD, Op::Futex(Futex::new([TID_WORD, 0, state, 0, 0, 0])));
         tape.tell(CHILD, What::Released);
         let [thread] = tape.threads();
-        assert_eq!(thread.fate, fate);
+        assert_eq!((thread.fate, thread.is_released), (fate, fate.is_none()));
     }
 }
 

@@ -30,6 +30,8 @@ pub struct Life {
     pub fate: Option<Fate>,
     /// Whether it has ended and holds its stack, in a process that may yet join it.
     pub is_unjoined: bool,
+    /// Whether it was joined or detached, and nothing shows which.
+    pub is_released: bool,
     pub stack_used: Option<StackUse>,
     pub guard_size: Option<u64>,
     /// Whether all of its calls were followed, and those that made it.

@@ -63,7 +63,8 @@ pub fn build(mut record: Record, keep: Keep, length: Duration) -> Life {
     Life {
         guard_size: guard_size.filter(|_| !record.is_main()),
         is_watched: !record.lacks_beginning && !record.was_unwatched,
-        is_unjoined: record.is_unjoined && fate.is_none(),
+        is_unjoined: record.is_unjoined && !record.is_released && fate.is_none(),
+        is_released: record.is_released && fate.is_none(),
         is_on_musl: record.libc == Some(Libc::Musl),
         tid: record.tid,
         pid: record.pid,

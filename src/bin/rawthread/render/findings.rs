@@ -62,7 +62,10 @@ pub fn fates(trace: &Trace) -> Option<String> {
     }
     let unjoined = trace.threads.iter().filter(|it| it.unjoined && it.fate.is_none()).count();
     parts.extend((unjoined > 0).then(|| format!("{unjoined} ended and not yet joined")));
-    let unknown = with(None) - unjoined;
+    let is_released = |it: &&ThreadReport| it.released && !it.unjoined && it.fate.is_none();
+    let released = trace.threads.iter().filter(is_released).count();
+    parts.extend((released > 0).then(|| format!("{released} released")));
+    let unknown = with(None) - unjoined - released;
     parts.extend((unknown > 0).then(|| format!("{unknown} of unknown fate")));
     let failed = trace.failures.len() as u64;
     parts.extend((failed > 0).then(|| format!("{} failed", count(failed, "creation"))));

@@ -27,7 +27,7 @@ pub fn figures(groups: &[Group]) -> [String; 5] {
     let threads: Vec<_> = groups.iter().flat_map(|group| &group.threads).copied().collect();
     let among = |test: fn(&ThreadReport) -> bool| threads.iter().filter(|it| test(it)).count();
     let leaked = among(|it| it.fate == Some(Fate::Leaked));
-    let leaked = match (among(|it| it.unjoined), among(|it| it.fate.is_some())) {
+    let leaked = match (among(|it| it.unjoined), among(|it| it.fate.is_some() || it.released)) {
         (0, 0) => UNKNOWN.to_owned(),
         (0, _) => leaked.to_string(),
         (unjoined, _) => format!("up to {}", leaked + unjoined),

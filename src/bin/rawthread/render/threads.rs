@@ -42,10 +42,13 @@ pub fn table(threads: &[ThreadReport], groups: &[Group]) -> (Table, Vec<String>)
                 lifetime => lifetime.map_or("running".to_owned(), nanos),
             },
             printable(thread.name.as_deref().unwrap_or_default()),
-            thread
-                .fate
-                .map_or(if thread.unjoined { "unjoined" } else { UNKNOWN }, Fate::name)
-                .to_owned(),
+            match thread.fate {
+                Some(fate) => fate.name(),
+                None if thread.unjoined => "unjoined",
+                None if thread.released => "released",
+                None => UNKNOWN,
+            }
+            .to_owned(),
             or_unknown(stack_used(thread)),
             format!("#{}", numbers[&ptr::from_ref(thread)]),
         ]);
@@ -114,12 +117,14 @@ pub fn facts(thread: &ThreadReport) -> [(&'static str, Vec<String>); 5] {
     });
     let mut created_at: Vec<_> = thread.created_at.iter().map(frames::long).collect();
     created_at.extend(created_at.is_empty().then(|| UNKNOWN.to_owned()));
-    let open = if thread.unjoined { "it has ended, and is not joined yet" } else { UNKNOWN };
-    let fate = thread.fate.map_or(open, |fate| match fate {
-        Fate::Leaked => "leaked: it ended, and was neither joined nor detached",
-        Fate::Running => "still running when its process or the trace ended",
-        fate => fate.name(),
-    });
+    let fate = match thread.fate {
+        Some(Fate::Leaked) => "leaked: it ended, and was neither joined nor detached",
+        Some(Fate::Running) => "still running when its process or the trace ended",
+        Some(fate) => fate.name(),
+        None if thread.unjoined => "it has ended, and is not joined yet",
+        None if thread.released => "released: joined or detached, and which is unknown",
+        None => UNKNOWN,
+    };
     [
         ("start routine", vec![frames::start_routine(thread)]),
         ("created at", created_at),

@@ -53,6 +53,7 @@ impl Builder {
             flags: self.list(flags.unwrap_or_default()),
             stack_size: thread.map.size(model::Part::Stack),
             unjoined: thread.is_unjoined,
+            released: thread.is_released,
             watched: thread.is_watched,
             stack_used: thread.stack_used.map(|used| used.bytes),
             stack_used_bound: thread.stack_used.and_then(|used| used.bound),

@@ -95,6 +95,9 @@ pub struct ThreadReport {
     /// It has ended and holds its stack, but its process runs on, and may yet join it.
     #[serde(default)]
     pub unjoined: bool,
+    /// It was joined or detached, and nothing shows which.
+    #[serde(default)]
+    pub released: bool,
     /// Whether all its calls were followed, so that no step is missing.
     #[serde(default = "yes")]
     pub watched: bool,

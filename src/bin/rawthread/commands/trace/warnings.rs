@@ -35,10 +35,10 @@ pub fn warnings(found: &Recording, threads: &[ThreadReport]) -> Vec<String> {
         warnings.push(sentence.to_owned());
     }
     warnings.extend(unjoined(threads));
-    if found.released > 0 {
+    if let released @ 1.. = threads.iter().filter(|it| it.released).count() {
         warnings.push(format!(
-            "{} of unknown fate did not leak, but whether by a join or a detach could not be seen.",
-            count(found.released as u64, "thread")
+            "Released: {} did not leak, but whether by a join or a detach is unknown.",
+            count(released as u64, "thread")
         ));
     }
     if found.main_threads.iter().any(|it| !it.is_watched) || threads.iter().any(|it| !it.watched) {
