@@ -169,7 +169,7 @@ fn tells_touched_zeroes_from_pages_that_were_only_brought_in() {
     let (report, outcome) = trace(&case("blank-pages"));
     outcome.success();
     let slack = (32 << 10) + 2 * rawthread::raw::page_size() as u64;
-    let [to_boundary, from_malloc, locked, zeroed, huge] = &report.threads[..] else {
+    let [to_boundary, from_malloc, locked, zeroed, guarded, huge] = &report.threads[..] else {
         panic!("{report:#?}")
     };
     let is_about = |thread: &Thread| {
@@ -177,7 +177,7 @@ fn tells_touched_zeroes_from_pages_that_were_only_brought_in() {
         thread.stack_used.unwrap().abs_diff(touched) < slack
     };
     let is_bound = |thread: &Thread| thread.stack_used_bound.as_deref() == Some("at least");
-    for thread in [to_boundary, from_malloc] {
+    for thread in [to_boundary, from_malloc, guarded] {
         assert!(is_about(thread) && thread.stack_used_bound.is_none(), "{thread:#x?}");
     }
     assert!(is_about(locked) && is_bound(locked), "{locked:#x?}");

@@ -8,7 +8,7 @@ use std::process::Command;
 
 use nix::unistd::geteuid;
 
-use crate::answers::assert_fates_are_as_named;
+use crate::answers::{assert_fate_is_as_named, assert_fates_are_as_named};
 use crate::misleading::{look_at, start};
 use crate::report::{
     Report, assert_has, case, case_of, functions, rawthread, thread_clones, trace, trace_with,
@@ -160,6 +160,14 @@ fn musl() {
         assert!(
             first.step("unlock thread list").is_some() && first.step("clear tid word").is_none()
         );
+
+        let (report, _) = trace_with(&case_of(&program, "leftovers"), &["--calls"]);
+        assert_eq!(report.threads.len(), 16);
+        // Every fourth is detached through a pointer, which nothing names.
+        for threads in report.threads.chunks(4) {
+            threads[..3].iter().for_each(assert_fate_is_as_named);
+            assert!(threads[3].released || threads[3].fate.as_deref() == Some("detached"));
+        }
 
         let (report, _) = trace(&case_of(&program, "address-space"));
         assert_has(report.failures[0].limit.as_deref().unwrap(), &["RLIMIT_AS is 100 MiB"]);

@@ -28,7 +28,7 @@ mod walk;
 pub use calls::{Call, call_before};
 pub use memory::Memory;
 pub use process::{Process, Site};
-pub use registers::{Registers, code_address};
+pub use registers::Registers;
 pub use rule::Rule;
 pub use table::{Section, Table};
 pub use walk::backtrace;

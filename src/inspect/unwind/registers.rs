@@ -26,7 +26,7 @@ impl Registers {
 }
 
 /// `word` without the signature that aarch64 may give a return address, if code can lie there.
-pub fn code_address(word: u64) -> Option<u64> {
+fn code_address(word: u64) -> Option<u64> {
     const ADDRESS_BITS: u64 = u64::MAX >> 16;
     const LOWEST: u64 = 4096;
     let address = if cfg!(target_arch = "aarch64") { word & ADDRESS_BITS } else { word };

@@ -238,7 +238,7 @@ impl ControlBlock {
         Some(memory.int(self.tid_field + glibc::CANCEL_HANDLING)? & glibc::TERMINATED != 0)
     }
 
-    fn is_detached(&self, memory: &impl Memory) -> bool {
+    pub fn is_detached(&self, memory: &impl Memory) -> bool {
         match self.libc {
             Libc::Glibc => memory.word(self.state) == Some(self.address()),
             Libc::GlibcWithJoinState => memory.int(self.state) == Some(glibc::DETACHED),

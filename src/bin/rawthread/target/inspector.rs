@@ -3,7 +3,6 @@
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::sync::Arc;
-use std::time::Instant;
 
 use super::code::Modules;
 use super::limits::Refusals;
@@ -21,8 +20,8 @@ pub struct Inspector {
     functions: HashMap<Code, Option<Arc<Frame>>>,
     pub(super) page_maps: HashMap<Tid, File>,
     pub(super) refusals: Refusals,
-    /// For each process: whether it has code that detaches, and when that was found.
-    pub(super) may_detach: HashMap<Tid, (bool, Instant)>,
+    /// For each process: whether it has code that detaches, and the size of its libraries then.
+    pub(super) may_detach: HashMap<Tid, (bool, Option<u64>)>,
 }
 
 impl Inspector {

@@ -7,7 +7,6 @@ use std::collections::hash_map::Entry;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::unistd::Pid;
@@ -188,24 +187,22 @@ impl Tracee<'_> {
     pub fn joins_or_detaches(&mut self) -> Option<What> {
         let registers = self.registers()?;
         let calls = self.inspect.modules.recent_calls(self.task, &registers, &self.stopped());
-        let (callers, callees): (Vec<_>, Vec<_>) = calls.into_iter().unzip();
-        let any = |places: &[Code], is_named: fn(&str) -> bool| {
-            places.iter().filter_map(|&code| self.inspect.symbol(code)).any(is_named)
-        };
-        if any(&callees, detaches) {
+        let name = |code| self.inspect.symbol(code).unwrap_or_default();
+        if calls.iter().any(|call| detaches(name(call.caller)) || detaches(name(call.callee))) {
             return Some(What::Detached);
         }
-        (any(&callees, joins) && !any(&callers, detaches)).then_some(What::Joined)
+        calls.iter().any(|call| joins(name(call.callee))).then_some(What::Joined)
     }
 
     /// `false` only if no code of the process detaches a thread.
     pub fn may_detach(&mut self) -> bool {
-        /// It may load a library that does.
-        const FRESH: Duration = Duration::from_millis(200);
         let Task { pid, tid } = self.task;
+        // It may have loaded a library that does.
+        let code_size = || Fields::status(tid)?.bytes("VmLib");
         let known = self.inspect.may_detach.get(&pid);
-        if known.is_none_or(|&(may, at)| !may && at.elapsed() > FRESH) {
-            self.inspect.may_detach.insert(pid, (may_detach(tid), Instant::now()));
+        if known.is_none_or(|&(may, size)| !may && size != code_size()) {
+            let size = code_size();
+            self.inspect.may_detach.insert(pid, (may_detach(tid), size));
         }
         self.inspect.may_detach[&pid].0
     }

@@ -65,9 +65,10 @@ impl Depth {
         }
         let mut is_in_bulk = false;
         let deepest = pages.iter().position(|page| {
-            let (before, now) = (self.leftover(page), hash(page, thread));
-            if now != before || self.was_filled(page) {
-                return now != before;
+            let has_changed = hash(page, thread) != self.leftover(page);
+            if has_changed || self.was_filled(page) {
+                // To close a page as a guard is not to use it.
+                return has_changed && thread.is_readable(page.start);
             }
             is_in_bulk = is_in_bulk || came_in_bulk(page, stack, thread);
             !is_in_bulk
@@ -112,12 +113,12 @@ impl Depth {
 /// Whether `page`, which is blank, may have come into memory without a touch: with the whole stack,
 /// with a huge page, or as the process locked its memory.
 fn came_in_bulk(page: &Span, stack: &Span, thread: &mut Tracee) -> bool {
-    let start = page.start - page.start % HUGE_PAGE;
-    let is_huge = |pages: Vec<Span>| (pages.len() * page_size()) as u64 == HUGE_PAGE;
-    let is_locked = |status: Fields| status.bytes("VmLck") >= Some(stack.end - page.start);
-    page.start == stack.start
-        || thread.resident(&(start..start + HUGE_PAGE)).is_some_and(is_huge)
-        || Fields::status(thread.task.tid).is_some_and(is_locked)
+    // Some of a huge page may have been given back since.
+    let is_huge = |pages: Vec<Span>| (pages.len() * page_size()) as u64 > HUGE_PAGE / 2;
+    page.start <= stack.start.next_multiple_of(page_size() as u64)
+        || page.start.is_multiple_of(HUGE_PAGE)
+            && thread.resident(&(page.start..page.start + HUGE_PAGE)).is_some_and(is_huge)
+        || Fields::status(thread.task.tid).is_some_and(|it| it.bytes("VmLck") > Some(0))
 }
 
 /// `None` for a page that is all zero, or closed.

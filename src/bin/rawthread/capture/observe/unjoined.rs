@@ -34,6 +34,7 @@ impl Unjoined {
             let seen = match control_block.libc {
                 Libc::Musl => caller.joins_or_detaches(),
                 _ if control_block.is_marked_joined(caller) => Some(What::Joined),
+                _ if control_block.is_detached(caller) => Some(What::Detached),
                 _ => (marks_joins && !control_block.is_supplied).then_some(What::Detached),
             };
             let what = seen.unwrap_or_else(|| released(&control_block, caller));

@@ -2,15 +2,18 @@
 
 use std::collections::HashMap;
 
-use rawthread::inspect::unwind::{
-    self, Call, Memory as _, Process, Site, call_before, code_address,
-};
+use rawthread::inspect::unwind::{self, Process, Site, call_before};
 
 use super::modules::{Modules, Place};
 use crate::event::{Backtrace, Code, Memory, Registers, Task};
 
 const MOST_FRAMES: usize = 64;
 const PAGE: u64 = 4096;
+
+pub struct Call {
+    pub caller: Code,
+    pub callee: Code,
+}
 
 struct View<'a, M> {
     modules: &'a mut Modules,
@@ -23,9 +26,8 @@ struct View<'a, M> {
 impl Modules {
     /// The calls that led to `from`.
     pub fn backtrace(&mut self, task: Task, from: &Registers, memory: &impl Memory) -> Backtrace {
-        let &Registers { instruction, stack_pointer, frame_pointer, link, .. } = from;
-        let from = unwind::Registers { instruction, stack_pointer, frame_pointer, link };
-        let addresses = unwind::backtrace(&mut self.view(task, memory), from, MOST_FRAMES);
+        let addresses =
+            unwind::backtrace(&mut self.view(task, memory), registers(from), MOST_FRAMES);
         addresses.into_iter().map(|address| self.code_in_visit(task, address)).collect()
     }
 
@@ -36,34 +38,35 @@ impl Modules {
             || matches!(self.loaded[module].site(address, 0), Site::Outermost)
     }
 
-    /// The caller and the callee, for each return address near the top of the stack. Unlike a
-    /// backtrace, this shows a function that has jumped to another.
+    /// The functions that the innermost frames have called. Unlike a backtrace, this shows a function
+    /// that has jumped to another.
     pub fn recent_calls(
         &mut self,
         task: Task,
         from: &Registers,
         memory: &impl Memory,
-    ) -> Vec<(Code, Code)> {
-        const WORDS: u64 = 32;
+    ) -> Vec<Call> {
+        const FRAMES: usize = 5;
         let mut view = self.view(task, memory);
-        let slots = (0..WORDS).map(|index| from.stack_pointer.wrapping_add(8 * index));
-        let words: Vec<_> =
-            from.link.into_iter().chain(slots.map_while(|it| view.word(it))).collect();
-        let ends = |address| match call_before(&mut view, address)? {
-            Call::Direct(callee) if !matches!(view.site(address), Site::Data) => {
-                Some((address - 1, callee))
-            }
-            _ => None,
+        let callers = unwind::backtrace(&mut view, registers(from), FRAMES).into_iter().skip(1);
+        let ends = |caller: u64| match call_before(&mut view, caller.wrapping_add(1))? {
+            unwind::Call::Direct(callee) => Some([caller, callee]),
+            unwind::Call::Indirect => None,
         };
-        let calls: Vec<_> = words.into_iter().filter_map(code_address).filter_map(ends).collect();
-        let mut code = |address| self.code_in_visit(task, address);
-        calls.into_iter().map(|(caller, callee)| (code(caller), code(callee))).collect()
+        let calls: Vec<_> = callers.filter_map(ends).collect();
+        let calls = calls.into_iter().map(|ends| ends.map(|it| self.code_in_visit(task, it)));
+        calls.map(|[caller, callee]| Call { caller, callee }).collect()
     }
 
     fn view<'a, M>(&'a mut self, task: Task, memory: &'a M) -> View<'a, M> {
         self.begin_visit();
         View { modules: self, task, memory, pages: HashMap::new() }
     }
+}
+
+fn registers(from: &Registers) -> unwind::Registers {
+    let &Registers { instruction, stack_pointer, frame_pointer, link, .. } = from;
+    unwind::Registers { instruction, stack_pointer, frame_pointer, link }
 }
 
 impl<M: Memory> unwind::Memory for View<'_, M> {
