@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::Command;
 
 use nix::unistd::geteuid;
@@ -11,8 +12,8 @@ use nix::unistd::geteuid;
 use crate::answers::{assert_fate_is_as_named, assert_fates_are_as_named};
 use crate::misleading::{look_at, start};
 use crate::report::{
-    Report, assert_has, case, case_of, functions, rawthread, thread_clones, trace, trace_with,
-    tracing,
+    Report, Thread, assert_has, case, case_of, functions, rawthread, thread_clones, trace,
+    trace_with, tracing,
 };
 use crate::support::{
     Case, cases, command_line, fixture, inapplicable, require_root, run, strace, tool,
@@ -25,6 +26,7 @@ pub const CASES: &[Case] = cases![
     node,
     go,
     musl,
+    one_place_stays_one_on_musl,
     the_stand_in,
     counts_threads_that_it_cannot_read,
     reads_threads_in_another_pid_namespace,
@@ -138,15 +140,33 @@ fn go() {
     }
 }
 
+fn build_for_musl(program: &Path, options: &[&str]) {
+    let mut compiler = tool("musl-gcc");
+    compiler.args(options).args(["tests/fixtures/cli_cases.c", "-o"]).arg(program);
+    run(compiler.current_dir(env!("CARGO_MANIFEST_DIR"))).success();
+}
+
+/// Return addresses of earlier calls lie in `pthread_create`'s frame, which no table describes.
+fn one_place_stays_one_on_musl() {
+    let folder = tempfile::tempdir().unwrap();
+    let program = folder.path().join("cases");
+    for options in [&["-O1", "-static"][..], &["-O1", "-static", "-s"], &["-O2"]] {
+        build_for_musl(&program, options);
+        let (report, _) = trace(&case_of(&program, "crowd 4"));
+        for name in ["pooled", "brief", "512"] {
+            let addresses = |it: &Thread| it.created_at.iter().map(|it| it.address).collect();
+            let places: BTreeSet<Vec<_>> = report.named(name).into_iter().map(addresses).collect();
+            assert_eq!(places.len(), 1, "{options:?} {name}: {places:#x?}");
+        }
+    }
+}
+
 /// musl has no unwind tables, and without optimisation its callers need their frame pointers back.
 fn musl() {
-    let (folder, source) = (tempfile::tempdir().unwrap(), "tests/fixtures/cli_cases.c");
+    let folder = tempfile::tempdir().unwrap();
     let program = folder.path().join("cases");
     for options in [["-O0", "-g"], ["-O2", "-static"]] {
-        let mut compiler = tool("musl-gcc");
-        compiler.args(options).arg(source).arg("-o").arg(&program);
-        run(compiler.current_dir(env!("CARGO_MANIFEST_DIR"))).success();
-
+        build_for_musl(&program, &options);
         let (report, _) = trace(&case_of(&program, "fates"));
         assert_fates_are_as_named(&report);
         let first = &report.threads[0];

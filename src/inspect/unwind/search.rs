@@ -2,7 +2,8 @@
 //!
 //! We search the stack for the return address. Old ones lie there too, so one counts only if it
 //! follows a call of this very function, or else if its call can have led to code without tables and
-//! a walk from it holds up. In the second case, frames between the two are left out.
+//! a walk from it holds up. In the second case, frames between the two are left out. The lowest that
+//! counts wins, unless it is in doubt and one a little higher passes both tests.
 
 use super::calls::{Call, call_before};
 use super::process::{Process, Site};
@@ -28,19 +29,21 @@ pub(super) fn caller(
     function: Option<u64>,
     from: u64,
 ) -> Option<Registers> {
-    let mut search = Search { frame, function, from, tries: 0 };
-    if let Some(caller) =
-        frame.link.and_then(|link| search.accept(process, link, frame.stack_pointer))
+    let mut search = Search { frame, function, from, tries: 0, doubtful: None };
+    if let Some(link) = frame.link
+        && let Some(caller) = search.accept(process, link, frame.stack_pointer).or(search.doubtful)
     {
         return Some(caller);
     }
     for slot in (frame.stack_pointer..frame.stack_pointer.checked_add(MOST_SEARCHED)?).step_by(8) {
-        let word = process.word(slot).filter(|_| search.tries < MOST_TRIES)?;
+        let is_settled = search.doubtful.is_some() && slot - frame.stack_pointer >= LARGEST_FRAME;
+        let may_go_on = !is_settled && search.tries < MOST_TRIES;
+        let Some(word) = process.word(slot).filter(|_| may_go_on) else { break };
         if let Some(caller) = search.accept(process, word, slot + 8) {
             return Some(caller);
         }
     }
-    None
+    search.doubtful
 }
 
 struct Search<'a> {
@@ -48,27 +51,36 @@ struct Search<'a> {
     function: Option<u64>,
     from: u64,
     tries: usize,
+    /// The lowest caller that counts, but may be an old one.
+    doubtful: Option<Registers>,
 }
 
 impl Search<'_> {
-    /// The caller, if `word`, which was found just below the address `above`, returns to it.
+    /// The caller, if `word`, which was found just below the address `above`, surely returns to it.
     fn accept(&mut self, process: &mut impl Process, word: u64, above: u64) -> Option<Registers> {
         let caller = Registers::at_return(word, above, self.frame.frame_pointer)?;
         let call = call_before(process, caller.instruction + 1)?;
         let calls_this = above - self.frame.stack_pointer <= LARGEST_FRAME
             && matches!(call, Call::Direct(callee) if self.begins_at(callee));
-        match process.site(caller.instruction) {
-            Site::Data => None,
+        if self.doubtful.is_some() && (!calls_this || calls_described(process, call)) {
+            return None;
+        }
+        let walked = match process.site(caller.instruction) {
+            Site::Data => return None,
             Site::Described(_) | Site::Outermost
                 if calls_this || !calls_described(process, call) =>
             {
                 let mut guesses = self.guess_pointers(process, caller).into_iter();
                 let words = above.saturating_sub(self.from).min(MOST_SEARCHED) as usize / 8;
                 self.tries += words + CONVINCING * guesses.len();
-                guesses.find(|guess| holds_up(process, *guess)).or(calls_this.then_some(caller))
+                guesses.find(|guess| holds_up(process, *guess))
             }
-            _ => calls_this.then_some(caller),
-        }
+            _ => None,
+        };
+        let found = walked.or(calls_this.then_some(caller));
+        let is_named_first = self.function.is_some() && self.doubtful.is_none();
+        self.doubtful = self.doubtful.or(found);
+        found.filter(|_| calls_this && (walked.is_some() || is_named_first))
     }
 
     fn begins_at(&self, address: u64) -> bool {
