@@ -174,7 +174,7 @@ impl ControlBlock {
         let start = START_ROUTINE + if is_pointer(word(START_ROUTINE)) { 0 } else { 8 };
         let state = start - JOIN_STATE_BEFORE;
         let has_join_state = (1..=DETACHED).contains(&(word(state) as i32));
-        let stack = words[STACK_BLOCK_FROM as usize / 8..].windows(4).find_map(|fields| {
+        let stacks = words[STACK_BLOCK_FROM as usize / 8..].windows(4).filter_map(|fields| {
             // rawthread reports its zones as the guard, and leaves them out of the block.
             let (guard, below) =
                 if fields[2] == 0 { (fields[3], fields[3]) } else { (fields[2], 0) };
@@ -183,7 +183,8 @@ impl ControlBlock {
             (is_ours && stack_block.start != 0 && fields[2] < fields[1])
                 .then_some((stack_block, guard))
         });
-        let (stack_block, guard) = stack.unzip();
+        // `pthread_exit` leaves two addresses just before those, which pass for a huge block.
+        let (stack_block, guard) = stacks.min_by_key(|(block, _)| block.end - block.start).unzip();
         let mode = word(STACK_MODE);
         Some(Self {
             libc: if has_join_state { Libc::GlibcWithJoinState } else { Libc::Glibc },
@@ -311,6 +312,17 @@ mod tests {
             buffer.copy_from_slice(read);
             read.len()
         }
+    }
+
+    #[test]
+    fn what_pthread_exit_leaves_is_not_taken_for_the_stack() {
+        let (base, size) = (TID_FIELD - 0x10_0990, 0x10_1000);
+        let mut memory = Words([0; glibc::WORDS]);
+        memory.set(0x240, TID_FIELD + 0x40);
+        let fields = [START_ROUTINE, TID_FIELD - 0x1000, base, size, 4096, 4096];
+        fields.into_iter().zip((0x3b0..).step_by(8)).for_each(|(word, at)| memory.set(at, word));
+        let found = ControlBlock::read(TID_FIELD, TID_FIELD - 0x2000, &memory).unwrap();
+        assert_eq!((found.stack_block, found.guard), (Some(base..base + size), 4096));
     }
 
     /// The layouts that the other tests can meet only on a machine with that glibc.
