@@ -18,6 +18,7 @@ use crate::support::{Case, cases, command_line, scaled, until};
 
 pub const CASES: &[Case] = cases![
     lists_old_threads_and_follows_new_ones,
+    workers_that_replace_older_ones_do_not_pile_up,
     leaves_after_its_duration,
     leaves_on_any_signal,
     reports_the_end_of_the_process,
@@ -133,6 +134,23 @@ fn lists_old_threads_and_follows_new_ones() {
     assert!((1900 << 10..2200 << 10).contains(&old.stack_size.unwrap()), "{old:#x?}");
     assert!((900 << 10..1050 << 10).contains(&old.stack_used.unwrap()), "{old:#x?}");
     assert_eq!(thread("joined").creator, Some(server.process.id()));
+    server.assert_unharmed();
+}
+
+fn workers_that_replace_older_ones_do_not_pile_up() {
+    const WORKERS: usize = 8;
+    let mut server = Server::start("server");
+    (0..WORKERS).for_each(|_| server.order(b'w'));
+    let (threads, tracer) = (server.statuses("Name:").len(), server.attach());
+    for _ in 0..WORKERS {
+        server.order(b'q');
+        until(|| server.statuses("Name:").len() < threads);
+        server.order(b'w');
+    }
+    send(&tracer.process, SIGINT);
+    let report = tracer.report();
+    assert_eq!(report.named("worker").len(), 2 * WORKERS);
+    assert!(report.groups.iter().all(|it| it.trend.as_deref() != Some("growing")), "{report:#?}");
     server.assert_unharmed();
 }
 

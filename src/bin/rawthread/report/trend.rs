@@ -4,11 +4,12 @@
 //! once or as work comes in, and then stays level. A thread for each request comes and goes. The
 //! three look alike at the end, so this looks at when the threads that are left were made.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use serde::Serialize;
 
-use super::ThreadReport;
+use super::{Frame, ThreadReport};
+use crate::event::Tid;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -38,9 +39,40 @@ pub fn is_held(thread: &ThreadReport) -> bool {
     thread.is_alive() || thread.unjoined
 }
 
+/// How many threads that are older than the trace have gone during it, by process and start routine.
+/// Nobody knows where they were made, so a new one with that routine may have taken the place of each.
+pub struct Departed<'a>(HashMap<(Tid, Option<&'a Frame>), usize>);
+
+impl<'a> Departed<'a> {
+    pub fn among(threads: &'a [ThreadReport]) -> Self {
+        let mut counts = HashMap::new();
+        for it in threads.iter().filter(|it| it.creator.is_none() && !it.was_gone() && !is_held(it))
+        {
+            *counts.entry((it.pid, it.start_frame.as_deref())).or_default() += 1;
+        }
+        Self(counts)
+    }
+
+    /// Those whose routine is unknown count too.
+    fn like(&self, thread: &ThreadReport) -> usize {
+        let count = |start| self.0.get(&(thread.pid, start)).copied().unwrap_or(0);
+        count(None) + thread.start_frame.as_deref().map_or(0, |start| count(Some(start)))
+    }
+}
+
 /// Of the `threads` that one process made at one place, in a trace that lasted until `end`.
-pub fn of(threads: &[&ThreadReport], end: u64, cpus: Option<usize>) -> Option<Trend> {
+pub fn of(
+    threads: &[&ThreadReport],
+    departed: &Departed,
+    end: u64,
+    cpus: Option<usize>,
+) -> Option<Trend> {
     threads.iter().find(|thread| is_held(thread))?.creator?;
+    let (held, replaced) =
+        (threads.iter().filter(|it| is_held(it)).count(), departed.like(threads[0]));
+    if replaced > 0 && held < replaced + FEWEST_STEPS {
+        return Some(Trend::Level);
+    }
     // If the process has ended, so have these.
     let end = threads.iter().filter(|it| it.is_alive()).find_map(|it| it.ended()).unwrap_or(end);
     let life = |(index, thread): (usize, &&ThreadReport)| Life {
