@@ -140,9 +140,9 @@ fn go() {
     }
 }
 
-fn build_for_musl(program: &Path, options: &[&str]) {
+fn build_for_musl(program: &Path, source: &str, options: &[&str]) {
     let mut compiler = tool("musl-gcc");
-    compiler.args(options).args(["tests/fixtures/cli_cases.c", "-o"]).arg(program);
+    compiler.args(options).arg(format!("tests/fixtures/{source}.c")).arg("-o").arg(program);
     run(compiler.current_dir(env!("CARGO_MANIFEST_DIR"))).success();
 }
 
@@ -150,13 +150,19 @@ fn build_for_musl(program: &Path, options: &[&str]) {
 fn one_place_stays_one_on_musl() {
     let folder = tempfile::tempdir().unwrap();
     let program = folder.path().join("cases");
-    for options in [&["-O1", "-static"][..], &["-O1", "-static", "-s"], &["-O2"]] {
-        build_for_musl(&program, options);
+    for options in [&["-O1", "-static"][..], &["-O1", "-static", "-s"], &["-O2", "-g"]] {
+        build_for_musl(&program, "cli_cases", options);
         let (report, _) = trace(&case_of(&program, "crowd 4"));
         for name in ["pooled", "brief", "512"] {
             let addresses = |it: &Thread| it.created_at.iter().map(|it| it.address).collect();
             let places: BTreeSet<Vec<_>> = report.named(name).into_iter().map(addresses).collect();
             assert_eq!(places.len(), 1, "{options:?} {name}: {places:#x?}");
+        }
+        for buffer in ["-DBUFFER=16", "-DBUFFER=64", "-DBUFFER=128"] {
+            build_for_musl(&program, "cli_places", &[options, &[buffer]].concat());
+            let (report, _) = trace(&Command::new(&program));
+            let sizes: Vec<_> = report.groups.iter().map(|group| group.tids.len()).collect();
+            assert_eq!(sizes, [4, 1, 1], "{options:?} {buffer}: {:#x?}", report.groups);
         }
     }
 }
@@ -166,7 +172,7 @@ fn musl() {
     let folder = tempfile::tempdir().unwrap();
     let program = folder.path().join("cases");
     for options in [["-O0", "-g"], ["-O2", "-static"]] {
-        build_for_musl(&program, &options);
+        build_for_musl(&program, "cli_cases", &options);
         let (report, _) = trace(&case_of(&program, "fates"));
         assert_fates_are_as_named(&report);
         let first = &report.threads[0];

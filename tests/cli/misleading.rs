@@ -99,8 +99,12 @@ fn sees_pages_that_were_closed_before_the_attach() {
 }
 
 fn finds_threads_that_ended_before_the_attach() {
-    for program in ["cli_misleading", "cli_misleading_stripped"] {
-        let report = attach_to(case_of(fixture(program), "joins-late"));
+    for (program, what) in [
+        ("cli_misleading", "joins-late"),
+        ("cli_misleading_stripped", "joins-late"),
+        ("cli_misleading", "buries-stacks"),
+    ] {
+        let report = attach_to(case_of(fixture(program), what));
         assert_eq!(report.threads.len(), 10);
         assert!(report.threads.iter().all(|it| it.unjoined && it.fate.is_none() && it.tid == 0));
         assert_has(&report.warnings.concat(), &["not yet joined: 10 threads"]);

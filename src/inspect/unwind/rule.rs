@@ -20,6 +20,8 @@ const RETURN_ADDRESS: Register =
 /// How to undo a frame that is at one instruction.
 #[derive(Clone, Debug)]
 pub struct Rule {
+    /// How far into its function the instruction is.
+    pub(super) offset: u64,
     /// The caller's stack pointer, which DWARF calls the canonical frame address.
     stack_pointer: CfaRule<usize>,
     frame_pointer: Option<RegisterRule<usize>>,
@@ -33,6 +35,7 @@ impl Rule {
     /// `None` if `row` needs a register that we do not follow.
     pub(super) fn new(
         row: &UnwindTableRow<usize>,
+        offset: u64,
         section: &Arc<Vec<u8>>,
         encoding: Encoding,
     ) -> Option<Self> {
@@ -43,6 +46,7 @@ impl Rule {
             CfaRule::Expression(_) => true,
         };
         is_followed.then(|| Self {
+            offset,
             stack_pointer: row.cfa().clone(),
             frame_pointer: row.register(FRAME_POINTER),
             return_address: row.register(RETURN_ADDRESS),

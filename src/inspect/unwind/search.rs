@@ -2,8 +2,11 @@
 //!
 //! We search the stack for the return address. Old ones lie there too, so one counts only if it
 //! follows a call of this very function, or else if its call can have led to code without tables and
-//! a walk from it holds up. In the second case, frames between the two are left out. The lowest that
-//! counts wins, unless it is in doubt and one a little higher passes both tests.
+//! a walk from it holds up. In the second case, frames between the two are left out.
+//!
+//! The walk from an old one can hold up too: it runs into the live frames where a call from the same
+//! place has since gone elsewhere. A tail call looks just like that. So of two walks that meet, the
+//! one with fewer such gaps wins.
 
 use super::calls::{Call, call_before};
 use super::process::{Process, Site};
@@ -29,21 +32,46 @@ pub(super) fn caller(
     function: Option<u64>,
     from: u64,
 ) -> Option<Registers> {
-    let mut search = Search { frame, function, from, tries: 0, doubtful: None };
-    if let Some(link) = frame.link
-        && let Some(caller) = search.accept(process, link, frame.stack_pointer).or(search.doubtful)
+    let mut search = Search { frame, function, from, tries: 0 };
+    if let Some(found) =
+        frame.link.and_then(|link| search.accept(process, link, frame.stack_pointer))
     {
-        return Some(caller);
+        return Some(found.caller);
     }
+    let mut best: Option<Found> = None;
     for slot in (frame.stack_pointer..frame.stack_pointer.checked_add(MOST_SEARCHED)?).step_by(8) {
-        let is_settled = search.doubtful.is_some() && slot - frame.stack_pointer >= LARGEST_FRAME;
-        let may_go_on = !is_settled && search.tries < MOST_TRIES;
-        let Some(word) = process.word(slot).filter(|_| may_go_on) else { break };
-        if let Some(caller) = search.accept(process, word, slot + 8) {
-            return Some(caller);
+        let may_be_beaten = best.is_none_or(|best| slot + 8 < best.first_gap);
+        let Some(word) = process.word(slot).filter(|_| may_be_beaten && search.tries < MOST_TRIES)
+        else {
+            break;
+        };
+        match (search.accept(process, word, slot + 8), best) {
+            (Some(found), None) if found.calls_this => return Some(found.caller),
+            (Some(found), _) if best.is_none_or(|best| found.doubt() < best.doubt()) => {
+                best = Some(found);
+            }
+            _ => {}
         }
     }
-    search.doubtful
+    best.map(|best| best.caller)
+}
+
+/// A caller that counts.
+#[derive(Clone, Copy)]
+struct Found {
+    caller: Registers,
+    calls_this: bool,
+    /// How many calls on the walk from it went to another function than the one that is there.
+    /// `None` if no walk holds up.
+    gaps: Option<usize>,
+    /// The stack pointer of the first such call, or 0.
+    first_gap: u64,
+}
+
+impl Found {
+    fn doubt(&self) -> (usize, bool) {
+        (self.gaps.unwrap_or(usize::MAX), !self.calls_this)
+    }
 }
 
 struct Search<'a> {
@@ -51,36 +79,29 @@ struct Search<'a> {
     function: Option<u64>,
     from: u64,
     tries: usize,
-    /// The lowest caller that counts, but may be an old one.
-    doubtful: Option<Registers>,
 }
 
 impl Search<'_> {
-    /// The caller, if `word`, which was found just below the address `above`, surely returns to it.
-    fn accept(&mut self, process: &mut impl Process, word: u64, above: u64) -> Option<Registers> {
+    /// The caller, if `word`, which was found just below the address `above`, returns to it.
+    fn accept(&mut self, process: &mut impl Process, word: u64, above: u64) -> Option<Found> {
         let caller = Registers::at_return(word, above, self.frame.frame_pointer)?;
         let call = call_before(process, caller.instruction + 1)?;
         let calls_this = above - self.frame.stack_pointer <= LARGEST_FRAME
             && matches!(call, Call::Direct(callee) if self.begins_at(callee));
-        if self.doubtful.is_some() && (!calls_this || calls_described(process, call)) {
-            return None;
-        }
-        let walked = match process.site(caller.instruction) {
-            Site::Data => return None,
+        let unwalked = Found { caller, calls_this, gaps: None, first_gap: 0 };
+        match process.site(caller.instruction) {
+            Site::Data => None,
             Site::Described(_) | Site::Outermost
                 if calls_this || !calls_described(process, call) =>
             {
                 let mut guesses = self.guess_pointers(process, caller).into_iter();
                 let words = above.saturating_sub(self.from).min(MOST_SEARCHED) as usize / 8;
                 self.tries += words + CONVINCING * guesses.len();
-                guesses.find(|guess| holds_up(process, *guess))
+                let walked = guesses.find_map(|caller| walk(process, Found { caller, ..unwalked }));
+                walked.or(calls_this.then_some(unwalked))
             }
-            _ => None,
-        };
-        let found = walked.or(calls_this.then_some(caller));
-        let is_named_first = self.function.is_some() && self.doubtful.is_none();
-        self.doubtful = self.doubtful.or(found);
-        found.filter(|_| calls_this && (walked.is_some() || is_named_first))
+            _ => calls_this.then_some(unwalked),
+        }
     }
 
     fn begins_at(&self, address: u64) -> bool {
@@ -117,27 +138,28 @@ fn calls_described(process: &mut impl Process, call: Call) -> bool {
     matches!(call, Call::Direct(callee) if matches!(process.site(callee), Site::Described(_)))
 }
 
-/// Whether the tables lead from `frame` through calls that can have been made.
-fn holds_up(process: &mut impl Process, mut frame: Registers) -> bool {
+/// Counts the gaps, if the tables lead on from `found` through calls that can have been made.
+fn walk(process: &mut impl Process, found: Found) -> Option<Found> {
+    let (mut frame, mut gaps) = (found.caller, Vec::new());
     for _ in 0..CONVINCING {
         let rule = match process.site(frame.instruction) {
             Site::Described(rule) => rule,
-            site => return !matches!(site, Site::Data),
+            Site::Data => return None,
+            _ => break,
         };
         let caller = rule.caller(process, &frame);
-        let Some(caller) = caller.filter(|caller| caller.stack_pointer > frame.stack_pointer)
-        else {
-            return false;
-        };
+        let caller = caller.filter(|caller| caller.stack_pointer > frame.stack_pointer)?;
         if sigreturn_at(process, &caller, false).is_some() {
-            return true;
+            break;
         }
-        // A call that went elsewhere has overwritten the return address of an old frame.
-        let call = call_before(process, caller.instruction + 1);
-        if !call.is_some_and(|call| call == Call::Indirect || calls_described(process, call)) {
-            return false;
+        match call_before(process, caller.instruction + 1)? {
+            Call::Indirect => {}
+            Call::Direct(callee) if callee.wrapping_add(rule.offset) == frame.instruction => {}
+            call if calls_described(process, call) => gaps.push(caller.stack_pointer),
+            // A call into code without tables has overwritten the return address of an old frame.
+            Call::Direct(_) => return None,
         }
         frame = caller;
     }
-    true
+    Some(Found { gaps: Some(gaps.len()), first_gap: gaps.first().copied().unwrap_or(0), ..found })
 }

@@ -144,6 +144,7 @@ fn read_row<'a, S: UnwindSection<Bytes<'a>>>(
     let entry = section.fde_from_offset(bases, entry.into(), S::cie_from_offset).ok()?;
     let mut context = UnwindContext::new();
     let row = entry.unwind_info_for_address(section, bases, &mut context, address).ok()?;
-    let rule = Rule::new(row, bytes, entry.cie().encoding())?;
+    let offset = address.wrapping_sub(entry.initial_address());
+    let rule = Rule::new(row, offset, bytes, entry.cie().encoding())?;
     Some(if rule.is_outermost() { Site::Outermost } else { Site::Described(rule) })
 }

@@ -157,7 +157,8 @@ impl Tracee<'_> {
 
     /// The frames of a thread that is creating another, given its [`backtrace`](Self::backtrace).
     pub fn callers(&mut self, backtrace: &Backtrace) -> Frames {
-        self.inspect.mixed_frames(self.task, backtrace)
+        let backtrace = self.inspect.modules.without_guesses(backtrace);
+        self.inspect.mixed_frames(self.task, &backtrace)
     }
 
     /// The same for any thread in a call, and on below its Java frames, where the JVM called them.
@@ -218,6 +219,15 @@ impl Tracee<'_> {
         // To read a page that was never touched would bring it in.
         let pages = self.resident(&top)?;
         pages.iter().rev().find_map(|page| ControlBlock::within(page, self))
+    }
+
+    /// The same for a stack that begins where `span` does, and ends anywhere in it.
+    pub fn control_block_above(&mut self, span: Span) -> Option<ControlBlock> {
+        const LARGEST_STACK: u64 = 256 << 20;
+        const MOST_PAGES: usize = 2048;
+        let end = span.end.min(span.start.saturating_add(LARGEST_STACK));
+        let pages = self.resident(&(span.start..end))?;
+        pages.iter().take(MOST_PAGES).find_map(|page| ControlBlock::within(page, self))
     }
 
     /// Whether the kernel keeps the process from us, as it does one that is not dumpable.

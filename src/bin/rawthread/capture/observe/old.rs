@@ -100,18 +100,23 @@ impl Observer<'_> {
 /// The control blocks of a process, from high addresses to low.
 ///
 /// Each lies at the top of its stack. Where the kernel has merged that with another mapping, it is
-/// reached from its neighbour above, or through glibc's list from one that is `known`.
+/// reached from its neighbour above, from its guard, or through glibc's list from one that is `known`.
 fn control_blocks(
     mut known: Vec<ControlBlock>,
     mappings: &[Mapping],
     reader: &mut Tracee,
 ) -> Vec<ControlBlock> {
     let is_anonymous = |mapping: &&Mapping| mapping.is_writable && !mapping.path.is_absolute();
-    for mapping in mappings.iter().filter(is_anonymous) {
+    for (index, mapping) in mappings.iter().enumerate().filter(|(_, it)| is_anonymous(it)) {
         let mut end = mapping.span.end;
         while let Some(found) = reader.control_block_below(mapping.span.start..end) {
             end = found.stack_block.as_ref().map_or(0, |block| block.start).min(found.address());
             known.push(found);
+        }
+        if end > mapping.span.start
+            && mappings[..index].last().is_some_and(|it| guards(it, mapping))
+        {
+            known.extend(reader.control_block_above(mapping.span.start..end));
         }
     }
     let (mut seen, mut all) = (HashSet::new(), Vec::new());
@@ -123,4 +128,11 @@ fn control_blocks(
     }
     all.sort_by_key(|it| Reverse(it.tid_field));
     all
+}
+
+fn guards(below: &Mapping, mapping: &Mapping) -> bool {
+    /// What a heap keeps closed for later is larger.
+    const LARGEST_GUARD: u64 = 1 << 20;
+    let is_small = below.span.end - below.span.start <= LARGEST_GUARD;
+    is_small && !below.is_readable && below.inode == 0 && below.span.end == mapping.span.start
 }
