@@ -162,7 +162,10 @@ fn one_place_stays_one_on_musl() {
             build_for_musl(&program, "cli_places", &[options, &[buffer]].concat());
             let (report, _) = trace(&Command::new(&program));
             let sizes: Vec<_> = report.groups.iter().map(|group| group.tids.len()).collect();
-            assert_eq!(sizes, [4, 1, 1], "{options:?} {buffer}: {:#x?}", report.groups);
+            assert_eq!(sizes, [4, 4, 1, 1, 1], "{options:?} {buffer}: {:#x?}", report.groups);
+            for thread in report.threads[..9].iter().filter(|_| !options.contains(&"-s")) {
+                assert!(functions(&thread.created_at).contains(&"make_with_c11"), "{thread:#x?}");
+            }
         }
     }
 }

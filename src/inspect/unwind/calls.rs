@@ -1,4 +1,4 @@
-//! Decodes the instruction before an address, to see whether that is a return address, and from where.
+//! Decodes calls and jumps, to see whether an address is a return address, and from where.
 
 use super::memory::Memory;
 
@@ -7,8 +7,20 @@ use super::memory::Memory;
 pub enum Call {
     /// It names this function, itself or through the linker's tables.
     Direct(u64),
+    /// It goes through a variable, which holds this function now.
+    Variable(u64),
     /// It goes through a pointer that is no longer known.
     Indirect,
+}
+
+impl Call {
+    /// The function that it most likely went to.
+    pub fn callee(self) -> Option<u64> {
+        match self {
+            Self::Direct(callee) | Self::Variable(callee) => Some(callee),
+            Self::Indirect => None,
+        }
+    }
 }
 
 /// The call that ends at `after`, if the bytes there can be one.
@@ -37,6 +49,7 @@ pub fn call_before(memory: &mut impl Memory, after: u64) -> Option<Call> {
             let end = target.wrapping_add((stub.len() - rest.len()) as u64);
             Some(memory.word(relative(end, [a, b, c, d])).map_or(Call::Indirect, Call::Direct))
         }
+        _ if bytes[1..3] == [0xff, 0x15] => Some(Call::Variable(target)),
         _ => Some(Call::Direct(target)),
     }
 }
@@ -56,12 +69,27 @@ fn is_indirect_call(bytes: &[u8]) -> bool {
     operation == 2 && rest.len() == usize::from(has_index) + displacement
 }
 
+/// Where each jump in `code`, which lies at `start`, goes: `None` if through a pointer. Any byte may
+/// begin an instruction, so some of them are no jumps.
+#[cfg(target_arch = "x86_64")]
+pub(super) fn jumps(code: &[u8], start: u64) -> impl Iterator<Item = Option<u64>> {
+    (0..code.len()).filter_map(move |at| {
+        let (length, distance) = match code[at..] {
+            [0xeb | 0x70..=0x7f, distance, ..] => (2, i32::from(distance as i8)),
+            [0xe9, a, b, c, d, ..] => (5, i32::from_le_bytes([a, b, c, d])),
+            [0x0f, 0x80..=0x8f, a, b, c, d, ..] => (6, i32::from_le_bytes([a, b, c, d])),
+            [0xff, mod_rm, ..] if mod_rm >> 3 & 7 == 4 => return Some(None),
+            _ => return None,
+        };
+        Some(Some(start.wrapping_add((at + length) as u64).wrapping_add_signed(distance.into())))
+    })
+}
+
 /// The call that ends at `after`, if the bytes there can be one.
 #[cfg(target_arch = "aarch64")]
 pub fn call_before(memory: &mut impl Memory, after: u64) -> Option<Call> {
     const BTI_C: u32 = 0xd503_245f;
     let mut instruction = |address| memory.bytes(address).map(u32::from_le_bytes);
-    let signed = |value: u32, bits: u32| i64::from((value << (32 - bits)) as i32 >> (32 - bits));
     let at = after.checked_sub(4).filter(|at| at % 4 == 0)?;
     let call = instruction(at)?;
     // blr, and its forms that check a signature
@@ -80,4 +108,26 @@ pub fn call_before(memory: &mut impl Memory, after: u64) -> Option<Call> {
     let slot =
         (stub & !0xfff).wrapping_add_signed((pages << 12) + i64::from(load >> 10 & 0xfff) * 8);
     Some(memory.word(slot).map_or(Call::Indirect, Call::Direct))
+}
+
+/// Where each jump in `code`, which lies at `start`, goes: `None` if through a pointer.
+#[cfg(target_arch = "aarch64")]
+pub(super) fn jumps(code: &[u8], start: u64) -> impl Iterator<Item = Option<u64>> {
+    code.as_chunks().0.iter().enumerate().filter_map(move |(index, &bytes)| {
+        let (at, instruction) = (start.wrapping_add(4 * index as u64), u32::from_le_bytes(bytes));
+        match instruction {
+            // b target
+            _ if instruction >> 26 == 0b00_0101 => {
+                Some(Some(at.wrapping_add_signed(signed(instruction, 26) * 4)))
+            }
+            // br, and its forms that check a signature
+            _ => (instruction & 0xfeff_f000 == 0xd61f_0000).then_some(None),
+        }
+    })
+}
+
+/// The low `bits` of `value`, with their sign.
+#[cfg(target_arch = "aarch64")]
+fn signed(value: u32, bits: u32) -> i64 {
+    i64::from((value << (32 - bits)) as i32 >> (32 - bits))
 }

@@ -20,8 +20,9 @@ const RETURN_ADDRESS: Register =
 /// How to undo a frame that is at one instruction.
 #[derive(Clone, Debug)]
 pub struct Rule {
-    /// How far into its function the instruction is.
+    /// How many bytes of its function come before the instruction, and how many there are.
     pub(super) offset: u64,
+    pub(super) length: u64,
     /// The caller's stack pointer, which DWARF calls the canonical frame address.
     stack_pointer: CfaRule<usize>,
     frame_pointer: Option<RegisterRule<usize>>,
@@ -35,7 +36,7 @@ impl Rule {
     /// `None` if `row` needs a register that we do not follow.
     pub(super) fn new(
         row: &UnwindTableRow<usize>,
-        offset: u64,
+        [offset, length]: [u64; 2],
         section: &Arc<Vec<u8>>,
         encoding: Encoding,
     ) -> Option<Self> {
@@ -47,6 +48,7 @@ impl Rule {
         };
         is_followed.then(|| Self {
             offset,
+            length,
             stack_pointer: row.cfa().clone(),
             frame_pointer: row.register(FRAME_POINTER),
             return_address: row.register(RETURN_ADDRESS),

@@ -3,12 +3,8 @@
 //! We search the stack for the return address. Old ones lie there too, so one counts only if it
 //! follows a call of this very function, or else if its call can have led to code without tables and
 //! a walk from it holds up. In the second case, frames between the two are left out.
-//!
-//! The walk from an old one can hold up too: it runs into the live frames where a call from the same
-//! place has since gone elsewhere. A tail call looks just like that. So of two walks that meet, the
-//! one with fewer such gaps wins.
 
-use super::calls::{Call, call_before};
+use super::calls::{Call, call_before, jumps};
 use super::process::{Process, Site};
 use super::registers::Registers;
 use super::signal::sigreturn_at;
@@ -21,6 +17,8 @@ const LARGEST_FRAME: u64 = 1 << 10;
 const LONGEST_FUNCTION: u64 = 2 << 10;
 /// A walk that gets this far holds up.
 const CONVINCING: usize = 16;
+/// How many functions are looked into for one call, to see where their tail calls lead.
+const MOST_FOLLOWED: u32 = 4;
 /// How many words and guesses are tried for one frame. A real stack takes a few thousand.
 const MOST_TRIES: usize = 1 << 16;
 
@@ -33,45 +31,18 @@ pub(super) fn caller(
     from: u64,
 ) -> Option<Registers> {
     let mut search = Search { frame, function, from, tries: 0 };
-    if let Some(found) =
+    if let Some(caller) =
         frame.link.and_then(|link| search.accept(process, link, frame.stack_pointer))
     {
-        return Some(found.caller);
+        return Some(caller);
     }
-    let mut best: Option<Found> = None;
     for slot in (frame.stack_pointer..frame.stack_pointer.checked_add(MOST_SEARCHED)?).step_by(8) {
-        let may_be_beaten = best.is_none_or(|best| slot + 8 < best.first_gap);
-        let Some(word) = process.word(slot).filter(|_| may_be_beaten && search.tries < MOST_TRIES)
-        else {
-            break;
-        };
-        match (search.accept(process, word, slot + 8), best) {
-            (Some(found), None) if found.calls_this => return Some(found.caller),
-            (Some(found), _) if best.is_none_or(|best| found.doubt() < best.doubt()) => {
-                best = Some(found);
-            }
-            _ => {}
+        let word = process.word(slot).filter(|_| search.tries < MOST_TRIES)?;
+        if let Some(caller) = search.accept(process, word, slot + 8) {
+            return Some(caller);
         }
     }
-    best.map(|best| best.caller)
-}
-
-/// A caller that counts.
-#[derive(Clone, Copy)]
-struct Found {
-    caller: Registers,
-    calls_this: bool,
-    /// How many calls on the walk from it went to another function than the one that is there.
-    /// `None` if no walk holds up.
-    gaps: Option<usize>,
-    /// The stack pointer of the first such call, or 0.
-    first_gap: u64,
-}
-
-impl Found {
-    fn doubt(&self) -> (usize, bool) {
-        (self.gaps.unwrap_or(usize::MAX), !self.calls_this)
-    }
+    None
 }
 
 struct Search<'a> {
@@ -83,12 +54,11 @@ struct Search<'a> {
 
 impl Search<'_> {
     /// The caller, if `word`, which was found just below the address `above`, returns to it.
-    fn accept(&mut self, process: &mut impl Process, word: u64, above: u64) -> Option<Found> {
+    fn accept(&mut self, process: &mut impl Process, word: u64, above: u64) -> Option<Registers> {
         let caller = Registers::at_return(word, above, self.frame.frame_pointer)?;
         let call = call_before(process, caller.instruction + 1)?;
         let calls_this = above - self.frame.stack_pointer <= LARGEST_FRAME
-            && matches!(call, Call::Direct(callee) if self.begins_at(callee));
-        let unwalked = Found { caller, calls_this, gaps: None, first_gap: 0 };
+            && call.callee().is_some_and(|callee| self.begins_at(callee));
         match process.site(caller.instruction) {
             Site::Data => None,
             Site::Described(_) | Site::Outermost
@@ -97,10 +67,9 @@ impl Search<'_> {
                 let mut guesses = self.guess_pointers(process, caller).into_iter();
                 let words = above.saturating_sub(self.from).min(MOST_SEARCHED) as usize / 8;
                 self.tries += words + CONVINCING * guesses.len();
-                let walked = guesses.find_map(|caller| walk(process, Found { caller, ..unwalked }));
-                walked.or(calls_this.then_some(unwalked))
+                guesses.find(|guess| holds_up(process, *guess)).or(calls_this.then_some(caller))
             }
-            _ => calls_this.then_some(unwalked),
+            _ => calls_this.then_some(caller),
         }
     }
 
@@ -135,31 +104,64 @@ impl Search<'_> {
 }
 
 fn calls_described(process: &mut impl Process, call: Call) -> bool {
-    matches!(call, Call::Direct(callee) if matches!(process.site(callee), Site::Described(_)))
+    call.callee().is_some_and(|callee| matches!(process.site(callee), Site::Described(_)))
 }
 
-/// Counts the gaps, if the tables lead on from `found` through calls that can have been made.
-fn walk(process: &mut impl Process, found: Found) -> Option<Found> {
-    let (mut frame, mut gaps) = (found.caller, Vec::new());
+/// Whether the tables lead from `frame` through calls that can have been made.
+fn holds_up(process: &mut impl Process, mut frame: Registers) -> bool {
     for _ in 0..CONVINCING {
         let rule = match process.site(frame.instruction) {
             Site::Described(rule) => rule,
-            Site::Data => return None,
-            _ => break,
+            site => return !matches!(site, Site::Data),
         };
         let caller = rule.caller(process, &frame);
-        let caller = caller.filter(|caller| caller.stack_pointer > frame.stack_pointer)?;
+        let Some(caller) = caller.filter(|caller| caller.stack_pointer > frame.stack_pointer)
+        else {
+            return false;
+        };
         if sigreturn_at(process, &caller, false).is_some() {
-            break;
+            return true;
         }
-        match call_before(process, caller.instruction + 1)? {
-            Call::Indirect => {}
-            Call::Direct(callee) if callee.wrapping_add(rule.offset) == frame.instruction => {}
-            call if calls_described(process, call) => gaps.push(caller.stack_pointer),
-            // A call into code without tables has overwritten the return address of an old frame.
-            Call::Direct(_) => return None,
+        // A call that went elsewhere has overwritten the return address of an old frame.
+        let function = frame.instruction.wrapping_sub(rule.offset);
+        let mut budget = MOST_FOLLOWED;
+        match call_before(process, caller.instruction + 1) {
+            Some(Call::Indirect) => {}
+            Some(call @ Call::Variable(_)) if calls_described(process, call) => {}
+            Some(Call::Direct(callee)) if may_lead(process, callee, function, &mut budget) => {}
+            _ => return false,
         }
         frame = caller;
     }
-    Some(Found { gaps: Some(gaps.len()), first_gap: gaps.first().copied().unwrap_or(0), ..found })
+    true
+}
+
+/// Whether a call of `from`, which must be described, can have led to the function `to` by tail calls.
+/// In doubt it can, as after looking into `*budget` functions.
+fn may_lead(process: &mut impl Process, from: u64, to: u64, budget: &mut u32) -> bool {
+    const MOST_READ: u64 = 4 << 10;
+    const SHORT_JUMP: u64 = 128;
+    if from == to {
+        return true;
+    }
+    let Site::Described(rule) = process.site(from) else { return false };
+    let length = rule.length.saturating_sub(rule.offset);
+    let mut code = vec![0; length.min(MOST_READ) as usize];
+    if *budget == 0 || length > MOST_READ || process.read(from, &mut code).is_none() {
+        return true;
+    }
+    *budget -= 1;
+    jumps(&code, from).any(|target| {
+        let Some(target) = target else { return true };
+        let (ahead, behind) = (target.wrapping_sub(from), from.wrapping_sub(target));
+        if ahead < length || !process.is_known_code(target) {
+            return false;
+        }
+        match process.site(target) {
+            Site::Described(rule) if rule.offset == 0 => may_lead(process, target, to, budget),
+            // Many bytes only look like a short jump, and lead into the midst of a neighbour.
+            Site::Described(_) => behind.min(ahead - length) > SHORT_JUMP,
+            _ => true,
+        }
+    })
 }

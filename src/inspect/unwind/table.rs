@@ -145,6 +145,6 @@ fn read_row<'a, S: UnwindSection<Bytes<'a>>>(
     let mut context = UnwindContext::new();
     let row = entry.unwind_info_for_address(section, bases, &mut context, address).ok()?;
     let offset = address.wrapping_sub(entry.initial_address());
-    let rule = Rule::new(row, offset, bytes, entry.cie().encoding())?;
+    let rule = Rule::new(row, [offset, entry.len()], bytes, entry.cie().encoding())?;
     Some(if rule.is_outermost() { Site::Outermost } else { Site::Described(rule) })
 }

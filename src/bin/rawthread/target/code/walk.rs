@@ -61,10 +61,7 @@ impl Modules {
         const FRAMES: usize = 5;
         let mut view = self.view(task, memory);
         let callers = unwind::backtrace(&mut view, registers(from), FRAMES).into_iter().skip(1);
-        let ends = |caller: u64| match call_before(&mut view, caller.wrapping_add(1))? {
-            unwind::Call::Direct(callee) => Some([caller, callee]),
-            unwind::Call::Indirect => None,
-        };
+        let ends = |at: u64| Some([at, call_before(&mut view, at.wrapping_add(1))?.callee()?]);
         let calls: Vec<_> = callers.filter_map(ends).collect();
         let calls = calls.into_iter().map(|ends| ends.map(|it| self.code_in_visit(task, it)));
         calls.map(|[caller, callee]| Call { caller, callee }).collect()
