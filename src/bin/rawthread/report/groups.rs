@@ -11,7 +11,7 @@ use serde::{Serialize, Serializer};
 
 use super::code::{self, Line};
 use super::stack_advice::StackAdvice;
-use super::trend::{self, Departed, Trend};
+use super::trend::{self, Trend, Turnover};
 use super::{Frame, ThreadReport, Trace, names};
 use crate::model::Fate;
 
@@ -66,8 +66,8 @@ pub fn groups(trace: &Trace) -> Vec<Group<'_>> {
         members[index].push(thread);
     }
     let forks = forks(members.iter().map(|threads| lines(&threads[0].created_at)).collect());
-    let (end, departed) = (trace.length(), Departed::among(&trace.threads));
-    let group = |(threads, forks)| Group::new(threads, forks, &departed, end, trace.cpus);
+    let (end, turnover) = (trace.length(), Turnover::of(&trace.threads));
+    let group = |(threads, forks)| Group::new(threads, forks, &turnover, end, trace.cpus);
     let mut groups: Vec<_> = members.into_iter().zip(forks).map(group).collect();
     groups.sort_by_key(|group| {
         let pile = if group.piles_up() { group.held() } else { 0 };
@@ -110,7 +110,7 @@ impl<'a> Group<'a> {
     fn new(
         threads: Vec<&'a ThreadReport>,
         forks: BTreeSet<usize>,
-        departed: &Departed,
+        turnover: &Turnover,
         end: u64,
         cpus: Option<usize>,
     ) -> Self {
@@ -118,7 +118,7 @@ impl<'a> Group<'a> {
         let (created_at, peak_alive) = (code::place(&first.created_at), peak_alive(&threads));
         let housekeeping = code::is_housekeeping(first.program.as_deref(), &first.created_at);
         let trends =
-            by_process(&threads).into_iter().filter_map(|it| trend::of(&it, departed, end, cpus));
+            by_process(&threads).into_iter().filter_map(|it| trend::of(&it, turnover, end, cpus));
         Self {
             name: name(
                 &threads,

@@ -39,38 +39,48 @@ pub fn is_held(thread: &ThreadReport) -> bool {
     thread.is_alive() || thread.unjoined
 }
 
-/// How many threads that are older than the trace have gone during it, by process and start routine.
-/// Nobody knows where they were made, so a new one with that routine may have taken the place of each.
-pub struct Departed<'a>(HashMap<(Tid, Option<&'a Frame>), usize>);
+/// Nobody knows where threads were made that are older than the trace. So when those go, new ones with
+/// their start routine may only be taking their place. If that is unknown, any new one may.
+pub struct Turnover<'a>(HashMap<(Tid, Option<&'a Frame>), Change>);
 
-impl<'a> Departed<'a> {
-    pub fn among(threads: &'a [ThreadReport]) -> Self {
-        let mut counts = HashMap::new();
-        for it in threads.iter().filter(|it| it.creator.is_none() && !it.was_gone() && !is_held(it))
-        {
-            *counts.entry((it.pid, it.start_frame.as_deref())).or_default() += 1;
+#[derive(Default)]
+struct Change {
+    old_and_gone: usize,
+    new_and_held: usize,
+}
+
+impl<'a> Turnover<'a> {
+    pub fn of(threads: &'a [ThreadReport]) -> Self {
+        let mut changes = HashMap::<_, Change>::new();
+        for thread in threads {
+            let start = thread.start_frame.as_deref();
+            if thread.creator.is_some() && is_held(thread) {
+                for start in start.map(Some).into_iter().chain([None]) {
+                    changes.entry((thread.pid, start)).or_default().new_and_held += 1;
+                }
+            } else if thread.creator.is_none() && !is_held(thread) && !thread.was_gone() {
+                changes.entry((thread.pid, start)).or_default().old_and_gone += 1;
+            }
         }
-        Self(counts)
+        Self(changes)
     }
 
-    /// Those whose routine is unknown count too.
-    fn like(&self, thread: &ThreadReport) -> usize {
-        let count = |start| self.0.get(&(thread.pid, start)).copied().unwrap_or(0);
-        count(None) + thread.start_frame.as_deref().map_or(0, |start| count(Some(start)))
+    fn explains(&self, thread: &ThreadReport) -> bool {
+        let starts = [thread.start_frame.as_deref(), None].into_iter();
+        let mut changes = starts.filter_map(|start| self.0.get(&(thread.pid, start)));
+        changes.any(|it| it.old_and_gone > 0 && it.new_and_held < it.old_and_gone + FEWEST_STEPS)
     }
 }
 
 /// Of the `threads` that one process made at one place, in a trace that lasted until `end`.
 pub fn of(
     threads: &[&ThreadReport],
-    departed: &Departed,
+    turnover: &Turnover,
     end: u64,
     cpus: Option<usize>,
 ) -> Option<Trend> {
     threads.iter().find(|thread| is_held(thread))?.creator?;
-    let (held, replaced) =
-        (threads.iter().filter(|it| is_held(it)).count(), departed.like(threads[0]));
-    if replaced > 0 && held < replaced + FEWEST_STEPS {
+    if turnover.explains(threads[0]) {
         return Some(Trend::Level);
     }
     // If the process has ended, so have these.
