@@ -16,7 +16,7 @@ use crate::report::{
     trace_with, tracing,
 };
 use crate::support::{
-    Case, cases, command_line, fixture, inapplicable, require_root, run, strace, tool,
+    Case, cases, command_line, fixture, inapplicable, require_root, run, strace, tool, until,
 };
 use crate::trace::hostile;
 
@@ -27,6 +27,7 @@ pub const CASES: &[Case] = cases![
     go,
     musl,
     one_place_stays_one_on_musl,
+    a_pointer_that_has_changed_hides_no_caller_on_musl,
     the_stand_in,
     counts_threads_that_it_cannot_read,
     reads_threads_in_another_pid_namespace,
@@ -162,11 +163,27 @@ fn one_place_stays_one_on_musl() {
             build_for_musl(&program, "cli_places", &[options, &[buffer]].concat());
             let (report, _) = trace(&Command::new(&program));
             let sizes: Vec<_> = report.groups.iter().map(|group| group.tids.len()).collect();
-            assert_eq!(sizes, [4, 4, 1, 1, 1], "{options:?} {buffer}: {:#x?}", report.groups);
-            for thread in report.threads[..9].iter().filter(|_| !options.contains(&"-s")) {
+            assert_eq!(sizes, [4, 4, 1, 1], "{options:?} {buffer}: {:#x?}", report.groups);
+            for thread in report.threads[..8].iter().filter(|_| !options.contains(&"-s")) {
                 assert!(functions(&thread.created_at).contains(&"make_with_c11"), "{thread:#x?}");
             }
         }
+    }
+}
+
+fn a_pointer_that_has_changed_hides_no_caller_on_musl() {
+    let folder = tempfile::tempdir().unwrap();
+    let program = folder.path().join("places");
+    // The one calls through it, and the other jumps.
+    for level in ["-O1", "-O2"] {
+        build_for_musl(&program, "cli_places", &[level]);
+        let (mut child, _) = start(Command::new(&program).arg("wait"));
+        let stat = format!("/proc/{}/stat", child.id());
+        until(|| fs::read_to_string(&stat).unwrap().contains(") S "));
+        let report = look_at(&child.id().to_string());
+        assert!(child.wait().unwrap().success());
+        let callers = functions(&report.main_threads[0].frames);
+        assert!(["first_step", "main"].iter().all(|it| callers.contains(it)), "{callers:?}");
     }
 }
 

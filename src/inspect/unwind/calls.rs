@@ -5,7 +5,7 @@ use super::memory::Memory;
 /// A call instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Call {
-    /// It names this function, itself or through the linker's tables.
+    /// It names this function, itself or through a stub that only a linker writes.
     Direct(u64),
     /// It goes through a variable, which holds this function now.
     Variable(u64),
@@ -21,6 +21,16 @@ impl Call {
             Self::Indirect => None,
         }
     }
+}
+
+/// A jump instruction, or bytes that look like one.
+#[derive(Clone, Copy)]
+pub(super) enum Jump {
+    To(u64),
+    /// So short an instruction that many others contain it.
+    #[cfg_attr(target_arch = "aarch64", expect(dead_code))]
+    PerhapsTo(u64),
+    Indirect,
 }
 
 /// The call that ends at `after`, if the bytes there can be one.
@@ -47,7 +57,7 @@ pub fn call_before(memory: &mut impl Memory, after: u64) -> Option<Call> {
         // jmp *slot(%rip)
         [0xff, 0x25, a, b, c, d, ref rest @ ..] => {
             let end = target.wrapping_add((stub.len() - rest.len()) as u64);
-            Some(memory.word(relative(end, [a, b, c, d])).map_or(Call::Indirect, Call::Direct))
+            Some(memory.word(relative(end, [a, b, c, d])).map_or(Call::Indirect, Call::Variable))
         }
         _ if bytes[1..3] == [0xff, 0x15] => Some(Call::Variable(target)),
         _ => Some(Call::Direct(target)),
@@ -69,19 +79,24 @@ fn is_indirect_call(bytes: &[u8]) -> bool {
     operation == 2 && rest.len() == usize::from(has_index) + displacement
 }
 
-/// Where each jump in `code`, which lies at `start`, goes: `None` if through a pointer. Any byte may
-/// begin an instruction, so some of them are no jumps.
+/// The jumps in `code`, which lies at `start`. Any byte is taken to begin an instruction.
 #[cfg(target_arch = "x86_64")]
-pub(super) fn jumps(code: &[u8], start: u64) -> impl Iterator<Item = Option<u64>> {
+pub(super) fn jumps(code: &[u8], start: u64) -> impl Iterator<Item = Jump> {
     (0..code.len()).filter_map(move |at| {
-        let (length, distance) = match code[at..] {
-            [0xeb | 0x70..=0x7f, distance, ..] => (2, i32::from(distance as i8)),
-            [0xe9, a, b, c, d, ..] => (5, i32::from_le_bytes([a, b, c, d])),
-            [0x0f, 0x80..=0x8f, a, b, c, d, ..] => (6, i32::from_le_bytes([a, b, c, d])),
-            [0xff, mod_rm, ..] if mod_rm >> 3 & 7 == 4 => return Some(None),
-            _ => return None,
+        let target = |length: usize, distance: i32| {
+            start.wrapping_add((at + length) as u64).wrapping_add_signed(distance.into())
         };
-        Some(Some(start.wrapping_add((at + length) as u64).wrapping_add_signed(distance.into())))
+        Some(match code[at..] {
+            [0xeb | 0x70..=0x7f, by, ..] => Jump::PerhapsTo(target(2, (by as i8).into())),
+            [0xe9, a, b, c, d, ..] => Jump::To(target(5, i32::from_le_bytes([a, b, c, d]))),
+            [0x0f, 0x80..=0x8f, a, b, c, d, ..] => {
+                Jump::To(target(6, i32::from_le_bytes([a, b, c, d])))
+            }
+            [0xff, mod_rm, ..] if mod_rm >> 3 & 7 == 4 => Jump::Indirect,
+            // A retpoline: mov %register, (%rsp); ret
+            [0x48 | 0x4c, 0x89, _, 0x24, 0xc3, ..] => Jump::Indirect,
+            _ => return None,
+        })
     })
 }
 
@@ -110,19 +125,22 @@ pub fn call_before(memory: &mut impl Memory, after: u64) -> Option<Call> {
     Some(memory.word(slot).map_or(Call::Indirect, Call::Direct))
 }
 
-/// Where each jump in `code`, which lies at `start`, goes: `None` if through a pointer.
+/// The jumps in `code`, which lies at `start`.
 #[cfg(target_arch = "aarch64")]
-pub(super) fn jumps(code: &[u8], start: u64) -> impl Iterator<Item = Option<u64>> {
+pub(super) fn jumps(code: &[u8], start: u64) -> impl Iterator<Item = Jump> {
     code.as_chunks().0.iter().enumerate().filter_map(move |(index, &bytes)| {
-        let (at, instruction) = (start.wrapping_add(4 * index as u64), u32::from_le_bytes(bytes));
-        match instruction {
-            // b target
-            _ if instruction >> 26 == 0b00_0101 => {
-                Some(Some(at.wrapping_add_signed(signed(instruction, 26) * 4)))
-            }
+        let (at, word) = (start.wrapping_add(4 * index as u64), u32::from_le_bytes(bytes));
+        let distance = match word >> 24 {
+            // b
+            0x14..=0x17 => signed(word, 26),
+            // b.cond, cbz, cbnz
+            0x54 | 0x34 | 0x35 | 0xb4 | 0xb5 => signed(word >> 5, 19),
+            // tbz, tbnz
+            0x36 | 0x37 | 0xb6 | 0xb7 => signed(word >> 5, 14),
             // br, and its forms that check a signature
-            _ => (instruction & 0xfeff_f000 == 0xd61f_0000).then_some(None),
-        }
+            _ => return (word & 0xfeff_f000 == 0xd61f_0000).then_some(Jump::Indirect),
+        };
+        Some(Jump::To(at.wrapping_add_signed(distance * 4)))
     })
 }
 

@@ -4,7 +4,7 @@
 //! follows a call of this very function, or else if its call can have led to code without tables and
 //! a walk from it holds up. In the second case, frames between the two are left out.
 
-use super::calls::{Call, call_before, jumps};
+use super::calls::{Call, Jump, call_before, jumps};
 use super::process::{Process, Site};
 use super::registers::Registers;
 use super::signal::sigreturn_at;
@@ -140,7 +140,6 @@ fn holds_up(process: &mut impl Process, mut frame: Registers) -> bool {
 /// In doubt it can, as after looking into `*budget` functions.
 fn may_lead(process: &mut impl Process, from: u64, to: u64, budget: &mut u32) -> bool {
     const MOST_READ: u64 = 4 << 10;
-    const SHORT_JUMP: u64 = 128;
     if from == to {
         return true;
     }
@@ -151,16 +150,15 @@ fn may_lead(process: &mut impl Process, from: u64, to: u64, budget: &mut u32) ->
         return true;
     }
     *budget -= 1;
-    jumps(&code, from).any(|target| {
-        let Some(target) = target else { return true };
-        let (ahead, behind) = (target.wrapping_sub(from), from.wrapping_sub(target));
-        if ahead < length || !process.is_known_code(target) {
+    jumps(&code, from).any(|jump| {
+        let (Jump::To(target) | Jump::PerhapsTo(target)) = jump else { return true };
+        if target.wrapping_sub(from) < length || !process.is_known_code(target) {
             return false;
         }
         match process.site(target) {
             Site::Described(rule) if rule.offset == 0 => may_lead(process, target, to, budget),
-            // Many bytes only look like a short jump, and lead into the midst of a neighbour.
-            Site::Described(_) => behind.min(ahead - length) > SHORT_JUMP,
+            // Into the linker's stubs, or into a part of `from` that lies apart.
+            Site::Described(_) => matches!(jump, Jump::To(_)),
             _ => true,
         }
     })

@@ -38,16 +38,17 @@ impl Modules {
             || matches!(self.loaded[module].site(address, 0), Site::Outermost)
     }
 
-    /// Without the frames that were only guessed on the way to a described one. Where code has neither
-    /// tables nor symbols, the search for a caller cannot tell an old return address from a live one.
+    /// Without the frames that were only guessed on the way out of a libc that has no tables. Where it
+    /// has no symbols either, the search for a caller cannot tell an old return address from a live one.
     pub fn without_guesses(&mut self, backtrace: &[Code]) -> Backtrace {
         let mut site = |code: &Code| Some(self.loaded[code.module?].site(code.address, 0));
-        let is_described = |site| matches!(site, Some(Site::Described(_)));
-        let last = backtrace.iter().rposition(|code| is_described(site(code))).unwrap_or(0);
-        let is_nameless = |site| matches!(site, Some(Site::Undescribed { function: None }));
-        let frames = backtrace.iter().enumerate();
-        let kept = frames.filter(|(at, code)| !((1..last).contains(at) && is_nameless(site(code))));
-        kept.map(|(_, &code)| code).collect()
+        let out = backtrace.iter().position(|code| matches!(site(code), Some(Site::Described(_))));
+        let mut is_guess = |&(at, code): &(usize, &Code)| {
+            (1..out.unwrap_or(0)).contains(&at)
+                && code.module == backtrace[0].module
+                && matches!(site(code), Some(Site::Undescribed { function: None }))
+        };
+        backtrace.iter().enumerate().filter(|it| !is_guess(it)).map(|(_, &code)| code).collect()
     }
 
     /// The functions that the innermost frames have called. Unlike a backtrace, this shows a function
