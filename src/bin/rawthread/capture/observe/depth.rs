@@ -113,8 +113,12 @@ impl Depth {
 /// Whether `page`, which is blank, may have come into memory without a touch: with the whole stack,
 /// with a huge page, or as the process locked its memory.
 fn came_in_bulk(page: &Span, stack: &Span, thread: &mut Tracee) -> bool {
-    // Some of a huge page may have been given back since.
-    let is_huge = |pages: Vec<Span>| (pages.len() * page_size()) as u64 > HUGE_PAGE / 2;
+    // Some of a huge page may have been given back since. But what lies above the stack may be in
+    // memory for reasons of its own.
+    let is_huge = |pages: Vec<Span>| {
+        let own = pages.iter().filter(|it| it.start < stack.end).count();
+        (pages.len().max(2 * own) * page_size()) as u64 >= HUGE_PAGE
+    };
     page.start <= stack.start.next_multiple_of(page_size() as u64)
         || page.start.is_multiple_of(HUGE_PAGE)
             && thread.resident(&(page.start..page.start + HUGE_PAGE)).is_some_and(is_huge)
