@@ -108,7 +108,10 @@ pub mod host_tools {
         let start = ["Hello.main", "java.lang.Thread.start", "java.lang.Thread.start0"];
         let create = ["JVM_StartThread", "os::create_thread", "pthread_create"];
         leads_to("clone", &[start, create].concat());
-        leads_to("create guard zones", &["start_thread", "JavaThread::"]);
+        leads_to("create guard zones", &["JavaThread::"]);
+        // Only the libc's debug symbols would name it.
+        let outermost = java("create guard zones")["frames"].as_array().unwrap().last().unwrap();
+        assert_has(outermost["module"].as_str().unwrap(), &["libc.so"]);
         leads_to(
             "run",
             &["JavaThread::", "JavaCalls::call_virtual", "java.lang.Thread.run", "Hello.run"],
