@@ -14,6 +14,7 @@ pub const CASES: &[Case] = cases![
     a_newer_report_is_refused,
     released_reports_open,
     what_a_release_did_not_record_is_not_guessed,
+    a_summary_fits_beside_wide_figures,
     takes_a_report_as_editors_save_it,
     says_what_is_wrong_with_a_file,
     a_files_words_stay_text,
@@ -144,6 +145,27 @@ fn what_a_release_did_not_record_is_not_guessed() {
     );
     assert!(!text.contains("0 leaked"));
     assert_has(&show(OLD_EXPLANATION, &[]).stdout, &["glibc 2.36", "made by clone3 clone3 clone"]);
+}
+
+fn a_summary_fits_beside_wide_figures() {
+    let mut report = parse(OLD_TRACE);
+    let first = report["threads"][0].clone();
+    // Titles of many lengths, and more groups than a brief report lists.
+    let threads = (1..=24).map(|number| {
+        let mut thread = first.clone();
+        thread["tid"] = json!(1000 + number);
+        thread["program"] = json!("p".repeat(2 * number));
+        thread["stack_size"] = json!(8 << 20);
+        thread["stack_used"] = json!(6500);
+        thread["stack_used_bound"] = json!("at least");
+        thread
+    });
+    report["threads"] = threads.collect();
+    for (options, last) in [(FORMATS[0], "in 13 more groups"), (FORMATS[1], "#24")] {
+        let text = show(report.to_string(), options).success().stdout;
+        assert_has(&text, &["at least 6.3 KiB of 8 MiB", last]);
+        assert_fits(&text);
+    }
 }
 
 fn takes_a_report_as_editors_save_it() {

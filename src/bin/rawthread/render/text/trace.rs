@@ -4,6 +4,7 @@ use std::io::Result;
 use std::slice;
 
 use anstyle::Style;
+use textwrap::core::display_width;
 
 use super::diagram::Diagrams;
 use super::page::{self, Page};
@@ -18,6 +19,8 @@ const MOST_THREADS: usize = 24;
 const MOST_GROUPS: usize = 12;
 /// Nor does it suggest a stack size that saves less.
 const WORTH_SAVING: u64 = 16 << 20;
+/// Of what stands below a group's figures.
+const INDENT: usize = 8;
 
 /// What went wrong comes first, then who made the threads, and the steps only if they are asked for.
 pub fn write(page: &mut Page, trace: &Trace) -> Result<()> {
@@ -88,7 +91,7 @@ fn each_thread(page: &mut Page, trace: &Trace, groups: &[Group]) -> Result<()> {
     })
 }
 
-/// A line of figures for each group. Its title goes beside them if it fits, and its place below.
+/// A line of figures for each group, and its place below.
 fn summary(page: &mut Page, groups: &[Group]) -> Result<()> {
     let is_full = page.detail == Detail::Full;
     let is_users = |group: &&Group| !group.housekeeping || group.leaked > 0;
@@ -112,19 +115,9 @@ fn summary(page: &mut Page, groups: &[Group]) -> Result<()> {
         "Summary",
         &(about.unwrap_or("by program and".to_owned()) + " place of creation"),
     )?;
-    let heading = lines.next().unwrap_or_default();
-    let room = WIDTH.saturating_sub(heading.len() + 2);
-    page.paragraph(BOLD, &heading)?;
+    page.paragraph(BOLD, &lines.next().unwrap_or_default())?;
     for (group, figures) in listed.iter().zip(&mut lines) {
-        const INDENT: usize = 8;
-        let title = groups::title(group, program.is_none());
-        if room > 1 && shorten(&title, room) == title {
-            writeln!(page.out, "{figures}  {title}")?;
-        } else {
-            writeln!(page.out, "{figures}")?;
-            let title = if is_full { title } else { shorten(&title, WIDTH - INDENT) };
-            page.indented(INDENT, Style::new(), &title)?;
-        }
+        titled(page, &figures, groups::title(group, program.is_none()))?;
         let place = format!("created {}", groups::place(group));
         // The frames that set a group apart come last, so a place may take some lines.
         page.indented(INDENT, FAINT, &if is_full { place } else { shorten(&place, 3 * WIDTH) })?;
@@ -133,9 +126,20 @@ fn summary(page: &mut Page, groups: &[Group]) -> Result<()> {
         }
     }
     if let Some(figures) = lines.next() {
-        writeln!(page.out, "{figures}  in {}", count(rest.len() as u64, "more group"))?;
+        titled(page, &figures, format!("in {}", count(rest.len() as u64, "more group")))?;
     }
     Ok(())
+}
+
+/// A line of figures, with its title beside it if it fits, and else below.
+fn titled(page: &mut Page, figures: &str, title: String) -> Result<()> {
+    let line = format!("{figures}  {title}");
+    if display_width(&line) <= WIDTH {
+        return writeln!(page.out, "{line}");
+    }
+    writeln!(page.out, "{figures}")?;
+    let title = if page.detail == Detail::Full { title } else { shorten(&title, WIDTH - INDENT) };
+    page.indented(INDENT, Style::new(), &title)
 }
 
 fn living(page: &mut Page, trace: &Trace) -> Result<()> {
