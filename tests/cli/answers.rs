@@ -22,6 +22,7 @@ pub const CASES: &[Case] = cases![
     tells_the_fates_of_rust_threads,
     measures_stacks,
     tells_touched_zeroes_from_pages_that_were_only_brought_in,
+    the_search_for_a_caller_deepens_no_stack,
     names_the_limit_that_refused_a_stack,
     names_the_limit_that_refused_a_clone,
     a_creation_that_fails_after_the_clone_is_no_thread,
@@ -184,6 +185,14 @@ fn tells_touched_zeroes_from_pages_that_were_only_brought_in() {
     assert!(zeroed.stack_used < Some(500 << 10) && is_bound(zeroed), "{zeroed:#x?}");
     // It is a bound only if the kernel had a huge page to give.
     assert!(is_about(huge), "{huge:#x?}");
+}
+
+fn the_search_for_a_caller_deepens_no_stack() {
+    let (report, outcome) = trace(&case("pointed-at"));
+    outcome.success();
+    let shallow = &report.threads[0];
+    assert!(shallow.stack_used.unwrap() < 256 << 10, "{shallow:#x?}");
+    assert_eq!(shallow.stack_used_bound, None);
 }
 
 fn names_the_limit_that_refused_a_stack() {

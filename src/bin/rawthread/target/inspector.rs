@@ -1,11 +1,11 @@
 //! What is worth keeping between one look at a traced thread and the next.
 
 use std::collections::{HashMap, HashSet};
-use std::fs::File;
 use std::sync::Arc;
 
 use super::code::Modules;
 use super::limits::Refusals;
+use super::page_map::PageMaps;
 use super::runtimes::{Guest, Runtimes};
 use crate::event::{Backtrace, Code, Frame, Frames, Task, Tid};
 
@@ -18,7 +18,7 @@ pub struct Inspector {
     mixed_frames: HashSet<Frames>,
     runtimes: Runtimes,
     functions: HashMap<Code, Option<Arc<Frame>>>,
-    pub(super) page_maps: HashMap<Tid, File>,
+    pub(super) page_maps: PageMaps,
     pub(super) refusals: Refusals,
     /// For each process: whether it has code that detaches, and the size of its libraries then.
     pub(super) may_detach: HashMap<Tid, (bool, Option<u64>)>,
@@ -90,7 +90,7 @@ impl Inspector {
     pub fn forget(&mut self, pid: Tid) {
         self.modules.forget(pid);
         self.runtimes.forget(pid);
-        self.page_maps.remove(&pid);
+        self.page_maps.forget(pid);
         self.may_detach.remove(&pid);
     }
 }

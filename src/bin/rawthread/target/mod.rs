@@ -13,6 +13,7 @@ mod java;
 pub mod limits;
 mod locks;
 pub mod maps;
+mod page_map;
 pub mod proc;
 mod python;
 mod roster;

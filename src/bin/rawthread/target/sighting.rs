@@ -36,9 +36,8 @@ impl Tracee<'_> {
         /// The libc's lock functions are no further from their system call.
         const INNERMOST: usize = 5;
         let (task, memory) = (self.task, self.stopped());
+        let backtrace = registers.map(|it| self.backtrace_from(&it)).unwrap_or_default();
         let modules = &mut self.inspect.modules;
-        let backtrace = registers.map(|it| modules.backtrace(task, &it, &memory));
-        let backtrace = backtrace.unwrap_or_default();
         let is_whole = modules.is_whole(&backtrace);
 
         let futex = call.and_then(|(call, args)| futex_of(call, args, &memory));

@@ -3,15 +3,13 @@
 //! Whatever cannot be found out, as when the thread has been killed, is `None` or empty. Those that
 //! take registers need the thread to be stopped.
 
-use std::collections::hash_map::Entry;
-use std::fs::{self, File};
-use std::os::unix::fs::FileExt;
+use std::fs;
 use std::sync::Arc;
 
 use nix::errno::Errno;
 use nix::unistd::Pid;
 use rawthread::inspect::limits::Process;
-use rawthread::raw::{marks, page_size};
+use rawthread::raw::marks;
 
 use super::control_block::ControlBlock;
 use super::detaching::{detaches, joins, may_detach};
@@ -89,27 +87,7 @@ impl Tracee<'_> {
 
     /// The pages of `span` that have been touched, cut to it, from low to high.
     pub fn resident(&mut self, span: &Span) -> Option<Vec<Span>> {
-        const PRESENT_OR_SWAPPED: u64 = 0b11 << 62;
-        const GUARD_REGION: u64 = 1 << 58;
-        /// Each page has an entry, and a stack may be given terabytes that it never uses.
-        const MOST_PAGES: u64 = 1 << 22;
-        let page_map = match self.inspect.page_maps.entry(self.task.pid) {
-            Entry::Occupied(open) => open.into_mut(),
-            Entry::Vacant(room) => {
-                room.insert(File::open(format!("/proc/{}/pagemap", self.task.tid)).ok()?)
-            }
-        };
-        let page = page_size() as u64;
-        let end = span.end.div_ceil(page);
-        let pages = (span.start / page).max(end.saturating_sub(MOST_PAGES))..end;
-        let mut entries = vec![[0; 8]; pages.clone().count()];
-        page_map.read_exact_at(entries.as_flattened_mut(), pages.start * 8).ok()?;
-        let touched = pages.zip(entries).filter(|&(_, entry)| {
-            let entry = u64::from_ne_bytes(entry);
-            entry & PRESENT_OR_SWAPPED != 0 && entry & GUARD_REGION == 0
-        });
-        let cut = |(index, _)| span.start.max(index * page)..span.end.min((index + 1) * page);
-        Some(touched.map(cut).collect())
+        self.inspect.page_maps.of(self.task)?.resident(span)
     }
 
     pub fn code_at(&mut self, address: u64) -> Code {
@@ -122,9 +100,15 @@ impl Tracee<'_> {
         self.inspect.function(code)
     }
 
+    /// The native calls that led to `registers`, not yet named.
+    pub(super) fn backtrace_from(&mut self, registers: &Registers) -> Backtrace {
+        let (memory, page_map) = (self.stopped(), self.inspect.page_maps.of(self.task));
+        self.inspect.modules.backtrace(self.task, registers, &memory, page_map)
+    }
+
     /// The calls that led to `registers`.
     pub fn frames_from(&mut self, registers: &Registers) -> Frames {
-        let backtrace = self.inspect.modules.backtrace(self.task, registers, &self.stopped());
+        let backtrace = self.backtrace_from(registers);
         self.inspect.frames(&backtrace)
     }
 
@@ -133,7 +117,7 @@ impl Tracee<'_> {
         let Some(mut registers) = self.registers() else { return Backtrace::default() };
         // What follows a `clone` is shared by two threads, so no unwind table can describe it.
         registers.instruction = registers.instruction.wrapping_sub(1);
-        self.inspect.modules.backtrace(self.task, &registers, &self.stopped())
+        self.backtrace_from(&registers)
     }
 
     /// Whether one of its frames stands at `address`, as one does that a signal has interrupted there.
@@ -141,13 +125,13 @@ impl Tracee<'_> {
         let (Some(registers), place) = (self.registers(), self.code_at(address)) else {
             return false;
         };
-        let backtrace = self.inspect.modules.backtrace(self.task, &registers, &self.stopped());
+        let backtrace = self.backtrace_from(&registers);
         backtrace.iter().skip(1).any(|code| *code == place)
     }
 
     /// The native calls that led to `registers` earlier, when its stack was as `memory` has it.
     pub fn backtrace_in(&mut self, registers: &Registers, memory: &impl Memory) -> Backtrace {
-        self.inspect.modules.backtrace(self.task, registers, memory)
+        self.inspect.modules.backtrace(self.task, registers, memory, None)
     }
 
     /// Where the process has the symbol `name`, in a module whose file's name is wanted.
@@ -187,7 +171,8 @@ impl Tracee<'_> {
     /// What it does to another thread, if it is seen to be inside `pthread_join` or `pthread_detach`.
     pub fn joins_or_detaches(&mut self) -> Option<What> {
         let registers = self.registers()?;
-        let calls = self.inspect.modules.recent_calls(self.task, &registers, &self.stopped());
+        let (memory, page_map) = (self.stopped(), self.inspect.page_maps.of(self.task));
+        let calls = self.inspect.modules.recent_calls(self.task, &registers, &memory, page_map);
         let name = |code| self.inspect.symbol(code).unwrap_or_default();
         if calls.iter().any(|call| detaches(name(call.caller)) || detaches(name(call.callee))) {
             return Some(What::Detached);

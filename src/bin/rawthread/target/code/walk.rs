@@ -6,6 +6,7 @@ use rawthread::inspect::unwind::{self, Process, Site, call_before};
 
 use super::modules::{Modules, Place};
 use crate::event::{Backtrace, Code, Memory, Registers, Task};
+use crate::target::page_map::PageMap;
 
 const MOST_FRAMES: usize = 64;
 const PAGE: u64 = 4096;
@@ -19,15 +20,22 @@ struct View<'a, M> {
     modules: &'a mut Modules,
     task: Task,
     memory: &'a M,
+    page_map: Option<&'a PageMap>,
     /// Each read is a system call, so we take whole pages. One that cannot be read is empty.
     pages: HashMap<u64, Vec<u8>>,
 }
 
 impl Modules {
-    /// The calls that led to `from`.
-    pub fn backtrace(&mut self, task: Task, from: &Registers, memory: &impl Memory) -> Backtrace {
+    /// The calls that led to `from`. `page_map` is that of `memory`, unless some of that is a copy.
+    pub fn backtrace(
+        &mut self,
+        task: Task,
+        from: &Registers,
+        memory: &impl Memory,
+        page_map: Option<&PageMap>,
+    ) -> Backtrace {
         let addresses =
-            unwind::backtrace(&mut self.view(task, memory), registers(from), MOST_FRAMES);
+            unwind::backtrace(&mut self.view(task, memory, page_map), registers(from), MOST_FRAMES);
         addresses.into_iter().map(|address| self.code_in_visit(task, address)).collect()
     }
 
@@ -58,9 +66,10 @@ impl Modules {
         task: Task,
         from: &Registers,
         memory: &impl Memory,
+        page_map: Option<&PageMap>,
     ) -> Vec<Call> {
         const FRAMES: usize = 5;
-        let mut view = self.view(task, memory);
+        let mut view = self.view(task, memory, page_map);
         let callers = unwind::backtrace(&mut view, registers(from), FRAMES).into_iter().skip(1);
         let ends = |at: u64| Some([at, call_before(&mut view, at.wrapping_add(1))?.callee()?]);
         let calls: Vec<_> = callers.filter_map(ends).collect();
@@ -68,9 +77,14 @@ impl Modules {
         calls.map(|[caller, callee]| Call { caller, callee }).collect()
     }
 
-    fn view<'a, M>(&'a mut self, task: Task, memory: &'a M) -> View<'a, M> {
+    fn view<'a, M>(
+        &'a mut self,
+        task: Task,
+        memory: &'a M,
+        page_map: Option<&'a PageMap>,
+    ) -> View<'a, M> {
         self.begin_visit();
-        View { modules: self, task, memory, pages: HashMap::new() }
+        View { modules: self, task, memory, page_map, pages: HashMap::new() }
     }
 }
 
@@ -79,20 +93,33 @@ fn registers(from: &Registers) -> unwind::Registers {
     unwind::Registers { instruction, stack_pointer, frame_pointer, link }
 }
 
-impl<M: Memory> unwind::Memory for View<'_, M> {
-    fn read(&mut self, address: u64, buffer: &mut [u8]) -> Option<()> {
-        let (start, offset) = (address / PAGE * PAGE, (address % PAGE) as usize);
-        if offset + buffer.len() > PAGE as usize {
-            return (self.memory.read(address, buffer) == buffer.len()).then_some(());
-        }
-        let page = self.pages.entry(start).or_insert_with(|| {
+impl<M: Memory> View<'_, M> {
+    /// As much of the page at `start` as can be read without a trace in the process.
+    fn page(&mut self, start: u64) -> &[u8] {
+        self.pages.entry(start).or_insert_with(|| {
+            // The unwinder follows guesses, and any word on a stack may be one. To read a page that
+            // was never touched would bring it in, and in a stack it would count as used.
+            let is_code = self.modules.is_known_code(self.task.pid, start);
+            if !is_code && self.page_map.is_some_and(|it| it.is_untouched(start)) {
+                return Vec::new();
+            }
             let mut page = vec![0; PAGE as usize];
             let length = self.memory.read(start, &mut page);
             page.truncate(length);
             page
-        });
-        buffer.copy_from_slice(page.get(offset..offset + buffer.len())?);
-        Some(())
+        })
+    }
+}
+
+impl<M: Memory> unwind::Memory for View<'_, M> {
+    fn read(&mut self, address: u64, buffer: &mut [u8]) -> Option<()> {
+        let offset = (address % PAGE) as usize;
+        let (here, rest) = buffer.split_at_mut(buffer.len().min(PAGE as usize - offset));
+        here.copy_from_slice(self.page(address / PAGE * PAGE).get(offset..offset + here.len())?);
+        if rest.is_empty() {
+            return Some(());
+        }
+        self.read(address.checked_add(here.len() as u64)?, rest)
     }
 }
 
