@@ -17,6 +17,10 @@ use crate::target::stopped::Stopped;
 /// The shortest time between two rounds.
 const ROUND: Duration = Duration::from_millis(10);
 
+/// How many times longer than a round the pause after it is. A server that keeps every CPU busy
+/// loses several times what a round takes, since its other threads wait for the one that gave way.
+const PAUSE_PER_ROUND: u32 = 150;
+
 impl Tracer<'_> {
     /// A thread that sleeps as another ends may be waiting for it, and will then free its stack.
     pub(super) fn watch_joiner(&mut self, ending: Pid) -> Option<()> {
@@ -33,7 +37,7 @@ impl Tracer<'_> {
         Some(())
     }
 
-    /// Looks at some of the threads that run unwatched, for about a fiftieth of the time.
+    /// Looks at some of the threads that run unwatched.
     pub(super) fn go_round(&mut self) {
         let start = Instant::now();
         for threads in self.watch.some_unwatched().chunk_by(|a, b| a.0 == b.0) {
@@ -46,7 +50,8 @@ impl Tracer<'_> {
             self.check_limits(pid, tid);
         }
         self.release_orphans();
-        self.next_round = Instant::now() + ROUND.max(50 * start.elapsed()).min(50 * ROUND);
+        self.next_round =
+            Instant::now() + (PAUSE_PER_ROUND * start.elapsed()).clamp(ROUND, 50 * ROUND);
     }
 
     /// Watches the threads of process `pid` again if it has come near a limit. `tid` is one of them.
